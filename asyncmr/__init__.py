@@ -1,0 +1,1 @@
+"""MapReduce as an asyncio-native cluster runtime."""

@@ -1,0 +1,95 @@
+"""The interface of readers and writers, the built-in ones and the user's own alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, BinaryIO, TypeAlias
+
+from asyncmr.errors import ContractError
+from asyncmr.storage import File, store_for
+
+Batch: TypeAlias = Any
+"""A `pyarrow.Array` or `RecordBatch`. Not imported, so that planning a job does not load Arrow."""
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """A part of a file that can be read on its own.
+
+    `start` and `end` mean what the reader wants: bytes, row groups, row ids. `size_bytes` is the work
+    in it, by which splits are packed into map tasks. `hosts` names machines that hold it locally.
+    """
+
+    file: File
+    start: int
+    end: int
+    size_bytes: int
+    hosts: tuple[str, ...] = ()
+    detail: Any = None
+
+    @property
+    def path(self) -> str:
+        return self.file.path
+
+    def open(self) -> AbstractContextManager[BinaryIO]:
+        """The whole file as a seekable stream, checked to be as it was when the job was planned."""
+        return store_for(self.path).open(self.file)
+
+
+class Reader(ABC):
+    """Turns files into records. Only `read` is required."""
+
+    def split(self, file: File, target_bytes: int) -> Iterable[Split]:
+        """Cut a file into splits of about `target_bytes`, in order. Runs in the client."""
+        return [Split(file, 0, file.size_bytes, file.size_bytes)]
+
+    @abstractmethod
+    def read(self, split: Split) -> Iterable[Any]:
+        """The records of a split, in order."""
+
+    def chunks(self, split: Split) -> Iterator[list[Any]]:
+        """The same records in lists of about 32 KB, which saves a call for each record."""
+        return ([record] for record in self.read(split))
+
+    def batches(self, split: Split, target_bytes: int) -> Iterator[Batch]:
+        """The same records as Arrow data for `map_batches`, about `target_bytes` at a time."""
+        raise ContractError(f"{type(self).__name__} has no batches(), which map_batches needs: use map")
+
+    def position(self, split: Split, index: int) -> str:
+        """Where a person finds the split's record number `index` (from 0). Called only for errors."""
+        return f"record {index + 1}" + (f" of the split at {split.start}" if split.start else "")
+
+
+class ChunkReader(Reader):
+    """A reader that makes its records a chunk at a time."""
+
+    @abstractmethod
+    def chunks(self, split: Split) -> Iterator[list[Any]]: ...
+
+    def read(self, split: Split) -> Iterable[Any]:
+        return chain.from_iterable(self.chunks(split))
+
+
+class Writer(ABC):
+    """Turns records into one output file. Only `write` is required."""
+
+    @property
+    def extension(self) -> str:
+        """What follows `part-00000` in the file's name."""
+        return ""
+
+    @abstractmethod
+    def write(self, records: Iterator[Any], file: BinaryIO) -> None:
+        """Write all the records. Be done with each before taking the next: its maker may change it."""
+
+    def write_batches(self, batches: Iterator[Batch], file: BinaryIO) -> None:
+        """Write what `write` would for the records that `asyncmr.columns.records` finds in each batch."""
+        from asyncmr import columns
+
+        self.write(chain.from_iterable(map(columns.records, batches)), file)
+
+    def reader(self) -> Reader | None:
+        """What reads these files back, when a result is the input of another step."""
+        return self if isinstance(self, Reader) else None
