@@ -1,0 +1,187 @@
+"""Building, joining, cutting and decoding columns."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from asyncmr.columns.pickles import snapshot
+from asyncmr.columns.text import Numbers, is_text, offsets_and_data
+
+SCALARS: dict[type, pa.DataType] = {
+    NoneType: pa.null(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    bytes: pa.binary(),
+}
+MAX_MEMBERS = 32
+
+# Python objects are made this many at a time, so that they stay in the processor's cache.
+PYTHON_ROWS = 4096
+PYTHON_BYTES = 256 * 1024
+
+
+def tuples(members: Sequence[pa.Array]) -> pa.Array:
+    return pa.StructArray.from_arrays(members, [str(place) for place in range(len(members))])
+
+
+def fields(column: pa.Array) -> list[pa.Array] | None:
+    """The members of a column of tuples; None for any other column."""
+    if pa.types.is_struct(column.type) and column.type.field(0).name == "0":
+        return [column.field(place) for place in range(column.type.num_fields)]
+    return None
+
+
+def from_pickles(pickles: list[bytes]) -> pa.Array:
+    return pa.StructArray.from_arrays([pa.array(pickles, pa.binary())], ["pickle"])
+
+
+def from_scalars(values: Sequence[Any], kind: type) -> pa.Array:
+    """A column of values that are all exactly of type `kind`."""
+    if kind is NoneType:
+        return pa.nulls(len(values))
+    try:
+        return pa.array(values, SCALARS[kind])
+    except (OverflowError, UnicodeError, pa.ArrowInvalid):  # Over 64 bits, or a lone surrogate.
+        return from_pickles(list(map(snapshot, values)))
+
+
+def from_immutables(values: Sequence[Any]) -> pa.Array:
+    """A column of values that nobody can change any more."""
+    kinds = set(map(type, values))
+    kind = kinds.pop() if len(kinds) == 1 else object
+    if kind in SCALARS:
+        return from_scalars(values, kind)
+    if kind is tuple and len(set(map(len, values))) == 1 and 0 < len(values[0]) <= MAX_MEMBERS:
+        return tuples([from_immutables(member) for member in zip(*values, strict=True)])
+    return from_pickles(list(map(snapshot, values)))
+
+
+def from_arrow(data: Any) -> pa.Array:
+    """A column of a user's Arrow or NumPy array, Arrow table (dicts), tuple of those, or list."""
+    if isinstance(data, tuple):
+        return tuples([from_arrow(member) for member in data])
+    if isinstance(data, list):
+        return from_immutables(data)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        data = data.to_struct_array()
+    if isinstance(data, pa.ChunkedArray):
+        data = data.combine_chunks()
+    array = data if isinstance(data, pa.Array) else pa.array(data)
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    kind, types = array.type, pa.types
+    if types.is_integer(kind) and (kind != pa.uint64() or _fits_int64(array)):
+        array = array.cast(pa.int64())
+    elif types.is_floating(kind):
+        array = array.cast(pa.float64())
+    elif types.is_large_string(kind) or types.is_string_view(kind):
+        array = array.cast(pa.string())
+    elif types.is_large_binary(kind) or types.is_binary_view(kind) or types.is_fixed_size_binary(kind):
+        array = array.cast(pa.binary())
+    if types.is_null(kind) or (array.type in SCALARS.values() and not array.null_count):
+        return array
+    return pa.StructArray.from_arrays([array], ["arrow"])
+
+
+def _fits_int64(array: pa.Array) -> bool:
+    return bool(array.drop_null().to_numpy().max(initial=0) < 2**63)
+
+
+def to_python(column: pa.Array) -> list[Any]:
+    kind = column.type
+    if kind == pa.int64() or kind == pa.float64():
+        values: list[Any] = column.to_numpy().tolist()
+    elif kind == pa.null():
+        values = [None] * len(column)
+    elif not pa.types.is_struct(kind):
+        values = column.to_numpy(zero_copy_only=False).tolist()
+    elif members := fields(column):
+        values = list(zip(*map(to_python, members), strict=True))
+    elif kind.field(0).name == "pickle":
+        values = list(map(pickle.loads, to_python(column.field(0))))
+    else:
+        values = column.field(0).to_pylist()
+    return values
+
+
+def records(batch: Any) -> Iterator[Any]:
+    """The Python objects in a column or a `RecordBatch`, made a few at a time."""
+    column = from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
+    pieces = cuts([column], PYTHON_BYTES, PYTHON_ROWS)
+    return chain.from_iterable(to_python(column[start:end]) for start, end in pieces)
+
+
+def concat(parts: Sequence[pa.Array]) -> pa.Array:
+    """One column of all the parts. What differs in type among them is pickled."""
+    if len(parts) == 1:
+        return parts[0]
+    if all(part.type == parts[0].type for part in parts):
+        return pa.concat_arrays(parts)
+    members = [fields(part) or [] for part in parts]
+    if members[0] and len(set(map(len, members))) == 1:
+        return tuples([concat(member) for member in zip(*members, strict=True)])
+    return pa.concat_arrays([piece for part in parts for piece in _as_pickles(part)])
+
+
+def _as_pickles(column: pa.Array) -> Iterator[pa.Array]:
+    if pa.types.is_struct(column.type) and column.type.field(0).name == "pickle":
+        yield column
+        return
+    for start, end in cuts([column], PYTHON_BYTES, PYTHON_ROWS):
+        yield from_pickles(list(map(snapshot, to_python(column[start:end]))))
+
+
+def size_bytes(column: pa.Array) -> int:
+    """The bytes of a column's rows: a function of its values alone, unlike Arrow's `nbytes`."""
+    if is_text(column):
+        offsets, _ = offsets_and_data(column)
+        return int(offsets[-1] - offsets[0]) + 4 * len(column)
+    if pa.types.is_struct(column.type):
+        return sum(size_bytes(column.field(place)) for place in range(column.type.num_fields))
+    if pa.types.is_primitive(column.type) or pa.types.is_null(column.type):
+        return 8 * len(column)
+    return int(column.nbytes)
+
+
+def row_bytes(column: pa.Array) -> Numbers:
+    """The bytes of each row."""
+    kind = column.type
+    if is_text(column):
+        return np.diff(offsets_and_data(column)[0]) + 4
+    if pa.types.is_struct(kind) and kind.num_fields:
+        return np.asarray(sum(row_bytes(column.field(place)) for place in range(kind.num_fields)))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        offsets = column.offsets.to_numpy()
+        items = row_bytes(column.values[offsets[0] : offsets[-1]])
+        return np.diff(np.concatenate([[0], np.cumsum(items)])[offsets - offsets[0]]) + 4
+    return np.full(len(column), size_bytes(column) // max(len(column), 1), np.int32)
+
+
+def cuts(
+    columns: Sequence[pa.Array], limit_bytes: int, limit_rows: int, order: Numbers | None = None
+) -> Iterator[tuple[int, int]]:
+    """Ranges of rows (of `order`, if given) within both limits. A larger row gets a range of its own."""
+    rows = len(columns[0])
+    if rows <= limit_rows and sum(map(size_bytes, columns)) <= limit_bytes:
+        yield from [(0, rows)] * (rows > 0)
+        return
+    sizes = np.asarray(sum(map(row_bytes, columns)))
+    largest = max(int(sizes.max()), 1)
+    if largest * rows <= 2 * int(sizes.sum()) or largest * limit_rows <= limit_bytes:
+        step = max(1, min(limit_rows, limit_bytes // largest))
+        yield from ((start, min(start + step, rows)) for start in range(0, rows, step))
+        return
+    totals = np.cumsum(sizes if order is None else sizes[order])
+    start = 0
+    while start < rows:
+        room = limit_bytes + (totals[start - 1] if start else 0)
+        end = min(max(int(totals.searchsorted(room, "right")), start + 1), start + limit_rows)
+        yield start, end
+        start = end

@@ -1,0 +1,26 @@
+"""Columns as bytes, in the Arrow IPC stream format."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+_WRITE = pa.ipc.IpcWriteOptions(use_threads=False)
+_READ = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+def dump(columns: Sequence[pa.Array], sink: Any) -> None:
+    batch = pa.record_batch(list(columns), names=[str(place) for place in range(len(columns))])
+    with pa.ipc.new_stream(sink, batch.schema, options=_WRITE) as writer:
+        writer.write_batch(batch)
+
+
+def dumps(columns: Sequence[pa.Array]) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    dump(columns, sink)
+    return sink.getvalue()
+
+
+def loads(data: Any) -> list[pa.Array]:
+    """The columns in `data`, which they point into: nothing is copied."""
+    return list(pa.ipc.open_stream(data, options=_READ).read_next_batch().columns)

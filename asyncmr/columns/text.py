@@ -1,0 +1,47 @@
+"""The bytes of string and binary columns, as NumPy sees them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Numbers: TypeAlias = NDArray[Any]
+
+_KEEP_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+
+
+def is_text(column: pa.Array) -> bool:
+    return bool(column.type == pa.string() or column.type == pa.binary())
+
+
+def offsets_and_data(column: pa.Array) -> tuple[Numbers, Numbers]:
+    """Row `i` is `data[offsets[i]:offsets[i + 1]]`. In a slice, `data` also holds other rows."""
+    if not len(column):
+        return np.zeros(1, np.int32), np.zeros(0, np.uint8)
+    _, offsets, data = column.buffers()
+    return (
+        np.frombuffer(offsets, np.int32, len(column) + 1, column.offset * 4),
+        np.frombuffer(data or b"", np.uint8),
+    )
+
+
+def from_rows(rows: Numbers) -> pa.Array:
+    """A binary column with the bytes of each element of `rows`."""
+    offsets = np.arange(len(rows) + 1, dtype=np.int32) * np.int32(rows.itemsize)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(rows.view(np.uint8))]
+    return pa.Array.from_buffers(pa.binary(), len(rows), buffers)
+
+
+def words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
+    """The eight bytes at each start as a little-endian number, with zeros past each length."""
+    if len(data) < 8:
+        data = np.concatenate([data, np.zeros(8, np.uint8)])
+    last = len(data) - 8
+    unaligned: Numbers = np.ndarray((last + 1,), "<u8", data, strides=(1,))
+    result = unaligned[np.minimum(starts, last)]
+    near_end = np.flatnonzero(starts > last)
+    result[near_end] >>= (np.minimum(starts[near_end] - last, 7) * 8).astype(np.uint64)
+    if len(lengths) and lengths.min() < 8:
+        result &= _KEEP_BYTES.take(lengths, mode="clip")
+    return result
