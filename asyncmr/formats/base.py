@@ -1,13 +1,14 @@
 """The interface of readers and writers, the built-in ones and the user's own alike."""
 
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import chain
 from typing import Any, BinaryIO, TypeAlias
 
-from asyncmr.errors import ContractError
+from asyncmr.errors import ContractError, UsageError
 from asyncmr.storage import File, store_for
 
 Batch: TypeAlias = Any
@@ -44,6 +45,10 @@ class Reader(ABC):
     def split(self, file: File, target_bytes: int) -> Iterable[Split]:
         """Cut a file into splits of about `target_bytes`, in order. Runs in the client."""
         return [Split(file, 0, file.size_bytes, file.size_bytes)]
+
+    def sample_splits(self, file: File, target_bytes: int) -> Iterable[Split]:
+        """Like `split`, for sampling keys: cheap to read, though they need not add up to the file."""
+        return self.split(file, target_bytes)
 
     @abstractmethod
     def read(self, split: Split) -> Iterable[Any]:
@@ -93,3 +98,31 @@ class Writer(ABC):
     def reader(self) -> Reader | None:
         """What reads these files back, when a result is the input of another step."""
         return self if isinstance(self, Reader) else None
+
+
+@dataclass(frozen=True, repr=False)
+class Options:
+    """A built-in format, shown as the call that makes it: `mr.csv(delimiter=';')`."""
+
+    def __repr__(self) -> str:
+        given = (field.name for field in fields(self) if getattr(self, field.name) != field.default)
+        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in given)
+        return f"mr.{type(self).__name__.lower()}({arguments})"
+
+    def require_choice(self, option: str, *choices: object) -> None:
+        if (value := getattr(self, option)) not in choices:
+            raise UsageError(f"{option}={value!r} is not one of {', '.join(map(repr, choices))}.")
+
+
+def brief(value: object) -> str:
+    """A value as an error message shows it."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 80
+    try:
+        return shortener.repr(value)
+    except ValueError:  # an int with more digits than Python will print
+        return f"<{type(value).__name__}>"
+
+
+def unwritable(writer: Writer, record: object, problem: str) -> ContractError:
+    return ContractError(f"{writer!r} cannot write the record {brief(record)}: {problem}")

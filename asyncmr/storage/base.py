@@ -5,10 +5,12 @@ that is broken or out of reach raises `OSError`, and a missing file `FileNotFoun
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO, Protocol
+
+from asyncmr.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +20,26 @@ class File:
     path: str
     size_bytes: int
     version: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entries:
+    """What is directly in a folder, by name. `others` are pipes, devices and broken links."""
+
+    files: dict[str, File] = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)
+    others: set[str] = field(default_factory=set)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.files or name in self.folders or name in self.others
+
+
+def changed(file: File) -> InputError:
+    return InputError(f"{file.path} changed while the job ran. Run the job again once the file is complete.")
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder.removesuffix('/')}/{name}"
 
 
 class Lock(Protocol):
@@ -38,6 +60,14 @@ class Store(ABC):
     @abstractmethod
     def walk(self, folder: str) -> list[File]:
         """Every file below `folder`, hidden ones too, in path order; none if it does not exist."""
+
+    @abstractmethod
+    def entries(self, folder: str) -> Entries | None:
+        """What is directly in `folder`; None if there is no such folder."""
+
+    def tree(self, folder: str) -> Callable[[str], Entries | None]:
+        """`entries` for a caller that will visit `folder` and most of the folders below it."""
+        return self.entries
 
     @abstractmethod
     def open(self, file: File) -> AbstractContextManager[BinaryIO]:

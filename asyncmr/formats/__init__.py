@@ -1,0 +1,1 @@
+"""Splitting, reading and writing, a file a format."""

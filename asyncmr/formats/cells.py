@@ -1,0 +1,74 @@
+"""Python values as the text of a table's cell, or as JSON."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from datetime import date, time, timedelta
+from enum import Enum
+from numbers import Number
+from os import PathLike
+from typing import Any
+
+
+def simplify(value: Any) -> Any:
+    """One step from a value that JSON lacks towards one that it has."""
+    if isinstance(value, Enum):
+        return value.value
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist") and value.dtype.char not in "gG":
+        return value.tolist()
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes | bytearray):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise ValueError(
+                "its bytes are not UTF-8. Yield their .hex(), or write with mr.pairs()."
+            ) from None
+    if isinstance(value, set | frozenset):
+        try:
+            return sorted(value)
+        except TypeError:
+            return sorted(value, key=repr)
+    if (members := as_dict(value)) is not None:
+        return members
+    if isinstance(value, Number | timedelta | PathLike | getattr(sys.modules.get("uuid"), "UUID", Number)):
+        return str(value)
+    raise TypeError(f"{type(value).__name__} has no text form. Convert it, or write with mr.pairs().")
+
+
+def as_dict(value: Any) -> dict[Any, Any] | None:
+    """The members of a mapping or a dataclass."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=simplify).encode
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, str):
+        return str.__str__(value)
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value)
+    if isinstance(value, int):
+        return int.__repr__(value)
+    if isinstance(value, float):
+        return float.__repr__(value)
+    if isinstance(value, list | tuple | dict):
+        return to_json(value)
+    return cell(simplify(value))
+
+
+def flatten(record: tuple[Any, ...]) -> Iterator[Any]:
+    for value in record:
+        if isinstance(value, tuple):
+            yield from flatten(value)
+        else:
+            yield value

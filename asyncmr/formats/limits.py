@@ -1,0 +1,12 @@
+"""How much is read at a time, and the largest records that are read at all."""
+
+CHUNK_BYTES = 32 << 10
+"""The input behind one list of records: small enough for its objects to stay in the CPU's cache."""
+
+MAX_RECORD_BYTES = 256 << 20
+MAX_CSV_ROW_BYTES = 16 << 20
+MAX_NESTING = 200
+
+
+def too_large(what: str, limit_bytes: int) -> str:
+    return f"{what} is longer than {limit_bytes:,} bytes. If that is right, raise max_record_bytes=."

@@ -1,0 +1,53 @@
+"""Lines as Arrow string arrays, with no Python object for each."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asyncmr.columns.text import offsets_and_data
+from asyncmr.formats.base import Batch
+from asyncmr.formats.text import Block
+
+_SLICE_BYTES = 1 << 20
+
+
+def from_block(block: Block) -> Batch:
+    block.validate()
+    data = block.data
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    if not data.endswith(b"\n"):
+        ends = np.append(ends, len(data))
+    # Lines and line endings alternate in one array over the block's own bytes; the lines are copied out.
+    offsets = np.zeros(2 * len(ends), np.int32)
+    offsets[1::2] = ends
+    offsets[2::2] = ends[:-1] + 1
+    both = pa.Array.from_buffers(
+        pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    )
+    evens = np.arange(0, len(offsets), 2, dtype=np.int32)
+    indices = pa.Array.from_buffers(pa.int32(), len(evens), [None, pa.py_buffer(evens)])
+    return pc.take(both, indices, boundscheck=False)
+
+
+def to_bytes(lines: Batch) -> memoryview:
+    return contents(pc.binary_join_element_wise(lines, "", "\n"))
+
+
+def contents(array: Batch) -> memoryview:
+    """The values of a string or binary array, end to end."""
+    offsets, data = offsets_and_data(array)
+    return data[offsets[0] : offsets[-1]].data
+
+
+def is_text(batch: Batch) -> bool:
+    return isinstance(batch, pa.StringArray) and not batch.null_count
+
+
+def slices(batch: Batch) -> Iterator[Batch]:
+    """A batch in parts of about a megabyte, so that what is made from each stays small."""
+    rows = max(1, len(batch) * _SLICE_BYTES // max(batch.nbytes, len(batch), 1))
+    return (batch.slice(start, rows) for start in range(0, len(batch), rows))

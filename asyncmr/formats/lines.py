@@ -1,0 +1,39 @@
+"""Plain text, a record a line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from asyncmr.formats.base import Batch, Split
+from asyncmr.formats.text import Block, TextReader
+from asyncmr.formats.text_writer import Format, TextWriter
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Lines(TextReader, TextWriter):
+    """Each line is a `str` without its ending."""
+
+    suffix = ".txt"
+    verbatim = str
+
+    def chunks(self, split: Split) -> Iterator[list[str]]:
+        return map(Block.lines, self.blocks(split))
+
+    def batches(self, split: Split, target_bytes: int) -> Iterator[Batch]:
+        from asyncmr.formats import line_arrays
+
+        return map(line_arrays.from_block, self.blocks(split, target_bytes))
+
+    def formatter(self) -> Format:
+        return _line
+
+    def line_array(self, batch: Batch) -> Batch | None:
+        from asyncmr.formats import line_arrays
+
+        return batch if line_arrays.is_text(batch) else None
+
+
+def _line(record: Any) -> str:
+    if not isinstance(record, str):
+        raise TypeError(f"a line is a str, not {type(record).__name__}. Yield a str, or write with mr.tsv().")
+    return str.__str__(record)

@@ -1,0 +1,66 @@
+"""Lines records up under one set of columns, for the writers of tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from asyncmr.errors import UsageError
+from asyncmr.formats.base import brief
+from asyncmr.formats.cells import as_dict, flatten
+
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+def default_names(count: int) -> tuple[str, ...]:
+    if count <= 2:
+        return ("key", "value")[2 - count :]
+    return tuple(f"column{number + 1}" for number in range(count))
+
+
+def column_names(columns: Sequence[str] | None) -> tuple[str, ...] | None:
+    """The `columns=` option, checked and made hashable."""
+    if columns is None:
+        return None
+    names = tuple(columns)
+    if (
+        isinstance(columns, str)
+        or not names
+        or len({name for name in names if isinstance(name, str)}) < len(names)
+    ):
+        raise UsageError(f"columns={columns!r} is not a list of distinct names.")
+    return names
+
+
+class Rows:
+    """The columns are those given, or else the first record's. A key that a record lacks is None."""
+
+    def __init__(self, names: Sequence[str] | None, cure: str) -> None:
+        self.names: tuple[Any, ...] | None = None if names is None else tuple(names)
+        self._cure = cure
+
+    def values(self, record: Any) -> Sequence[Any]:
+        members = record if type(record) is dict else None if isinstance(record, tuple) else as_dict(record)
+        return self._by_position(record) if members is None else self._by_name(members)
+
+    def _by_name(self, members: dict[Any, Any]) -> Sequence[Any]:
+        keys = tuple(members)
+        if self.names is None:
+            self.names = keys
+        if not self.names:
+            raise ValueError(f"it has no columns. {self._cure}")
+        if keys == self.names:
+            return tuple(members.values())
+        for key in keys:
+            if key not in self.names:
+                raise ValueError(f"{brief(key)} is not among the columns {brief(self.names)}. {self._cure}")
+        return tuple(map(members.get, self.names))
+
+    def _by_position(self, record: Any) -> Sequence[Any]:
+        values = record if isinstance(record, tuple | list) else (record,)
+        if not _SCALARS.issuperset(map(type, values)):
+            values = tuple(flatten(tuple(values)))
+        if self.names is None:
+            fields = getattr(record, "_fields", ())
+            self.names = fields if len(fields) == len(values) else default_names(len(values))
+        if len(values) != len(self.names) or not values:
+            raise ValueError(f"it has {len(values)} values for the columns {brief(self.names)}. {self._cure}")
+        return values

@@ -1,0 +1,165 @@
+"""Reads the lines of a split in blocks, for every format that is made of lines.
+
+A line belongs to the split that holds its first byte. Only LF, CRLF and CR end a line. Nothing counts
+lines while all is well: an error finds its line number by reading again.
+"""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import BinaryIO
+
+from asyncmr.errors import InputError
+from asyncmr.formats import ranges
+from asyncmr.formats.base import ChunkReader, Split
+from asyncmr.formats.decoding import Decoding
+from asyncmr.formats.limits import CHUNK_BYTES, too_large
+from asyncmr.storage import File
+
+LINE_END = re.compile(rb"\r\n?|\n")
+_PROBE_BYTES = 2048
+_COUNTED_BYTES = 1 << 30
+"""Past this offset, a position is given from the start of its split, not of the file."""
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class TextReader(Decoding, ChunkReader):
+    def split(self, file: File, target_bytes: int) -> Sequence[Split]:
+        return ranges.byte_ranges(file, target_bytes) if self.can_start_at_any_line else ranges.whole(file)
+
+    def position(self, split: Split, index: int) -> str:
+        return self.line_name(split, index)
+
+    def line_name(self, split: Split, line_index: int) -> str:
+        if split.start > _COUNTED_BYTES:
+            return f"line {line_index + 1} of those that start at or after byte {split.start}"
+        return f"line {_lines_before(split.file, split.start) + line_index + 1}"
+
+    def blocks(self, split: Split, block_bytes: int = CHUNK_BYTES) -> Iterator["Block"]:
+        """The split's lines, about `block_bytes` at a time."""
+        with split.open() as stream:
+            pieces = self.as_utf8(_own_bytes(stream, split, block_bytes), split.path)
+            offset = 0
+            for data in _whole_lines(pieces, self.max_record_bytes):
+                if data is None:
+                    raise Block(self, split, offset, b"").error(too_large("the line", self.max_record_bytes))
+                if offset == 0 == split.start:
+                    data = data.removeprefix(BOM_UTF8)
+                if data:
+                    yield Block(self, split, offset, data)
+                    offset += len(data)
+
+
+@dataclass(slots=True)
+class Block:
+    """Whole lines with their endings, as unvalidated UTF-8, `offset` bytes into the text of a split."""
+
+    reader: TextReader
+    split: Split
+    offset: int
+    data: bytes
+
+    def text(self) -> str:
+        try:
+            return self.data.decode()
+        except UnicodeDecodeError as error:
+            raise self.error(self.reader.undecodable, count_line_ends(self.data[: error.start])) from None
+
+    def validate(self) -> None:
+        if not self.data.isascii():
+            self.text()
+
+    def lines(self) -> list[str]:
+        text = self.text()
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        lines = text.split("\n")
+        if not lines[-1]:
+            lines.pop()
+        return lines
+
+    def error(self, problem: str, line_index: int = 0) -> InputError:
+        """An error about one of the block's lines."""
+        for earlier in self.reader.blocks(self.split) if self.offset else ():
+            line_index += count_line_ends(earlier.data[: self.offset - earlier.offset])
+            if earlier.offset + len(earlier.data) >= self.offset:
+                break
+        return InputError(f"{self.split.path}, {self.reader.line_name(self.split, line_index)}: {problem}")
+
+
+def count_line_ends(data: bytes) -> int:
+    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+
+
+def seek_line(stream: BinaryIO, offset: int, limit: int) -> int:
+    """Go to the first line that starts at or after `offset`, giving up somewhere past `limit`."""
+    if offset == 0:
+        return stream.seek(0)
+    at = stream.seek(offset - 1)
+    for piece in _rest_of_line(stream):
+        at += len(piece)
+        if at >= limit:
+            break
+    return at
+
+
+def _rest_of_line(stream: BinaryIO) -> Iterator[bytes]:
+    probe_bytes = _PROBE_BYTES
+    while data := stream.read(probe_bytes):
+        if data.endswith(b"\r"):
+            data += stream.read(1)
+        if (b"\n" in data or b"\r" in data) and (found := LINE_END.search(data)):
+            stream.seek(found.end() - len(data), 1)
+            yield data[: found.end()]
+            return
+        yield data
+        probe_bytes = min(2 * probe_bytes, CHUNK_BYTES)
+
+
+def _own_bytes(stream: BinaryIO, split: Split, piece_bytes: int) -> Iterator[bytes]:
+    start = seek_line(stream, split.start, split.end) if split.start else 0
+    if start >= split.end:
+        return
+    if split.end >= split.file.size_bytes:
+        yield from ranges.pieces(stream, split, split.end - start, piece_bytes)
+    else:
+        yield from ranges.pieces(stream, split, split.end - 1 - start, piece_bytes)
+        yield from _rest_of_line(stream)
+
+
+def _whole_lines(pieces: Iterable[bytes], limit_bytes: int) -> Iterator[bytes | None]:
+    """The same bytes cut only at the ends of lines; None for a line that runs on past the limit."""
+    held: list[bytes] = []
+    held_bytes = 0
+    for piece in pieces:
+        cut = piece.rfind(b"\n") + 1
+        cut = piece.rfind(b"\r", cut, -1) + 1 or cut  # a final CR may be half of a CRLF
+        if held_bytes + len(piece) > limit_bytes:
+            first = LINE_END.search(piece)
+            if held_bytes + (first.start() if first else len(piece)) > limit_bytes:
+                yield None
+        if cut:
+            data = b"".join((*held, memoryview(piece)[:cut]))
+            held, held_bytes = [piece[cut:]], len(piece) - cut
+            yield data
+        else:
+            held.append(piece)
+            held_bytes += len(piece)
+    if held_bytes:
+        yield b"".join(held)
+
+
+@lru_cache(maxsize=16)
+def _lines_before(file: File, offset: int) -> int:
+    """How many lines start before `offset`."""
+    if offset == 0:
+        return 0
+    count, last = 0, b""
+    head = Split(file, 0, offset, offset)
+    with head.open() as stream:
+        for piece in _own_bytes(stream, head, 1 << 20):
+            count += count_line_ends(piece) - (last == b"\r" and piece.startswith(b"\n"))
+            last = piece[-1:]
+    return count + (last not in b"\r\n")

@@ -1,0 +1,81 @@
+"""The columnar path of `mr.tsv`."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asyncmr import columns
+from asyncmr.formats import line_arrays
+from asyncmr.formats.base import Batch
+from asyncmr.formats.text import Block
+from asyncmr.formats.tsv import ESCAPES, unescape
+
+
+def tables(blocks: Iterable[Block]) -> Iterator[Batch]:
+    """Record batches of string columns named "0", "1" and so on."""
+    width = None
+    for block in blocks:
+        rows = pc.split_pattern(line_arrays.from_block(block), "\t")
+        widths = np.diff(rows.offsets.to_numpy())
+        width = width or int(widths[0])
+        for index in np.flatnonzero(widths != width)[:1]:
+            problem = (
+                f"{widths[index]} columns where earlier lines have {width}. Use map, or read with mr.lines()."
+            )
+            raise block.error(problem, int(index))
+        members = [pc.list_element(rows, number) for number in range(width)]
+        if width > 1:
+            members = list(map(_unescaped, members))
+        yield pa.record_batch(members, names=list(map(str, range(width))))
+
+
+def _unescaped(texts: Batch) -> Batch:
+    if b"\\" not in bytes(line_arrays.contents(texts)):
+        return texts
+    escaped = pc.match_substring(texts, "\\")
+    plain = pa.array(map(unescape, texts.filter(escaped).to_pylist()), pa.string())
+    return pc.replace_with_mask(texts, escaped, plain)
+
+
+def lines(batch: Batch) -> Batch | None:
+    """The line of each record, or None if only Python can make them."""
+    if line_arrays.is_text(batch):
+        return batch
+    return None if isinstance(batch, pa.RecordBatch) else _cells(batch)
+
+
+def _cells(array: Batch) -> Batch | None:
+    if array.null_count:
+        return None
+    if line_arrays.is_text(array):
+        data = bytes(line_arrays.contents(array))
+        for character, escaped in ESCAPES.items():
+            if character.encode() in data:
+                array = pc.replace_substring(array, character, escaped)
+        return array
+    if pa.types.is_integer(array.type):
+        return array.cast(pa.string())
+    if pa.types.is_float64(array.type):
+        return _floats(array)
+    members = [_cells(member) for member in columns.fields(array) or ()]
+    if not members or any(member is None for member in members):
+        return None
+    return pc.binary_join_element_wise(*members, "\t")
+
+
+def _floats(array: Batch) -> Batch:
+    """Arrow prints the digits that `repr` does, but drops ".0" and turns to exponents at other sizes."""
+    values = array.to_numpy()
+    sizes = np.abs(values)
+    with np.errstate(invalid="ignore"):
+        unlike = ~((sizes >= 1e-4) & (sizes < 1e9) | (sizes == 0))
+        whole = values == np.floor(values)
+    texts = array.cast(pa.string())
+    if whole.any():
+        texts = pc.binary_join_element_wise(texts, pc.if_else(pa.array(whole), ".0", ""), "")
+    if unlike.any():
+        reprs = pa.array(list(map(repr, values[unlike].tolist())), pa.string())
+        texts = pc.replace_with_mask(texts, pa.array(unlike), reprs)
+    return texts

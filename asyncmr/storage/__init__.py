@@ -1,0 +1,49 @@
+"""Local disks and object stores behind one small interface."""
+
+import os
+import re
+
+from asyncmr.errors import UsageError
+from asyncmr.storage.base import File, Lock, Store, Traffic
+from asyncmr.storage.local import LocalStore
+
+__all__ = ["File", "Lock", "Store", "Traffic", "absolute", "is_url", "store_for"]
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/]*)(.*)", re.DOTALL)
+_SCHEMES = ("s3", "gs", "az")
+_LOCAL = LocalStore()
+
+
+def is_url(path: str) -> bool:
+    return _URL.match(path) is not None
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """The one spelling of a path that means the same in every process."""
+    text = os.fspath(path)
+    if not text:
+        raise UsageError("A path is empty. For the current folder, give `.`")
+    url = _URL.match(text)
+    if url is None:
+        return os.path.abspath(os.path.expanduser(text))
+    scheme, bucket, key = url[1].lower(), url[2], url[3].rstrip("/")
+    if scheme not in _SCHEMES:
+        raise UsageError(f"{scheme}:// is not supported. Give a local path or an s3://, gs:// or az:// URL.")
+    if "@" in bucket or ":" in bucket:
+        raise UsageError(
+            f"Give only the bucket's name after {scheme}://. "
+            "Credentials and the endpoint come from each machine's environment."
+        )
+    if not bucket or {"", ".", ".."}.intersection(key.split("/")[1:]):
+        raise UsageError(f"{text} is not of the form {scheme}://bucket/folder/name.")
+    return f"{scheme}://{bucket}{key}"
+
+
+def store_for(path: str) -> Store:
+    """The store that holds a path given by `absolute`."""
+    url = _URL.match(path)
+    if url is None:
+        return _LOCAL
+    from asyncmr.storage.objects import bucket_store
+
+    return bucket_store(f"{url[1]}://{url[2]}")

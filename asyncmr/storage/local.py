@@ -1,0 +1,238 @@
+"""Files on a local or shared disk."""
+
+import errno
+import fcntl
+import io
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from asyncmr.storage.base import Entries, File, Lock, Store, Traffic, changed, join
+
+_WRITE_BACK_BYTES = 8 << 20
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class LocalStore(Store):
+    def stat(self, path: str) -> File | None:
+        status = _status(path)
+        return _file(path, status) if status and stat.S_ISREG(status.st_mode) else None
+
+    def entries(self, folder: str) -> Entries | None:
+        try:
+            names = os.listdir(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        found = Entries()
+        for name in names:
+            path = join(folder, name)
+            status = _status(path)
+            if status and stat.S_ISREG(status.st_mode):
+                found.files[name] = _file(path, status)
+            elif status and stat.S_ISDIR(status.st_mode):
+                if not _leads_back(path):
+                    found.folders.add(name)
+            elif os.path.lexists(path):
+                found.others.add(name)
+        return found
+
+    def walk(self, folder: str) -> list[File]:
+        found = self.entries(folder) or Entries()
+        below = (file for name in found.folders for file in self.walk(join(folder, name)))
+        return sorted((*found.files.values(), *below), key=attrgetter("path"))
+
+    def open(self, file: File) -> BinaryIO:
+        stream = io.BufferedReader(raw := _PinnedFile(file))
+        try:
+            raw.check()
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[BinaryIO]:
+        raw = _EagerFile(path, "w")
+        try:
+            with io.BufferedWriter(raw, 1 << 16) as stream:
+                yield stream
+                stream.flush()
+                os.fsync(raw.fileno())
+            _sync_folders([os.path.dirname(path)])
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(path)
+            raise
+
+    def get(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+    def put(self, path: str, data: bytes) -> None:
+        folder, name = os.path.split(path)
+        draft = join(folder, f".{name}.{os.urandom(6).hex()}")
+        try:
+            with open(draft, "xb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(draft, path)
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(draft)
+            raise
+        _sync_folders([folder])
+
+    def make_folder(self, folder: str) -> None:
+        missing = [path for path in (Path(folder), *Path(folder).parents) if not path.is_dir()]
+        os.makedirs(folder, exist_ok=True)
+        _sync_folders(str(path.parent) for path in missing)
+
+    def move(self, moves: Sequence[tuple[str, str]]) -> None:
+        target_folders = {os.path.dirname(target) for _, target in moves}
+        for folder in target_folders:
+            self.make_folder(folder)
+        for source, target in moves:
+            try:
+                os.replace(source, target)
+            except FileNotFoundError:
+                if not os.path.exists(target):
+                    raise
+        _sync_folders(target_folders.union(os.path.dirname(source) for source, _ in moves))
+
+    def delete(self, paths: Iterable[str]) -> None:
+        folders = set()
+        for path in paths:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                os.unlink(path)
+                folders.add(os.path.dirname(path))
+        _sync_folders(folders)
+
+    def delete_tree(self, folder: str) -> None:
+        # An attempt that lost may still be adding or removing its own file.
+        for tries_left in reversed(range(100)):
+            if not os.path.lexists(folder):
+                return
+            try:
+                shutil.rmtree(folder)
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTEMPTY) or not tries_left:
+                    raise
+
+    def prune(self, folder: str) -> None:
+        with suppress(OSError):
+            os.rmdir(folder)
+
+    def lock(self, path: str, owner: str) -> Lock | None:
+        while True:
+            self.make_folder(os.path.dirname(path))
+            try:
+                lock = _FileLock(path)
+            except BlockingIOError:
+                return None
+            if lock.is_current():
+                return lock
+            lock.release()
+
+
+class _FileLock:
+    """An flock, which the kernel drops when its process dies. Release removes the file."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._file = io.FileIO(path, "a")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self._file.close()
+            raise
+
+    def is_current(self) -> bool:
+        """False if the file was unlinked, so that the path is free or someone else's."""
+        status = _status(self._path)
+        return status is not None and os.path.samestat(status, os.fstat(self._file.fileno()))
+
+    def release(self) -> None:
+        if self._file.closed:
+            return
+        with self._file:
+            if self.is_current():
+                os.unlink(self._path)
+
+
+class _PinnedFile(io.FileIO):
+    """Checks the version after each read, so no byte of another version is ever handed out."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file.path)
+        self._file = file
+
+    def check(self, read_bytes: int = 0) -> None:
+        Traffic.read_bytes += read_bytes
+        status = os.fstat(self.fileno())
+        if status.st_size != self._file.size_bytes or str(status.st_mtime_ns) != self._file.version:
+            raise changed(self._file)
+
+    def readinto(self, buffer: Any) -> int:
+        count = super().readinto(buffer) or 0
+        self.check(count)
+        return count
+
+    def readall(self) -> bytes:
+        data = super().readall()
+        self.check(len(data))
+        return data
+
+
+class _EagerFile(io.FileIO):
+    """Starts the disk on a large file while it is being written, leaving little for the closing fsync."""
+
+    _written_bytes = 0
+    _started_bytes = 0
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        self._written_bytes += count
+        waiting_bytes = self._written_bytes - self._started_bytes
+        if waiting_bytes >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+            # On dirty pages this advice starts write-back and does not wait for it.
+            os.posix_fadvise(self.fileno(), self._started_bytes, waiting_bytes, os.POSIX_FADV_DONTNEED)
+            self._started_bytes = self._written_bytes
+        return count
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return None
+        raise
+
+
+def _file(path: str, status: os.stat_result) -> File:
+    return File(path, status.st_size, str(status.st_mtime_ns))
+
+
+def _leads_back(folder: str) -> bool:
+    """Whether this is a link to a folder on the way here, which would be walked for ever."""
+    return os.path.islink(folder) and any(parent.samefile(folder) for parent in Path(folder).parents)
+
+
+def _sync_folders(folders: Iterable[str]) -> None:
+    for folder in folders:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY)
+        except (FileNotFoundError, PermissionError):
+            continue
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot
+                raise
+        finally:
+            os.close(descriptor)
