@@ -43,7 +43,11 @@ def join(folder: str, name: str) -> str:
 
 
 class Lock(Protocol):
-    def release(self) -> None: ...
+    def is_held(self) -> bool:
+        """False once the lock's file is deleted or, after a long pause of this process, taken over."""
+
+    def release(self) -> None:
+        """Let go, and delete the lock's file if it is still this lock's."""
 
 
 class Traffic:

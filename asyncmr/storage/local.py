@@ -134,7 +134,7 @@ class LocalStore(Store):
                 lock = _FileLock(path)
             except BlockingIOError:
                 return None
-            if lock.is_current():
+            if lock.is_held():
                 return lock
             lock.release()
 
@@ -151,17 +151,16 @@ class _FileLock:
             self._file.close()
             raise
 
-    def is_current(self) -> bool:
-        """False if the file was unlinked, so that the path is free or someone else's."""
-        status = _status(self._path)
+    def is_held(self) -> bool:
+        status = None if self._file.closed else _status(self._path)
         return status is not None and os.path.samestat(status, os.fstat(self._file.fileno()))
 
     def release(self) -> None:
-        if self._file.closed:
-            return
-        with self._file:
-            if self.is_current():
+        try:
+            if self.is_held():
                 os.unlink(self._path)
+        finally:
+            self._file.close()
 
 
 class _PinnedFile(io.FileIO):

@@ -1,0 +1,109 @@
+"""An object as a seekable stream of range requests, each pinned to the object's ETag."""
+
+import io
+from collections import deque
+from concurrent.futures import Future
+from typing import Any
+
+from asyncmr.storage.base import File, Traffic, changed
+from asyncmr.storage.bucket import Bucket, Conflict
+
+_MIN_WINDOW_BYTES = 64 << 10
+_MAX_WINDOW_BYTES = 4 << 20
+_WINDOWS_AHEAD = 2
+
+
+class ObjectReader(io.BufferedReader):
+    def __init__(self, bucket: Bucket, file: File, read_ahead: bool = True) -> None:
+        self._windows = _Windows(bucket, file, _WINDOWS_AHEAD if read_ahead else 0)
+        super().__init__(self._windows)
+
+    def expect(self, count_bytes: int) -> None:
+        """The caller will read this much from here, and perhaps the rest of a line."""
+        self._windows.horizon = self.tell() + count_bytes + _MIN_WINDOW_BYTES
+
+
+class _Windows(io.RawIOBase):
+    """Fetches ahead as far as the caller said it would read, or else as far again as it has read in order."""
+
+    def __init__(self, bucket: Bucket, file: File, windows_ahead: int) -> None:
+        self.horizon = 0
+        self._bucket = bucket
+        self._file = file
+        self._windows_ahead = windows_ahead
+        self._position = 0
+        self._run_start = 0
+        self._start = 0
+        self._window = memoryview(b"")
+        self._ahead: deque[Future[memoryview]] = deque()
+        self._requested_end = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = max(0, offset + (0, self._position, self._file.size_bytes)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._file.size_bytes:
+            return 0
+        if not 0 <= self._position - self._start < len(self._window):
+            self._advance(len(buffer))
+        data = self._window[self._position - self._start :][: len(buffer)]
+        buffer[: len(data)] = data
+        self._position += len(data)
+        Traffic.read_bytes += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._drop_windows()
+        super().close()
+
+    def _drop_windows(self) -> None:
+        self._window = memoryview(b"")
+        while self._ahead:
+            self._ahead.pop().cancel()
+
+    def _advance(self, wanted_bytes: int) -> None:
+        start = self._position
+        if start != self._start + len(self._window) or not self._ahead:
+            if start != self._start + len(self._window):
+                self._run_start = start
+            self._drop_windows()
+            self._requested_end = start
+        reach = self.horizon if self.horizon > start else 2 * start - self._run_start
+        reach = min(max(reach, start + wanted_bytes, start + _MIN_WINDOW_BYTES), self._file.size_bytes)
+        coming = self._ahead.popleft() if self._ahead else None
+        now = None if coming else self._next_range(reach)
+        while len(self._ahead) < self._windows_ahead and self._requested_end < reach:
+            self._ahead.append(self._bucket.threads.submit(self._fetch, self._next_range(reach)))
+        try:
+            self._window = coming.result() if coming else self._fetch(now)
+        except BaseException:
+            self._drop_windows()
+            raise
+        self._start = start
+
+    def _next_range(self, reach: int) -> tuple[int, int]:
+        start = self._requested_end
+        self._requested_end = min(reach, start + _MAX_WINDOW_BYTES)
+        return start, self._requested_end
+
+    def _fetch(self, span: Any) -> memoryview:
+        file = self._file
+        try:
+            with self._bucket.request(file.path) as key:
+                reply = self._bucket.client.get(
+                    key, options={"range": span, "if_match": file.version or None}
+                )
+                size_bytes = reply.meta["size"]
+                data = memoryview(reply.buffer())
+        except Conflict:
+            raise changed(file) from None
+        if size_bytes != file.size_bytes:
+            raise changed(file)
+        return data
