@@ -5,7 +5,7 @@ CHUNK_BYTES = 32 << 10
 
 MAX_RECORD_BYTES = 256 << 20
 MAX_CSV_ROW_BYTES = 16 << 20
-MAX_NESTING = 200
+MAX_NESTING = 100
 
 
 def too_large(what: str, limit_bytes: int) -> str:

@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asyncmr.columns import cuts
 from asyncmr.columns.text import offsets_and_data
 from asyncmr.formats.base import Batch
 from asyncmr.formats.text import Block
 
-_SLICE_BYTES = 1 << 20
+_SLICE_BYTES = 512 << 10
+_SLICE_ROWS = 32 << 10
 
 
 def from_block(block: Block) -> Batch:
@@ -48,6 +50,8 @@ def is_text(batch: Batch) -> bool:
 
 
 def slices(batch: Batch) -> Iterator[Batch]:
-    """A batch in parts of about a megabyte, so that what is made from each stays small."""
-    rows = max(1, len(batch) * _SLICE_BYTES // max(batch.nbytes, len(batch), 1))
-    return (batch.slice(start, rows) for start in range(0, len(batch), rows))
+    """A batch in parts small enough for what is made from each to stay in the cache."""
+    members = batch.columns if isinstance(batch, pa.RecordBatch) else [batch]
+    return (
+        batch[start:end] for start, end in cuts(members or [pa.nulls(len(batch))], _SLICE_BYTES, _SLICE_ROWS)
+    )

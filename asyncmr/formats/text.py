@@ -6,21 +6,22 @@ lines while all is well: an error finds its line number by reading again.
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import BinaryIO
+from itertools import islice
+from typing import Any, BinaryIO
 
 from asyncmr.errors import InputError
 from asyncmr.formats import ranges
 from asyncmr.formats.base import ChunkReader, Split
 from asyncmr.formats.decoding import Decoding
 from asyncmr.formats.limits import CHUNK_BYTES, too_large
-from asyncmr.storage import File
+from asyncmr.storage import File, is_url
 
 LINE_END = re.compile(rb"\r\n?|\n")
 _PROBE_BYTES = 2048
-_COUNTED_BYTES = 1 << 30
+_COUNTED_BYTES, _COUNTED_REMOTE_BYTES = 1 << 30, 128 << 20
 """Past this offset, a position is given from the start of its split, not of the file."""
 
 
@@ -33,7 +34,7 @@ class TextReader(Decoding, ChunkReader):
         return self.line_name(split, index)
 
     def line_name(self, split: Split, line_index: int) -> str:
-        if split.start > _COUNTED_BYTES:
+        if split.start > (_COUNTED_REMOTE_BYTES if is_url(split.path) else _COUNTED_BYTES):
             return f"line {line_index + 1} of those that start at or after byte {split.start}"
         return f"line {_lines_before(split.file, split.start) + line_index + 1}"
 
@@ -80,13 +81,44 @@ class Block:
             lines.pop()
         return lines
 
-    def error(self, problem: str, line_index: int = 0) -> InputError:
-        """An error about one of the block's lines."""
+    def part(self, start: int, end: int | None = None) -> "Block":
+        return Block(self.reader, self.split, self.offset + start, self.data[start:end])
+
+    def lines_before(self) -> int:
+        count = 0
         for earlier in self.reader.blocks(self.split) if self.offset else ():
-            line_index += count_line_ends(earlier.data[: self.offset - earlier.offset])
+            count += count_line_ends(earlier.data[: self.offset - earlier.offset])
             if earlier.offset + len(earlier.data) >= self.offset:
                 break
-        return InputError(f"{self.split.path}, {self.reader.line_name(self.split, line_index)}: {problem}")
+        return count
+
+    def error(self, problem: str, line_index: int = 0) -> InputError:
+        """An error about one of the block's lines."""
+        line = self.reader.line_name(self.split, self.lines_before() + line_index)
+        return InputError(f"{self.split.path}, {line}: {problem}")
+
+
+class Cursor:
+    """Finds the lines of records, for formats where they are not one to one.
+
+    It keeps its place, so that the bad records of a split cost one more pass between them.
+    """
+
+    def __init__(self, record_lines: Callable[[Any, Split], Iterator[tuple[Split, int]]]) -> None:
+        self._record_lines = record_lines
+        self._source: tuple[TextReader, Split] | None = None
+        self._lines: Iterator[tuple[Split, int]] = iter(())
+        self._next_index = 0
+
+    def position(self, reader: TextReader, split: Split, index: int) -> str:
+        if self._source != (reader, split) or index < self._next_index:
+            self._lines, self._next_index = self._record_lines(reader, split), 0
+        self._source = None
+        found = next(islice(self._lines, index - self._next_index, None), None)
+        if found is None:
+            return ChunkReader.position(reader, split, index)
+        self._source, self._next_index = (reader, split), index + 1
+        return reader.line_name(*found)
 
 
 def count_line_ends(data: bytes) -> int:

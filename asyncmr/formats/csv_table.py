@@ -1,0 +1,128 @@
+"""The rows of one split of a CSV file."""
+
+import csv
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import repeat
+from typing import TYPE_CHECKING
+
+from asyncmr.formats import ranges
+from asyncmr.formats.base import Split, brief
+from asyncmr.formats.csv_header import TITLE_CURE, Header, bad_quotes, cleaned, parser, read_header
+from asyncmr.formats.csv_quotes import Quoting, quoting
+from asyncmr.formats.limits import CHUNK_BYTES
+from asyncmr.formats.text import Block, count_line_ends, seek_line
+from asyncmr.storage import File
+
+if TYPE_CHECKING:
+    from asyncmr.formats.csv import Csv
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    options: "Csv"
+    header: Header
+
+    @property
+    def quoting(self) -> Quoting | None:
+        return quoting(self.header.delimiter, self.options.quote) if self.options.quote else None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.header.names
+
+    def needs_cleaning(self, block: Block) -> bool:
+        return self.options.trim or (self.options.restore_formulas and b"'" in block.data)
+
+    def rows(self, block: Block) -> list[list[str]]:
+        rows = self._regular_rows(block) or [row for _, row in self.numbered_rows(block)]
+        return [cleaned(self.options, row) for row in rows] if self.needs_cleaning(block) else rows
+
+    def _regular_rows(self, block: Block) -> list[list[str]] | None:
+        """The rows, unless one of them is blank, ragged or malformed."""
+        delimiter, width, rows = self.header.delimiter, len(self.names), []
+        if self.quoting and self.quoting.quote in block.data:
+            with suppress(csv.Error):
+                rows = list(parser(self.options, delimiter, io.StringIO(block.text(), newline="")))
+        else:
+            rows = list(map(str.split, block.lines(), repeat(delimiter)))
+        return rows if set(map(len, rows)) == {width} and [""] * width not in rows else None
+
+    def numbered_rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+        """Each row with the index of its first line in the block."""
+        delimiter, width, ragged = self.header.delimiter, len(self.names), self.options.ragged
+        lines = io.StringIO(block.text(), newline="").readlines()
+        rows = parser(self.options, delimiter, lines)
+        index = 0
+        try:
+            for row in rows:
+                fits = len(row) == width
+                if lines[index].strip(delimiter + ("\r\n" if fits else " \t\r\n")):
+                    if fits:
+                        yield index, row
+                    elif ragged == "pad" and not any(row[width:]):
+                        yield index, (row + [""] * width)[:width]
+                    elif ragged != "skip":
+                        raise block.error(self._ragged(row), index)
+                index = rows.line_num
+        except csv.Error as error:
+            raise block.error(bad_quotes(error), index) from None
+
+    def _ragged(self, row: list[str]) -> str:
+        names = self.names
+        return (
+            f"the row {brief(row)} does not have the {len(names)} columns {brief(list(names))}. {TITLE_CURE} "
+            f"If {self.header.delimiter!r} does not divide the columns, give delimiter=. "
+            "Otherwise ragged='pad' fills short rows, and ragged='skip' drops all such rows."
+        )
+
+
+def open_table(options: "Csv", split: Split, block_bytes: int) -> tuple[Table, Iterator[Block]]:
+    """The table, and blocks of the whole rows that start in the split."""
+    if split.start == 0 and split.end >= split.file.size_bytes:
+        header, blocks = read_header(options, options.blocks(split, block_bytes))
+        table = Table(options, header)
+    else:
+        header, first_row = _top(options, split.file)
+        table = Table(options, header)
+        split = replace(split, start=max(split.start, first_row))
+        blocks = options.blocks(split, block_bytes) if split.start < split.end else iter(())
+        if table.quoting and split.start < split.end:
+            with split.open() as stream:
+                line_start = seek_line(stream, split.start, split.end)
+                limit_bytes = split.detail or options.max_record_bytes
+                if line_start < split.end and table.quoting.is_inside(
+                    stream, first_row, line_start, limit_bytes
+                ):
+                    blocks = table.quoting.after_open_row(blocks)
+    return table, table.quoting.whole_rows(blocks) if table.quoting else (
+        block for block in blocks if block.data
+    )
+
+
+@lru_cache(maxsize=16)
+def _top(options: "Csv", file: File) -> tuple[Header, int]:
+    """A file's header, and the offset of the first row below it."""
+    (whole,) = ranges.whole(file)
+    header, below = read_header(options, options.blocks(whole))
+    next(below, None)
+    if not header.names:
+        return header, file.size_bytes
+    offset = 0
+    with whole.open() as stream:
+        for _line in range(header.line_count):
+            offset = seek_line(stream, offset + 1, file.size_bytes)
+    return header, offset
+
+
+def record_lines(options: "Csv", split: Split) -> Iterator[tuple[Split, int]]:
+    table, blocks = open_table(options, split, CHUNK_BYTES)
+    before = None
+    for block in blocks:
+        before = block.lines_before() if before is None else before
+        for index, _ in table.numbered_rows(block):
+            yield block.split, before + index
+        before += count_line_ends(block.data)

@@ -1,0 +1,188 @@
+import csv
+import gzip
+import io
+import random
+
+import pytest
+
+from asyncmr.errors import ContractError, InputError, UsageError
+from asyncmr.formats.csv import Csv
+from asyncmr.storage import Traffic
+from asyncmr.storage.listing import expand
+from tests.formats.files import WHOLE, positions, read, read_batches, written
+
+ROWS = [{"k": "1", "v": "x"}, {"k": "2", "v": "y"}]
+FIELDS = [
+    "a",
+    "",
+    "é",
+    '5" nail',
+    'a""',
+    '""',
+    '"x\ny"',
+    '"\n"',
+    '","',
+    '"\r\n1,2\r"',
+    '""""',
+    '"""\n"',
+    '",\n,"',
+]
+
+
+def every_way(reader, path):
+    """The rows, which are the same at any split size and in batches."""
+    rows = read(reader, path)
+    for size in range(1, path.stat().st_size + 1, 1 + path.stat().st_size // 40):
+        assert read(reader, path, size) == rows
+    assert read_batches(reader, path) == read_batches(reader, path, 11, 5) == rows
+    return rows
+
+
+def random_table(rng, fields, count):
+    rows = (f"{rng.choice(fields)},{rng.choice(fields)}" for _ in range(count))
+    text = "k,v\n" + "".join(row + rng.choice(["\n", "\r\n", "\r"]) for row in rows if row != ",")
+    text = text.rstrip("\r\n") if rng.random() < 0.5 else text
+    return text, list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_splits_of_any_size_add_up_to_the_file(save, seed):
+    text, expected = random_table(random.Random(seed), FIELDS, 5)
+    assert every_way(Csv(), save(text)) == expected
+
+
+@pytest.mark.parametrize("fields", [FIELDS, ['"\n"', "a"], ['",\n,"'], ['""', "a"], ["a"] * 3000 + FIELDS])
+def test_splits_add_up_where_the_quotes_say_little(save, fields):
+    text, expected = random_table(random.Random(1), fields, 12_000)
+    path = save(text)
+    assert read(Csv(), path) == read(Csv(max_record_bytes=5000), path, 9973) == expected
+    assert read_batches(Csv(), path, 30_011, 7001) == expected
+
+
+def test_a_quoted_newline_is_one_row(save):
+    assert every_way(Csv(), save('k,v\n1,"x\ny"\n')) == [{"k": "1", "v": "x\ny"}]
+
+
+def test_a_long_field_that_looks_like_rows_is_one_field(save):
+    field = "3,4\n" * 400_000
+    assert read(Csv(), save(f'k,v\n1,"{field}"\n2,y\n'), 300_000) == [{"k": "1", "v": field}, ROWS[1]]
+
+
+def test_a_sample_does_not_look_far_back(save):
+    (file,) = expand(str(save("k,v\n" + "1,2\n" * 500_000)))
+    before = Traffic.read_bytes
+    assert len(list(Csv().read(Csv().sample_splits(file, 16_000)[100]))) == 4000
+    assert Traffic.read_bytes - before < 250_000
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ('\ufeff"k",v\r\n1,x\r\n2,y', {}),
+        ("\n,\nk,v\n\n1,x\n,\n  \n2,y\n,,,\n", {}),
+        ("k;v\n1;x\n2;y\n", {}),
+        ("k\tv\n1\tx\n2\ty\n", {}),
+        ("k , v\n1, x\n2 ,y \n", {"trim": True}),
+        ("k|v\n1|x\n2|y\n", {"delimiter": "|"}),
+        ('A 5" title\n"more\nk,v\n1,x\n2,y\n', {"skip_rows": 2}),
+        ('\ufeff"1",x\n2,y\n', {"header": False, "columns": ["k", "v"]}),
+        ("a,a\n1,x\n2,y\n", {"columns": ["k", "v"]}),
+        ("k,v\n1,x\n3\n4,5,6\n2,y\n", {"ragged": "skip"}),
+        ("k,v\n1,x,,\n2,y\n", {"ragged": "pad"}),
+        ("k,v\n'1',x\n2,y\n", {"quote": "'"}),
+        ('k,v\n1,""x\n2,y\n', {"loose_quotes": True}),
+    ],
+)
+def test_csv_as_people_save_it(save, text, options):
+    assert every_way(Csv(**options), save(text)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "rows"),
+    [
+        ("", {}, []),
+        ("k,v", {}, []),
+        ('k\n""\n \n007\nNA\n', {}, [{"k": ""}, {"k": " "}, {"k": "007"}, {"k": "NA"}]),
+        ('"a\nb";c, d\n1;2\n', {}, [{"a\nb": "1", "c, d": "2"}]),
+        ("a;b, c\n1;2\n", {}, [{"a": "1", "b, c": "2"}]),
+        (",a\n0,1\n", {}, [{"": "0", "a": "1"}]),
+        ("k,v\n1\n", {"ragged": "pad"}, [{"k": "1", "v": ""}]),
+        ('k,v\n"1,x\n', {"quote": None}, [{"k": '"1', "v": "x"}]),
+        ("1,2,3\n", {"header": False}, [{"column1": "1", "column2": "2", "column3": "3"}]),
+    ],
+)
+def test_unusual_tables(save, text, options, rows):
+    assert every_way(Csv(**options), save(text)) == rows
+
+
+def test_encodings_and_compression(save):
+    text = 'é,v\n"é\n",x\n'
+    for encoding in ("utf-16", "cp1252"):
+        assert every_way(Csv(encoding=encoding), save(text.encode(encoding))) == [{"é": "é\n", "v": "x"}]
+    assert every_way(Csv(), save(gzip.compress(text.encode()), "T.CSV.GZ")) == [{"é": "é\n", "v": "x"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Report\nk,v\n1,x\n", "line 2: .*skip_rows="),
+        ("Report\nk;v\n1;x\n", "line 1: .*skip_rows="),
+        ("Report,\nk,v\n1,x\n", "line 1: .*skip_rows="),
+        ('k,v\n1,"x\ny"\n2\n', "line 4: .*ragged="),
+        ("k,v\n1,x\n\n2,y,z\n", "line 4: .*ragged="),
+        ("\nk,k\n1,x\n", "line 2: 2 columns are named 'k'.*columns="),
+        ("a,b;c\n1,2;3\n", "line 1: .*delimiter="),
+        ('k,v\n1,x\n2,"y\n3,z\n', "line 3: .*quote=None"),
+        ('k,v\n1,"x"y\n', "line 2: .*loose_quotes=True"),
+        (b"k,v\n1,x\n2,\xe9\n", "line 3: .*encoding="),
+        (b"k,\xe9\n1,x\n", "line 1: .*encoding="),
+        ("k,v\r\n1,x\r\n".encode("utf-16"), "line 1: .*encoding="),
+        ('k,v\n1,"' + "x\n" * 600 + '"\n', "line 2: .*max_record_bytes="),
+    ],
+)
+@pytest.mark.parametrize("size", [5, 64])
+def test_a_fault_is_named_with_its_line_and_its_cure(save, text, message, size):
+    for reading in (read, read_batches) if len(text) < 100 else (read,):
+        with pytest.raises(InputError, match=f"input.txt, {message}"):
+            reading(Csv(max_record_bytes=1000), save(text), size)
+
+
+@pytest.mark.parametrize("size", [1, 9, WHOLE])
+def test_a_position_is_the_rows_first_line(save, size):
+    path = save('title\nk,v\n1,"x\r\ny"\n\n2,y\n3,"\n"')
+    assert positions(Csv(skip_rows=1), path, size) == ["line 3", "line 6", "line 7"]
+
+
+def test_columns_come_from_the_option_or_the_first_record():
+    assert written(Csv(), [{"a": 1, "b": None}, {"b": 'x,"y"', "a": -1.5}]) == b'a,b\n1,\n-1.5,"x,""y"""\n'
+    assert written(Csv(), [("a", 1)]) == b"key,value\na,1\n"
+    assert written(Csv(header=False, delimiter=";"), [(("a", "b"), 1)]) == b"a;b;1\n"
+    assert written(Csv(columns=["a", "b"]), []) == b"a,b\n"
+    assert written(Csv(encoding="utf-8-sig"), ["é"]) == "\ufeffvalue\né\n".encode()
+    for records in ([{"a": 1}, {"b": 2}], [(1, 2), (3,)]):
+        with pytest.raises(ContractError, match="columns="):
+            written(Csv(), records)
+
+
+def test_text_does_not_become_a_formula():
+    cells = ["=1+1", "@SUM(A1)", "-2+3", "+cmd", "\t=1", "-5", "+1.5e3", -7, "'quoted"]
+    lines = written(Csv(columns=["=h"]), cells).decode().splitlines()
+    assert lines == ["'=h", "'=1+1", "'@SUM(A1)", "'-2+3", "'+cmd", "'\t=1", "-5", "+1.5e3", "-7", "'quoted"]
+    assert written(Csv(escape_formulas=False, header=False), ["=1"]) == b"=1\n"
+
+
+@pytest.mark.parametrize("names", [["a"], ["=a", "b;c"]])
+def test_any_text_reads_back(save, names):
+    rng = random.Random(0)
+    rows = [
+        {name: "".join(rng.choices("a,;\"\n\r'=- 1", k=rng.randrange(4))) for name in names}
+        for _ in range(2000)
+    ]
+    path = save(written(Csv(), rows))
+    assert read(Csv().reader(), path, 1000) == read_batches(Csv().reader(), path) == rows
+
+
+@pytest.mark.parametrize("options", [{"delimiter": "||"}, {"columns": "ab"}, {"ragged": "x"}, {"quote": ","}])
+def test_a_bad_option_is_refused_at_once(options):
+    with pytest.raises(UsageError, match=f"{next(iter(options))}="):
+        Csv(**options)

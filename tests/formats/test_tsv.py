@@ -1,0 +1,83 @@
+import datetime
+import decimal
+import enum
+import random
+import struct
+
+import numpy as np
+import pytest
+
+from asyncmr import columns
+from asyncmr.errors import ContractError, InputError
+from asyncmr.formats.lines import Lines
+from asyncmr.formats.tsv import Tsv
+from tests.formats.files import read, read_batches, written, written_batches
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+@pytest.mark.parametrize(
+    ("record", "line"),
+    [
+        ("as\tit \\ is", "as\tit \\ is"),
+        (("a\tb\n\r\\", 1), "a\\tb\\n\\r\\\\\t1"),
+        ((("a", ("b",)), (), 0.1, 1e22), "a\tb\t0.1\t1e+22"),
+        ((None, True, b"x\t"), "\tTrue\tx\\t"),
+        (("k", [1, "é"], {"a": None}, {2, 1}), 'k\t[1,"é"]\t{"a":null}\t[1,2]'),
+        ((datetime.date(2024, 1, 2), datetime.datetime(2024, 1, 2, 3)), "2024-01-02\t2024-01-02T03:00:00"),
+        (
+            (np.int64(7), np.float64(0.5), np.True_, decimal.Decimal("1.10"), Colour.RED),
+            "7\t0.5\tTrue\t1.10\tred",
+        ),
+        ({"a": 1, "b": "x"}, "1\tx"),
+        (7, "7"),
+    ],
+)
+def test_how_a_record_is_written(record, line):
+    assert written(Tsv(), [record]).decode() == line + "\n"
+
+
+@pytest.mark.parametrize(
+    ("writer", "records", "message"),
+    [
+        (Tsv(), [("k", object())], r"mr.tsv\(\) cannot write the record \('k', <object.*mr.pairs"),
+        (Tsv(), [b"\xff"], "hex"),
+        (Tsv(), [10**5000], "digits"),
+        (Tsv(), ["a", "\udc80"], "errors="),
+        (Tsv(), [{"a": 1}, {"b": 1}], "mr.jsonl"),
+        (Lines(), [("k", 1)], "mr.tsv"),
+        (Lines(encoding="ascii"), ["é"], "encoding="),
+    ],
+)
+def test_a_record_that_cannot_be_written_is_named_with_a_cure(writer, records, message):
+    with pytest.raises(ContractError, match=message):
+        written(writer, records)
+
+
+def test_tuples_read_back_at_any_split_size(save):
+    rng = random.Random(0)
+    rows = [tuple("".join(rng.choices("\\tn\t\n\ré", k=rng.randrange(4))) for _ in "kv") for _ in range(12)]
+    path = save(written(Tsv(), rows))
+    for size in range(1, path.stat().st_size + 1):
+        assert read(Tsv(), path, size) == rows
+    assert read_batches(Tsv(), path, 20) == [{"0": key, "1": value} for key, value in rows]
+
+
+def test_a_bare_line_reads_back_as_it_is_but_fits_no_table(save):
+    path = save(written(Tsv(), [("a", "b"), "c\\n"]))
+    assert read(Tsv(), path) == [("a", "b"), "c\\n"]
+    with pytest.raises(InputError, match="line 2: 1 columns"):
+        read_batches(Tsv(), path)
+
+
+def test_floats_in_batches_are_written_as_repr():
+    rng = random.Random(0)
+    values = [0.0, -0.0, 1e-4, 1e9, 1e15, 1e16, float("inf"), *struct.unpack("2000d", rng.randbytes(16000))]
+    values += [
+        round(rng.uniform(-10, 10), rng.randrange(18)) * 10.0 ** rng.randrange(-8, 18) for _ in range(20000)
+    ]
+    assert written_batches(Tsv(), [columns.from_immutables(values)]).decode().split() == list(
+        map(repr, values)
+    )
