@@ -6,13 +6,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asyncmr.columns import cuts
+from asyncmr.columns import concat, cuts
 from asyncmr.columns.text import offsets_and_data
-from asyncmr.formats.base import Batch
-from asyncmr.formats.text import Block
+from asyncmr.formats.base import Batch, Split
+from asyncmr.formats.text import Block, TextReader
 
+_BLOCK_BYTES = 256 << 10
+"""Larger blocks take twice as long, because malloc returns each one's memory to the system."""
 _SLICE_BYTES = 512 << 10
 _SLICE_ROWS = 32 << 10
+
+
+def batches(reader: TextReader, split: Split, target_bytes: int) -> Iterator[Batch]:
+    parts: list[Batch] = []
+    size_bytes = 0
+    for block in reader.blocks(split, min(target_bytes, _BLOCK_BYTES)):
+        parts.append(from_block(block))
+        size_bytes += len(block.data)
+        if size_bytes + _BLOCK_BYTES // 2 >= target_bytes:
+            yield concat(parts)
+            parts, size_bytes = [], 0
+    if parts:
+        yield concat(parts)
 
 
 def from_block(block: Block) -> Batch:

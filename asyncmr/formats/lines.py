@@ -22,7 +22,7 @@ class Lines(TextReader, TextWriter):
     def batches(self, split: Split, target_bytes: int) -> Iterator[Batch]:
         from asyncmr.formats import line_arrays
 
-        return map(line_arrays.from_block, self.blocks(split, target_bytes))
+        return line_arrays.batches(self, split, target_bytes)
 
     def formatter(self) -> Format:
         return _line

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from typing import TypeAlias
 
 from asyncmr.errors import UsageError
@@ -27,20 +28,19 @@ def expand(source: str) -> list[File]:
             found = _glob(store, path)
     except OSError as error:
         raise UsageError(f"Cannot list the input {path}: {error}") from error
-    return [file for _, file in sorted({file.path: file for file in found}.items())]
+    return sorted({file.path: file for file in found}.values(), key=attrgetter("path"))
 
 
 def _folder(store: Store, path: str) -> list[File] | None:
     lister = store.tree(path)
-    if lister(path) is not None:
-        return list(_below(lister, path))
+    if (entries := lister(path)) is not None:
+        return list(_below(lister, path, entries))
     if not is_url(path) and os.path.lexists(path):
         raise _not_a_file(path)
     return None
 
 
-def _below(lister: _Lister, folder: str) -> Iterator[File]:
-    entries = lister(folder) or Entries()
+def _below(lister: _Lister, folder: str, entries: Entries) -> Iterator[File]:
     _refuse_unfinished(folder, entries)
     for name in entries.others:
         if not name.startswith(_HIDDEN):
@@ -48,7 +48,8 @@ def _below(lister: _Lister, folder: str) -> Iterator[File]:
     yield from (file for name, file in entries.files.items() if not name.startswith(_HIDDEN))
     for name in entries.folders:
         if not name.startswith(_HIDDEN):
-            yield from _below(lister, join(folder, name))
+            path = join(folder, name)
+            yield from _below(lister, path, lister(path) or Entries())
 
 
 def _glob(store: Store, pattern: str) -> list[File]:

@@ -44,6 +44,10 @@ def test_batches_hold_what_map_sees(save, size):
     assert read_batches(Jsonl(), save("\n\n".join(map(json.dumps, rows))), size) == rows
 
 
+def test_objects_with_no_fields_are_still_rows(save):
+    assert read_batches(Jsonl(), save("{}\n{}\n")) == [{}, {}]
+
+
 def test_a_schema_settles_values_that_fit_no_table(save):
     path = save('{"a":1,"b":1}\n{"a":2,"b":"x"}\n')
     with pytest.raises(InputError, match="schema="):
