@@ -1,1 +1,77 @@
-"""MapReduce as an asyncio-native cluster runtime."""
+"""MapReduce as an asyncio-native cluster runtime.
+
+Names load on first use, so that a command starts its slots before it imports anything heavy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from asyncmr import testing as testing
+    from asyncmr.client.cluster import Cluster as Cluster
+    from asyncmr.client.cluster import run as run
+    from asyncmr.client.result import Result as Result
+    from asyncmr.context import current_task as current_task
+    from asyncmr.context import increment as increment
+    from asyncmr.context import per_slot as per_slot
+    from asyncmr.errors import AsyncmrError as AsyncmrError
+    from asyncmr.errors import InputError as InputError
+    from asyncmr.errors import JobFailed as JobFailed
+    from asyncmr.errors import UsageError as UsageError
+    from asyncmr.formats import csv as _csv
+    from asyncmr.formats import documents as _documents
+    from asyncmr.formats import fixed as _fixed
+    from asyncmr.formats import jsonl as _jsonl
+    from asyncmr.formats import lines as _lines
+    from asyncmr.formats import pairs as _pairs
+    from asyncmr.formats import parquet as _parquet
+    from asyncmr.formats import tsv as _tsv
+    from asyncmr.formats.base import Reader as Reader
+    from asyncmr.formats.base import Split as Split
+    from asyncmr.formats.base import Writer as Writer
+    from asyncmr.job import Input as Input
+    from asyncmr.job import Job as Job
+    from asyncmr.job import by_range as by_range
+    from asyncmr.joins import join as join
+    from asyncmr.reducers import count as count
+    from asyncmr.reducers import max as max
+    from asyncmr.reducers import min as min
+    from asyncmr.reducers import sum as sum
+    from asyncmr.reducers import values as values
+    from asyncmr.storage import File as File
+
+    csv = _csv.Csv
+    documents = _documents.Documents
+    fixed = _fixed.Fixed
+    jsonl = _jsonl.Jsonl
+    lines = _lines.Lines
+    pairs = _pairs.Pairs
+    parquet = _parquet.Parquet
+    tsv = _tsv.Tsv
+else:
+    _FORMATS = ("csv", "documents", "fixed", "jsonl", "lines", "pairs", "parquet", "tsv")
+    _MODULES = {
+        "client.cluster": ("Cluster", "run"),
+        "client.result": ("Result",),
+        "context": ("current_task", "increment", "per_slot"),
+        "errors": ("AsyncmrError", "InputError", "JobFailed", "UsageError"),
+        "formats.base": ("Reader", "Split", "Writer"),
+        "job": ("Input", "Job", "by_range"),
+        "joins": ("join",),
+        "reducers": ("count", "max", "min", "sum", "values"),
+        "storage": ("File",),
+    }
+    _HOMES = {name: (module, name) for module, names in _MODULES.items() for name in names}
+    _HOMES |= {name: (f"formats.{name}", name.capitalize()) for name in _FORMATS}
+
+    def __getattr__(name: str) -> Any:
+        if name == "testing":
+            return import_module("asyncmr.testing")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'asyncmr' has no attribute {name!r}")
+        module, attribute = _HOMES[name]
+        value = globals()[name] = getattr(import_module(f"asyncmr.{module}"), attribute)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted([*_HOMES, "testing"])

@@ -23,3 +23,10 @@ class MachineError(AsyncmrError):
 
 class JobFailed(AsyncmrError):
     """A job ended without output."""
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """The exception inside the groups that task groups have wrapped around it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -67,6 +67,9 @@ def from_arrow(data: Any) -> pa.Array:
     """A column of a user's Arrow or NumPy array, Arrow table (dicts), tuple of those, or list."""
     if isinstance(data, tuple):
         return tuples([from_arrow(member) for member in data])
+    if isinstance(data, np.ndarray):
+        # Copied, since its maker may fill it again.
+        data = data.tolist() if data.dtype == object else data.copy()
     if isinstance(data, list):
         return from_immutables(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -85,6 +88,8 @@ def from_arrow(data: Any) -> pa.Array:
         array = array.cast(pa.string())
     elif types.is_large_binary(kind) or types.is_binary_view(kind) or types.is_fixed_size_binary(kind):
         array = array.cast(pa.binary())
+    if array.get_total_buffer_size() > 2 * array.nbytes + 1024:
+        array = pa.concat_arrays([array])  # A slice would keep all of its parent in memory.
     if types.is_null(kind) or (array.type in SCALARS.values() and not array.null_count):
         return array
     return pa.StructArray.from_arrays([array], ["arrow"])
@@ -160,7 +165,7 @@ def row_bytes(column: pa.Array) -> Numbers:
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         offsets = column.offsets.to_numpy()
         items = row_bytes(column.values[offsets[0] : offsets[-1]])
-        return np.diff(np.concatenate([[0], np.cumsum(items)])[offsets - offsets[0]]) + 4
+        return np.asarray(np.diff(np.concatenate([[0], np.cumsum(items)])[offsets - offsets[0]]) + 4)
     return np.full(len(column), size_bytes(column) // max(len(column), 1), np.int32)
 
 

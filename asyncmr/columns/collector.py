@@ -4,7 +4,8 @@ This is the one loop that runs for every record, so it is generated for the *sha
 seen so far: a scalar type, a tuple of shapes, or `object` for anything else. For `(str, int)` it is
 
     for item in items:
-        if type(item) is tuple and len(item) == 2 and type(v0 := item[0]) is str and type(v1 := item[1]) is int:
+        if (type(item) is tuple and len(item) == 2
+                and type(v0 := item[0]) is str and type(v1 := item[1]) is int):
             c0.append(v0)
             c1.append(v1)
         else:

@@ -10,6 +10,7 @@ A split holds the frames that start in its byte range.
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 from xxhash import xxh3_64_intdigest
@@ -37,7 +38,7 @@ class Pairs(ChunkReader, Writer):
         size = file.size_bytes
         count = max(1, round(size / max(target_bytes, _FRAME_BYTES // 8)))
         edges = [size * place // count for place in range(count + 1)]
-        return [Split(file, start, end, end - start) for start, end in zip(edges, edges[1:], strict=False)]
+        return [Split(file, start, end, end - start) for start, end in pairwise(edges)]
 
     def columns(self, split: Split) -> Iterator[Batch]:
         """The split's records as they are stored."""

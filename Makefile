@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench simulate chaos clean
+
+demo: .venv/installed
+	$(BIN)/asyncmr run workloads/wordcount.py README.md docs/*.md -o build/demo --overwrite
+	@echo "The commonest words in these docs:"
+	@sort -k2,2nr build/demo/part-* | sed -n 1,5p
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 3 --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# ONLY="wordcount sort" runs those sections or workloads alone.
+bench: .venv/installed-bench
+	$(BIN)/python -m tests.bench $(ONLY)
+
+# SEED=123 replays one run.
+simulate: .venv/installed-dev
+	$(BIN)/python -m tests.simulation $(if $(SEED),--seed $(SEED),--seeds 100000)
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos --jobs 200
+
+clean:
+	rm -rf .venv build
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,$*]'
+	@touch $@ .venv/installed
+
+include deploy/fleet.mk

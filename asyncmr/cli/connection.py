@@ -1,0 +1,48 @@
+"""The master that a command talks to."""
+
+import argparse
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from asyncmr.cli.flags import add_master_flags
+from asyncmr.client.cluster import Cluster
+from asyncmr.client.remote import Remote
+from asyncmr.client.step import Step
+from asyncmr.net.access import Access, require_token
+from asyncmr.net.calling import DEFAULT_PORT
+from asyncmr.protocol.jobs import JobStatus
+
+T = TypeVar("T")
+
+_DEFAULT_MASTER = f"http://127.0.0.1:{DEFAULT_PORT}"
+
+
+def add_connection_flags(parser: argparse.ArgumentParser) -> None:
+    add_master_flags(parser, f"by default {_DEFAULT_MASTER}")
+
+
+def remote_engine(flags: argparse.Namespace) -> Remote:
+    return Remote(flags.master or _DEFAULT_MASTER, Access(require_token(), tls_ca=flags.tls_ca))
+
+
+def ask_master(flags: argparse.Namespace, question: Callable[[Remote], Awaitable[T]]) -> T:
+    async def ask() -> T:
+        remote = remote_engine(flags)
+        await remote.start()
+        try:
+            return await question(remote)
+        finally:
+            await remote.stop()
+
+    return asyncio.run(ask())
+
+
+class DetachingCluster(Cluster):
+    """Hands its one job over, and prints the job's id."""
+
+    async def _run_step(self, step: Step) -> JobStatus:
+        assert isinstance(self._engine, Remote)
+        await self._engine.submit(await self._specify(step))
+        print(step.id, flush=True)
+        raise SystemExit(0)  # The job is the master's now, so there is no result to return.

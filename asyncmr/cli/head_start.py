@@ -1,0 +1,29 @@
+"""What a command that runs a job does before its heavy imports."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from asyncmr.worker.launch import TemplateProcess
+
+
+@contextmanager
+def head_start(argv: list[str]) -> Iterator[TemplateProcess | None]:
+    """For a run on this machine, start the slots' template, so that it loads on another core."""
+    names = {word.partition("=")[0] for word in argv}
+    if (
+        "--sequential" in names
+        and os.environ.get("PYTHONHASHSEED") != "0"
+        and sys.orig_argv[-len(argv) :] == argv
+    ):
+        # Slots fix the hash seed, and one process should give the same bytes as they do.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
+    if names & {"--sequential", "--master", "--help", "-h"} or os.environ.get("ASYNCMR_MASTER"):
+        yield None
+        return
+    template = TemplateProcess()
+    try:
+        yield template
+    finally:
+        template.close()

@@ -1,0 +1,41 @@
+"""`asyncmr run`"""
+
+from typing import TYPE_CHECKING
+
+from asyncmr.cli.head_start import head_start
+from asyncmr.worker.launch import TemplateProcess
+
+if TYPE_CHECKING:
+    from asyncmr.client.cluster import Cluster
+
+_DESCRIPTION = """\
+Run a job file: one that defines `job = mr.Job(...)`, `def job(...)` or `async def main(...)`.
+The parameters of either function are flags too: `asyncmr run JOB.py --help` lists them."""
+
+
+def main(argv: list[str]) -> int:
+    with head_start(argv) as template:
+        return _run(argv, template)
+
+
+def _run(argv: list[str], template: TemplateProcess | None) -> int:
+    from asyncmr.cli.flags import Parser, add_run_flags
+    from asyncmr.cli.job_file import parse_with_job_file
+    from asyncmr.cli.session import Driver, run_driver
+
+    parser = Parser("run", _DESCRIPTION, usage="asyncmr run JOB.py INPUT... -o OUT [flags]")
+    parser.add_argument("job_file", metavar="JOB.py", help="the job file")
+    add_run_flags(parser)
+    job_file, flags = parse_with_job_file(parser, argv)
+    job = None if job_file.is_driver else job_file.job(flags)
+
+    async def drive(cluster: "Cluster") -> None:
+        if job:
+            await cluster.run(job, flags.inputs, flags.output)
+        else:
+            await job_file.entry(cluster, flags.inputs, flags.output, **job_file.arguments(flags))
+
+    makings = {"code": job_file.digest, "parameters": ascii(job_file.arguments(flags))}
+    return run_driver(
+        flags, Driver(job_file.name, drive, bool(job), job_file.module.__name__, makings), template
+    )

@@ -1,0 +1,164 @@
+"""Opens the cluster that a command's flags ask for, and runs a driver on it."""
+
+import argparse
+import asyncio
+import os
+import re
+import signal
+import time
+from bdb import BdbQuit
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, fields, replace
+
+from asyncmr.cli.progress import Progress, say
+from asyncmr.client.cluster import MAX_SLOTS, Cluster, Host
+from asyncmr.client.options import Options, check_whole
+from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
+from asyncmr.output.commit import Claim
+from asyncmr.output.receipt import read_receipt
+from asyncmr.storage import absolute
+from asyncmr.tracebacks import format_user_frames
+from asyncmr.units import duration, size
+from asyncmr.worker import machine
+from asyncmr.worker.launch import TemplateProcess
+
+
+@dataclass(frozen=True, slots=True)
+class Driver:
+    """`makings` names what else has to be the same for `--resume`. Only a `single_job` can be detached."""
+
+    name: str
+    main: Callable[[Cluster], Awaitable[object]]
+    single_job: bool
+    job_module: str | None = None
+    makings: Mapping[str, str] = field(default_factory=dict)
+
+
+def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProcess | None) -> int:
+    started, output = time.monotonic(), absolute(flags.output)
+    _check_flags(flags, driver)
+    given = {spec.name: getattr(flags, spec.name) for spec in fields(Options)}
+    options = Options(**{name: value for name, value in given.items() if value is not None})
+    options = replace(options, temp_dir=absolute(options.temp_dir or _beside(output)))
+    progress = Progress(bars=not flags.sequential)
+    host = Host(driver.name, driver.job_module, progress)
+    with ExitStack() as cleanup:
+        cleanup.callback(progress.close)
+        if flags.sequential:
+            cluster = _sequential(flags, options, host)
+        elif flags.master:
+            cluster = _remote(flags, options, host)
+        else:
+            cluster = _embedded(flags, options, host, driver, template, cleanup)
+        if not (driver.single_job or flags.resume):
+            _refuse_early(output, flags.overwrite)
+        asyncio.run(_drive(cluster, driver))
+    closing = f"Done in {duration(time.monotonic() - started)}"
+    if receipt := read_receipt(output):
+        count, written = len(receipt.files), sum(entry.bytes for entry in receipt.files)
+        closing += f": {count:,} file{'s' * (count != 1)}, {size(written)} in {flags.output}"
+    say(closing)
+    return 0
+
+
+async def _drive(cluster: Cluster, driver: Driver) -> None:
+    async with cluster:
+        try:
+            await driver.main(cluster)
+        except BdbQuit:
+            raise JobFailed("the debugger was quit, and nothing was written") from None
+        except Exception as error:
+            if isinstance(first_cause(error), AsyncmrError):
+                raise
+            raise JobFailed(f"{driver.name} failed\n{format_user_frames(error)}") from None
+
+
+def _check_flags(flags: argparse.Namespace, driver: Driver) -> None:
+    if flags.slots is not None:
+        check_whole("slots", flags.slots, 1, MAX_SLOTS)
+    is_remote = bool(flags.master) and not flags.sequential
+    for wrong, message in (
+        (flags.detach and not is_remote, "--detach needs --master, which goes on running the job"),
+        (
+            flags.detach and not driver.single_job,
+            "--detach cannot run main(), which needs this process: use nohup",
+        ),
+        (flags.only_maps and not flags.sequential, "--only-maps needs --sequential"),
+        (flags.slots and is_remote, "--slots is for a run on this machine: give it to each worker instead"),
+        (flags.resume and flags.sequential, "--resume does not work with --sequential"),
+        (
+            flags.resume and is_remote,
+            "--resume is for a run on this machine: a restarted master goes on by itself",
+        ),
+    ):
+        if wrong:
+            raise UsageError(message)
+
+
+def _beside(output: str) -> str:
+    parent = output.rpartition("/")[0]
+    return output if parent.endswith(":/") else parent or "/"
+
+
+def _refuse_early(output: str, overwrite: bool) -> None:
+    """A driver would find out only at its last step."""
+    try:
+        Claim(output, "").check_contents(overwrite)
+    except OSError as error:
+        raise UsageError(f"cannot look at the output {output}: {error}") from error
+
+
+def _sequential(flags: argparse.Namespace, options: Options, host: Host) -> Cluster:
+    from asyncmr.client.sequential import Sequential
+
+    only = None
+    if flags.only_maps:
+        if not re.fullmatch(r"\d{1,7}(-\d{1,7})?(,\d{1,7}(-\d{1,7})?)*", flags.only_maps):
+            raise UsageError(f"--only-maps takes task numbers such as 3,7-9, not {flags.only_maps!r}")
+        spans = [[int(end) for end in span.split("-")] for span in flags.only_maps.split(",")]
+        only = [number for span in spans for number in range(min(span), max(span) + 1)]
+    # With its own handler, asyncio would put Ctrl-C off until the job is over.
+    signal.signal(signal.SIGINT, lambda *frame: signal.default_int_handler(*frame))
+    # Planned as an embedded run would be, so that a task's number means the same in both.
+    return Cluster(Sequential(only, flags.slots or machine.default_slots()), options, host)
+
+
+def _remote(flags: argparse.Namespace, options: Options, host: Host) -> Cluster:
+    from asyncmr.cli.connection import DetachingCluster, remote_engine
+
+    return (DetachingCluster if flags.detach else Cluster)(remote_engine(flags), options, host)
+
+
+def _embedded(
+    flags: argparse.Namespace,
+    options: Options,
+    host: Host,
+    driver: Driver,
+    template: TemplateProcess | None,
+    cleanup: ExitStack,
+) -> Cluster:
+    from asyncmr.client.embedded import Embedded
+    from asyncmr.client.resume import ResumableCluster, RunFolder
+
+    output = absolute(flags.output)
+    command = {**driver.makings, "list of inputs": ascii([absolute(each) for each in flags.inputs])}
+    command["settings"] = ascii(replace(options, overwrite=False))
+    folder = RunFolder(output, command)
+    cleanup.callback(folder.release)
+    resuming = flags.resume and folder.can_resume
+    if resuming:
+        folder.check_unchanged()
+        say("Resuming from the finished tasks")
+    else:
+        try:
+            _refuse_early(output, flags.overwrite)
+        except UsageError as error:
+            if flags.resume and "--resume" in str(error):
+                raise UsageError(
+                    f"this machine has nothing to resume for {output}: use --overwrite"
+                ) from None
+            raise
+        folder.start_anew(os.fspath(options.temp_dir or ""))
+    cleanup.callback(folder.delete)
+    return ResumableCluster(Embedded(flags.slots, template, folder.home), options, host, folder, resuming)

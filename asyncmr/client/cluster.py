@@ -1,0 +1,170 @@
+"""`mr.Cluster` and `mr.run`: where a program hands over its jobs."""
+
+import os
+import time
+from collections.abc import Collection, Coroutine
+from contextlib import closing
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Self, TypeVar, Unpack
+
+from asyncmr.client.engine import Engine, Watcher
+from asyncmr.client.options import Keywords, Options, PathName, check_whole
+from asyncmr.client.portal import Portal
+from asyncmr.client.result import Counters, Result
+from asyncmr.client.shipping import Shipper
+from asyncmr.client.sources import Inputs, Source, sources_of
+from asyncmr.client.step import Step
+from asyncmr.errors import JobFailed, UsageError
+from asyncmr.formats.pairs import Pairs
+from asyncmr.job import Job
+from asyncmr.net.access import Access, require_token
+from asyncmr.protocol.jobs import JobSpec, JobStatus
+from asyncmr.storage import absolute
+from asyncmr.task.program import Program
+from asyncmr.worker.launch import TemplateProcess
+
+T = TypeVar("T")
+
+MAX_SLOTS = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """The command on whose behalf a cluster runs jobs, and the module that its job file became."""
+
+    name: str = ""
+    job_module: str | None = None
+    watcher: Watcher | None = None
+
+
+class Cluster:
+    """Runs jobs inside `async with`. Keywords given here are the defaults of every `run`."""
+
+    def __init__(self, engine: Engine, options: Options, host: Host = Host()) -> None:
+        self._engine, self._options, self._host = engine, options, host
+        self._shipper = Shipper(host.job_module)
+        self._open = False
+
+    @staticmethod
+    def local(slots: int | None = None, **keywords: Unpack[Keywords]) -> "Cluster":
+        """A master and a worker on this machine, with a slot for each core unless `slots` is given."""
+        options = Options().updated(keywords)
+        if slots is not None:
+            check_whole("slots", slots, 1, MAX_SLOTS)
+        template = TemplateProcess()  # It loads Arrow while this process loads aiohttp.
+        from asyncmr.client.embedded import Embedded
+
+        return Cluster(Embedded(slots, template), options)
+
+    @staticmethod
+    def connect(
+        url: str, *, token: str | None = None, tls_ca: str | None = None, **keywords: Unpack[Keywords]
+    ) -> "Cluster":
+        """A running master. The token and the authority default to `ASYNCMR_TOKEN` and `ASYNCMR_TLS_CA`."""
+        from asyncmr.client.remote import Remote
+
+        access = Access(token or require_token(), tls_ca=tls_ca or os.environ.get("ASYNCMR_TLS_CA"))
+        return Cluster(Remote(url, access), Options().updated(keywords))
+
+    @staticmethod
+    def sequential(only_maps: Collection[int] | None = None, **keywords: Unpack[Keywords]) -> "Cluster":
+        """No servers and no other process, so that `breakpoint()` and profilers work."""
+        from asyncmr.client.sequential import Sequential
+
+        return Cluster(Sequential(only_maps), Options().updated(keywords))
+
+    async def __aenter__(self) -> Self:
+        await self._engine.start()
+        self._open = True
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._open = False
+        await self._engine.stop()
+
+    async def run(
+        self, job: Job[Any, Any], inputs: Inputs, output: PathName | None = None, **keywords: Unpack[Keywords]
+    ) -> Result:
+        """Run a job to its end, or raise `mr.JobFailed`. With no `output`, the result is temporary."""
+        if not self._open:
+            raise UsageError("the cluster is not open: use it inside `async with`")
+        if not isinstance(job, Job):
+            raise UsageError(f"run() needs an mr.Job first, not {job!r:.100}")
+        options, sources = self._options.updated(keywords), sources_of(job, inputs)
+        program = Program(
+            job, tuple(source.feed for source in sources), Pairs() if output is None else job.write
+        )
+        job_id = self._name_step(program, sources, output)
+        if output is None:
+            folder = await self._engine.temp_folder(
+                None if options.temp_dir is None else absolute(options.temp_dir)
+            )
+            path = f"{folder}/{job_id}"
+        else:
+            path = absolute(output)
+        status = await self._run_step(
+            Step(job_id, self._host.name, program, sources, path, output is None, options)
+        )
+        if status.state != "succeeded":
+            raise JobFailed(
+                status.error if status.state == "failed" else f"job {job_id} was cancelled: {status.error}"
+            )
+        return Result(path, Counters(sorted(status.counters.items())), job_id, program.writer.reader())
+
+    def _name_step(self, program: Program, sources: list[Source], output: PathName | None) -> str:
+        return f"{time.strftime('%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+    async def _run_step(self, step: Step) -> JobStatus:
+        return await self._engine.run(await self._specify(step), step.program, self._host.watcher)
+
+    async def _specify(self, step: Step) -> JobSpec:
+        # Pickled at once, since a driver may go on to change what the job's functions see.
+        code = self._shipper.pack(step.program, step.options.includes)
+        return await self._engine.specify(step, code)
+
+
+def run(
+    job: Job[Any, Any],
+    inputs: Inputs,
+    output: PathName,
+    *,
+    master: str | None = None,
+    slots: int | None = None,
+    sequential: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Result:
+    """Run one job and wait for it, from a script or a notebook: on this machine, or on `master`."""
+    if sum([master is not None, slots is not None, sequential]) > 1:
+        raise UsageError("give only one of master=, slots= and sequential=")
+    if output is None:
+        raise UsageError(
+            "mr.run needs an output; temporary results live inside `async with mr.Cluster.local()`"
+        )
+
+    async def whole() -> Result:
+        if sequential:
+            cluster = Cluster.sequential(**keywords)
+        else:
+            cluster = Cluster.connect(master, **keywords) if master else Cluster.local(slots, **keywords)
+        async with cluster:
+            return await cluster.run(job, inputs, output)
+
+    return run_here(whole()) if sequential else _run_aside(whole())
+
+
+def run_here(work: Coroutine[Any, Any, T]) -> T:
+    """Run a sequential cluster's coroutine, which never waits, on this thread and with no loop."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise AssertionError("a sequential run waited for something")
+
+
+def _run_aside(work: Coroutine[Any, Any, T]) -> T:
+    with closing(Portal()) as portal:
+        return portal.block(work)

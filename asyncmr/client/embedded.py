@@ -1,0 +1,89 @@
+"""A master and a worker in this process: the same code as a cluster's, on loopback."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from asyncmr.client.remote import Remote
+from asyncmr.master.server import MasterConfig, serve_master
+from asyncmr.net.access import Access, new_token
+from asyncmr.scratch import Scratch, default_scratch_dir
+from asyncmr.storage import is_url
+from asyncmr.worker import machine
+from asyncmr.worker.launch import TemplateProcess
+from asyncmr.worker.pool import SlotPool
+from asyncmr.worker.server import Worker, WorkerConfig
+
+# Master, worker and client stand still together or not at all, so nobody needs to be given up.
+_TIMEOUT_SECONDS = 3600.0
+
+
+@dataclass(frozen=True, slots=True)
+class Home:
+    """A folder that outlives a crash, with the journal and the map output, and the run's identity."""
+
+    path: str
+    identity: str
+
+
+class Embedded(Remote):
+    def __init__(
+        self, slots: int | None, template: TemplateProcess | None = None, home: Home | None = None
+    ) -> None:
+        super().__init__("", Access(new_token()), home.identity if home else None)
+        self._slots, self._template, self._home = slots or machine.default_slots(), template, home
+
+    async def slots(self) -> int:
+        return self._slots
+
+    async def temp_folder(self, temp_dir: str | None) -> str:
+        if temp_dir is None:
+            return f"{self._scratch}/results"
+        known = len(self._temp_dirs)
+        folder = await super().temp_folder(temp_dir)
+        if self._home is None and len(self._temp_dirs) > known and not is_url(folder):
+            await self._call(lambda: self._bequeath(folder))
+        return folder
+
+    async def _bequeath(self, folder: str) -> None:
+        """If this process is killed, its master dies with it, and somebody else has to clean up."""
+        self._pool.bequeath(folder)
+
+    @asynccontextmanager
+    async def _cluster(self, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
+        home, loop = self._home, asyncio.get_running_loop()
+        with ExitStack() as cleanup:
+            if home:
+                self._scratch = home.path
+            else:
+                scratch = Scratch.fresh(default_scratch_dir())
+                cleanup.callback(scratch.delete)
+                self._scratch = scratch.path
+            self._pool = SlotPool(self._slots, self._template or TemplateProcess())
+            cleanup.callback(self._pool.close)
+            os.makedirs(f"{self._scratch}/worker", exist_ok=True)
+            listening: asyncio.Future[str] = loop.create_future()
+            joined = asyncio.Event()
+            config = MasterConfig(
+                self.access, f"{home.path}/master" if home else None, "127.0.0.1", 0, _TIMEOUT_SECONDS
+            )
+            servers = [tasks.create_task(serve_master(config, listening.set_result))]
+            try:
+                self.url = await listening
+                work = WorkerConfig(
+                    self.url,
+                    self.access,
+                    f"{self._scratch}/worker",
+                    self._slots,
+                    "local",
+                    identity=self.client,
+                )
+                servers.append(tasks.create_task(Worker(work, self._pool).serve(joined.set)))
+                await joined.wait()
+                yield
+            finally:
+                for server in reversed(servers):
+                    server.cancel()
+                    await asyncio.wait([server])

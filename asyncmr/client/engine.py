@@ -1,0 +1,29 @@
+"""What a `Cluster` needs from whatever runs its jobs."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from asyncmr.client.step import Step
+from asyncmr.protocol.jobs import Code, JobSpec, JobStatus
+from asyncmr.task.program import Program
+
+Watcher = Callable[[JobStatus], None]
+"""Hears how a job is going, several times a second and at its end, perhaps on another thread."""
+
+
+class Engine(Protocol):
+    client: str
+
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None:
+        """Delete the temporary results, and end whatever `start` began."""
+
+    async def specify(self, step: Step, code: Code) -> JobSpec:
+        """Plan a step for as many slots as there are."""
+
+    async def temp_folder(self, temp_dir: str | None) -> str:
+        """A folder for temporary results that goes when this client does."""
+
+    async def run(self, spec: JobSpec, program: Program, watcher: Watcher | None) -> JobStatus:
+        """Run a job to its end. Cancelling this cancels the job."""

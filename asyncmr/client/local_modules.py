@@ -1,0 +1,102 @@
+"""Finds the user's own modules behind a job: those that are not installed, and so not on a worker."""
+
+import dis
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+from types import CodeType
+
+# A package's data travels with it up to this size a file; `--include` takes any.
+_DATA_FILE_BYTES = 2**20
+
+
+def imports_of(code: CodeType, package: str = "") -> Iterator[str]:
+    """Every module that the code may import, at any depth, and each name that it takes from one."""
+    if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                with suppress(ImportError, TypeError):
+                    module = resolve_name("." * level.argval + step.argval, package)
+                    yield from (module, *(f"{module}.{name}" for name in names.argval or ()))
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from imports_of(constant, package)
+
+
+def local_files(modules: Iterable[str]) -> dict[str, bytes]:
+    """The files of these modules, and of all that they import, as far as they are the user's own."""
+    files: dict[str, bytes] = {}
+    waiting, seen = list(modules), set()
+    while waiting:
+        spec = _local_spec(waiting.pop())
+        if spec is None or spec.name in seen:
+            continue
+        seen.add(spec.name)
+        for name, path in _files_of(spec):
+            files[name] = path.read_bytes()
+            if name.endswith(".py"):
+                waiting += _imports_in(files[name], name.rpartition("/")[0].replace("/", "."))
+    return files
+
+
+def _local_spec(name: str) -> ModuleSpec | None:
+    """The outermost package or module of that name that has a file, if it is not installed."""
+    first, *rest = name.split(".")
+    if first in ("asyncmr", "__main__", ""):
+        return None
+    try:
+        spec = find_spec(first)
+    except (ImportError, ValueError):
+        return None
+    while spec and not spec.has_location and spec.submodule_search_locations and rest:
+        inner = PathFinder.find_spec(rest[0], list(spec.submodule_search_locations))
+        if inner:
+            inner.name = f"{spec.name}.{rest.pop(0)}"
+        spec = inner
+    if spec and spec.has_location and spec.origin and os.path.isfile(spec.origin):
+        return None if os.path.realpath(spec.origin).startswith(_installed_folders()) else spec
+    return None
+
+
+def _files_of(spec: ModuleSpec) -> Iterator[tuple[str, Path]]:
+    origin, base = Path(spec.origin or ""), spec.name.replace(".", "/")
+    code = (".py", *EXTENSION_SUFFIXES)
+    if spec.submodule_search_locations is None:
+        yield base + next((suffix for suffix in code if origin.name.endswith(suffix)), ".py"), origin
+        return
+    for folder, subfolders, names in os.walk(origin.parent):
+        subfolders[:] = [name for name in subfolders if not _is_clutter(Path(folder, name))]
+        for path in (Path(folder, name) for name in names if not name.startswith(".")):
+            if path.is_file() and (path.name.endswith(code) or path.stat().st_size <= _DATA_FILE_BYTES):
+                yield f"{base}/{path.relative_to(origin.parent)}", path
+
+
+def _is_clutter(folder: Path) -> bool:
+    marks = ("pyvenv.cfg", "_SUCCESS", "_temporary")
+    return folder.name.startswith((".", "__pycache__", "_asyncmr-")) or any(
+        (folder / mark).exists() for mark in marks
+    )
+
+
+@lru_cache(maxsize=4096)
+def _imports_in(source: bytes, package: str) -> tuple[str, ...]:
+    try:
+        return tuple(imports_of(compile(source, "", "exec", dont_inherit=True), package))
+    except (SyntaxError, ValueError):
+        return ()
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    folders += [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
+    return tuple(os.path.realpath(folder) + os.sep for folder in folders)

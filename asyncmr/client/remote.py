@@ -1,0 +1,213 @@
+"""Runs jobs on a master, over HTTP, from a thread that keeps this client known to be alive."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from asyncmr.client.engine import Watcher
+from asyncmr.client.portal import Portal
+from asyncmr.client.step import Step
+from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
+from asyncmr.net.access import Access
+from asyncmr.net.calling import Gone, MasterLink, Unreachable, open_session
+from asyncmr.protocol.jobs import ENDED, ClusterInfo, Code, JobSpec, JobStatus, Presence, temp_folder
+from asyncmr.storage import absolute
+from asyncmr.task.program import Program
+
+T = TypeVar("T")
+
+log = logging.getLogger("asyncmr.client")
+
+_FIRST_CONTACT_SECONDS = 3
+# How long a master may be away before its clients give up; their jobs go on when it is back.
+_PATIENCE_SECONDS = 600
+_FAREWELL_SECONDS = 10
+_WATCH_SECONDS, _QUIET_WAIT_SECONDS = 0.25, 5
+# A cluster that is still starting has fewer slots than it will.
+_LEAST_PLANNED_SLOTS = 2
+
+
+class Remote:
+    def __init__(self, url: str, access: Access, client: str | None = None) -> None:
+        self.url, self.access = url, access
+        self.client = client or os.urandom(6).hex()
+        self._temp_dirs: set[str] = set()
+        self._portal: Portal | None = None
+        self._calls: set[asyncio.Task[Any]] = set()
+
+    async def start(self) -> None:
+        self._portal = Portal()
+        try:
+            await self._portal.call(self._open())
+        except BaseException:
+            self._portal.close()
+            raise
+
+    async def stop(self) -> None:
+        portal, self._portal = self._portal, None
+        if portal:
+            try:
+                await portal.call(self._close())
+            finally:
+                portal.close()
+
+    async def specify(self, step: Step, code: Code) -> JobSpec:
+        return await asyncio.to_thread(step.specify, code, self.client, await self.slots())
+
+    async def slots(self) -> int:
+        return (await self._call(self._announce)).slots or _LEAST_PLANNED_SLOTS
+
+    async def temp_folder(self, temp_dir: str | None) -> str:
+        parent = absolute(temp_dir or ".")
+        if parent not in self._temp_dirs:
+            self._temp_dirs = self._temp_dirs | {parent}
+            await self._call(self._announce)
+        return temp_folder(parent, self.client)
+
+    async def submit(self, spec: JobSpec) -> None:
+        await self._call(lambda: self._submit(spec))
+
+    async def run(self, spec: JobSpec, program: Program, watcher: Watcher | None) -> JobStatus:
+        return await self._call(lambda: self._run(spec, watcher))
+
+    async def follow(self, job: str, watcher: Watcher | None) -> JobStatus | None:
+        """Wait for a job that was submitted before; None if the master knows none of that id."""
+        with suppress(Gone):
+            return await self._call(lambda: self._cancelling(job, self._wait(job, watcher, known=False)))
+        return None
+
+    async def get(self, path: str) -> bytes:
+        """One of the master's pages."""
+        return await self._call(
+            lambda: self._link.call(path, answer=bytes, patience_seconds=_FIRST_CONTACT_SECONDS)
+        )
+
+    async def cancel(self, job: str) -> JobStatus:
+        return await self._call(lambda: self._cancel(job))
+
+    async def _call(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Do something on the portal's loop, unless what serves it there has failed."""
+        if self._portal is None:
+            raise UsageError("the cluster is not open: use it inside `async with`")
+
+        async def guarded() -> T:
+            task = asyncio.ensure_future(work())
+            self._calls.add(task)
+            try:
+                await asyncio.wait([task, self._serving], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                task.cancel()
+                await asyncio.wait([task])
+                self._calls.remove(task)
+            if task.cancelled() and self._serving.done():
+                raise JobFailed(
+                    str(first_cause(self._serving.exception() or AsyncmrError("the cluster closed")))
+                )
+            return task.result()
+
+        return await self._portal.call(guarded())
+
+    @asynccontextmanager
+    async def _cluster(self, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
+        """Whatever has to be up for `url` to answer."""
+        yield
+
+    async def _open(self) -> None:
+        ready = asyncio.get_running_loop().create_future()
+        self._closing = asyncio.Event()
+        self._serving = asyncio.ensure_future(self._serve(ready))
+        try:
+            await asyncio.wait([ready, self._serving], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            self._serving.cancel()
+            await asyncio.wait([self._serving])
+            raise
+        if self._serving.done() and (error := self._serving.exception()):
+            raise first_cause(error)
+
+    async def _serve(self, ready: "asyncio.Future[None]") -> None:
+        async with asyncio.TaskGroup() as tasks, self._cluster(tasks), open_session(self.access) as session:
+            self._link = MasterLink(
+                self.url, session, lambda why: log.debug("waiting for the master: %s", why)
+            )
+            self.url = self._link.url
+            info = await self._announce(_FIRST_CONTACT_SECONDS)
+            self._link.timeout_seconds = max(2.0, 3 * info.presence_seconds)
+            staying = tasks.create_task(self._stay_present(info.presence_seconds))
+            ready.set_result(None)
+            await self._closing.wait()
+            staying.cancel()
+            farewell = Presence(self.client, tuple(self._temp_dirs), leaving=True)
+            with suppress(AsyncmrError):  # The master also notices a client that is gone in silence.
+                path = f"/v1/presence?wait_ms={60_000 * bool(self._temp_dirs)}"
+                await self._link.call(path, farewell, ClusterInfo, wait_seconds=60, patience_seconds=-60)
+
+    async def _close(self) -> None:
+        for task in self._calls:
+            task.cancel()
+        if self._calls:
+            await asyncio.wait(self._calls)
+        self._closing.set()
+        await asyncio.wait([self._serving])
+        self._serving.exception()  # Whoever was running a job has heard of it.
+
+    async def _announce(self, patience_seconds: float = _PATIENCE_SECONDS) -> ClusterInfo:
+        presence = Presence(self.client, tuple(self._temp_dirs))
+        return await self._link.call("/v1/presence", presence, ClusterInfo, patience_seconds=patience_seconds)
+
+    async def _stay_present(self, seconds: float) -> None:
+        while True:
+            await asyncio.sleep(seconds)
+            with suppress(Unreachable):
+                await self._announce(seconds)
+
+    async def _submit(self, spec: JobSpec) -> None:
+        await self._link.call("/v1/jobs", spec, patience_seconds=_PATIENCE_SECONDS, timeout_seconds=60)
+
+    async def _run(self, spec: JobSpec, watcher: Watcher | None) -> JobStatus:
+        async def submit_and_wait() -> JobStatus:
+            await self._submit(spec)
+            return await self._wait(spec.id, watcher, known=True)
+
+        return await self._cancelling(spec.id, submit_and_wait())
+
+    async def _cancelling(self, job: str, waiting: Coroutine[Any, Any, JobStatus]) -> JobStatus:
+        try:
+            return await waiting
+        except asyncio.CancelledError:
+            with suppress(AsyncmrError, TimeoutError):
+                async with asyncio.timeout(_FAREWELL_SECONDS * (not self._serving.done())):
+                    await self._cancel(job)
+            raise
+
+    async def _wait(self, job: str, watcher: Watcher | None, known: bool) -> JobStatus:
+        seconds, said = _WATCH_SECONDS if watcher else _QUIET_WAIT_SECONDS, False
+        while True:
+            path = f"/v1/jobs/{job}?wait_ms={int(seconds * 1000)}"
+            try:
+                status = await self._link.call(
+                    path, None, JobStatus, wait_seconds=seconds, patience_seconds=_PATIENCE_SECONDS
+                )
+            except Gone:
+                if not known:
+                    raise
+                raise JobFailed(
+                    f"the master has forgotten job {job}: did it restart with another --state-dir?"
+                ) from None
+            if watcher:
+                watcher(status)
+            elif status.waiting_for.startswith("a worker") and not said:
+                said = True
+                log.warning("job %s is waiting for %s", job, status.waiting_for)
+            if status.state in ENDED:
+                return status
+
+    async def _cancel(self, job: str) -> JobStatus:
+        await self._link.call(
+            f"/v1/jobs/{quote(job, safe='')}/cancel", (), patience_seconds=_FIRST_CONTACT_SECONDS
+        )
+        return await self._wait(job, None, known=True)

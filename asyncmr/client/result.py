@@ -1,0 +1,68 @@
+"""A finished job's output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from asyncmr.errors import InputError, UsageError
+from asyncmr.formats.base import Reader
+from asyncmr.output import receipt as receipts
+from asyncmr.output.commit import delete_names
+from asyncmr.storage import File, store_for
+
+_WHOLE_FILES = 2**62
+
+
+class Counters(dict[str, Any]):
+    """A job's counters. One that was never incremented reads as 0."""
+
+    def __missing__(self, name: str) -> int:
+        return 0
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """Can be the input of another job, and can be captured by a later job's functions."""
+
+    path: str
+    counters: Counters = field(compare=False)
+    job: str
+    reader: Reader | None = field(repr=False, compare=False)
+
+    @property
+    def files(self) -> list[str]:
+        """The paths of the parts, in order."""
+        return [f"{self.path}/{entry.name}" for entry in self._receipt().files]
+
+    def records(self) -> Iterator[Any]:
+        """Every record, in the order of the files."""
+        if self.reader is None:
+            raise UsageError(f"the writer of {self.path} has no reader(): open result.files yourself")
+        for file in self.pinned_files():
+            for split in self.reader.split(file, _WHOLE_FILES):
+                yield from self.reader.read(split)
+
+    def delete(self) -> None:
+        """Delete the files that this job wrote, if they are still there, and no others."""
+        receipt = receipts.read_receipt(self.path)
+        if receipt and receipt.job == self.job:
+            delete_names(self.path, {receipts.NAME})
+            delete_names(self.path, set(receipt.names))
+            store_for(self.path).prune(self.path)
+
+    def pinned_files(self) -> list[File]:
+        found = {file.path: file for file in store_for(self.path).walk(self.path)}
+        files = [(found.get(f"{self.path}/{entry.name}"), entry) for entry in self._receipt().files]
+        for file, entry in files:
+            if file is None or file.size_bytes != entry.bytes:
+                raise InputError(f"{self.path}/{entry.name} is missing or has changed since its job wrote it")
+        return [file for file, _ in files if file]
+
+    def _receipt(self) -> receipts.Receipt:
+        receipt = receipts.read_receipt(self.path)
+        if receipt is None or receipt.job != self.job:
+            raise UsageError(
+                f"the result in {self.path} was deleted or replaced, or this machine cannot see it. "
+                "A temporary result lasts as long as its cluster's `async with` block"
+            )
+        return receipt

@@ -1,0 +1,178 @@
+"""Lets an embedded run go on after a crash.
+
+Such a run keeps its journal and its map output in a folder named after its output, and a log of what
+its steps were made from. Each step's id follows from the step itself, so when the same driver runs
+again it finds its earlier steps in the journal: finished, or taken up where they stopped.
+"""
+
+import json
+import os
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from glob import escape, glob
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from asyncmr.client.cluster import Cluster, Host
+from asyncmr.client.embedded import Embedded, Home
+from asyncmr.client.local_modules import local_files
+from asyncmr.client.options import Options, PathName
+from asyncmr.client.shipping import files_digest, included_files
+from asyncmr.client.sources import Source
+from asyncmr.client.step import Step
+from asyncmr.errors import UsageError
+from asyncmr.protocol.jobs import JobStatus, temp_folder
+from asyncmr.scratch import Scratch, default_scratch_dir
+from asyncmr.storage import File, absolute, store_for
+from asyncmr.storage.listing import expand
+from asyncmr.task.program import Program
+
+_KEPT_SECONDS = 7 * 24 * 3600
+_FORMAT_VERSION = 1
+
+
+def _digest(value: object) -> str:
+    return xxh3_64_hexdigest(ascii(value).encode())
+
+
+def _listing_digest(files: Iterable[File]) -> str:
+    return _digest([(file.path, file.size_bytes, file.version) for file in files])
+
+
+class RunFolder:
+    """Locked while the run lives. `command` says, by name, what a resumed run must have the same."""
+
+    def __init__(self, output: str, command: Mapping[str, str]) -> None:
+        stem = f"{default_scratch_dir()}/asyncmr-run-{os.geteuid()}-"
+        self._output, self._command = output, {**command, "version of asyncmr": str(_FORMAT_VERSION)}
+        path = stem + _digest(output if "://" in output else os.path.realpath(output))
+        for other in glob(f"{escape(stem)}*"):
+            with suppress(OSError):
+                if time.time() - os.stat(other).st_mtime > _KEPT_SECONDS and (old := Scratch.hold(other)):
+                    old.delete()
+        try:
+            os.makedirs(path, 0o700, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"cannot write scratch files in {path} ({error.strerror}): set TMPDIR"
+            ) from error
+        scratch = Scratch.hold(path)
+        if scratch is None:
+            raise UsageError(f"another job is writing {output}: wait for it, or choose another output")
+        self._scratch, self._log = scratch, f"{path}/steps.jsonl"
+        self._entries: list[dict[str, Any]] = []
+        with suppress(FileNotFoundError, ValueError), open(self._log) as log:
+            for line in log:
+                self._entries.append(json.loads(line))
+
+    @property
+    def can_resume(self) -> bool:
+        return bool(self._entries)
+
+    @property
+    def home(self) -> Home:
+        return Home(self._scratch.path, self._entries[0]["identity"])
+
+    def start_anew(self, temp_dir: str) -> None:
+        if self._entries:
+            folder = temp_folder(self._entries[0]["temp_dir"], self.home.identity)
+            store_for(folder).delete_tree(folder)
+        for part in ("master", "worker"):
+            shutil.rmtree(f"{self._scratch.path}/{part}", ignore_errors=True)
+        self._entries = []
+        self._note({"identity": os.urandom(6).hex(), "temp_dir": temp_dir, "command": self._command})
+
+    def check_unchanged(self) -> None:
+        first, *steps = self._entries
+        changed = [name for name, value in self._command.items() if first["command"].get(name) != value]
+        for step in {json.dumps(step): step for step in steps}.values():
+            if files_digest(local_files(step["modules"]) | included_files(step["includes"])) != step["code"]:
+                changed.append("code")
+            changed += [
+                f"input {name}" for name, digest in step["inputs"].items() if _input_digest(name) != digest
+            ]
+        if changed:
+            raise UsageError(
+                f"cannot resume: the {changed[0]} changed since the run was cut off. "
+                "Put it back as it was, or start again with --overwrite in place of --resume"
+            )
+
+    def note_step(self, step: Step, modules: Iterable[str], code: str) -> None:
+        inputs = {
+            each.name: _listing_digest(each.files) for each in step.sources if isinstance(each.origin, str)
+        }
+        entry = {
+            "modules": sorted(modules),
+            "includes": step.options.includes,
+            "code": code,
+            "inputs": inputs,
+        }
+        if entry not in self._entries:
+            self._note(entry)
+
+    def release(self) -> None:
+        """Leave the folder for a later run, if it has anything to resume."""
+        if self._entries:
+            self._scratch.release()
+        else:
+            self.delete()
+
+    def delete(self) -> None:
+        self._entries = []
+        self._scratch.delete()
+
+    def _note(self, entry: dict[str, Any]) -> None:
+        self._entries.append(entry)
+        self._rewrite()
+
+    def _rewrite(self) -> None:
+        try:
+            store_for(self._log).put(
+                self._log, "".join(json.dumps(each) + "\n" for each in self._entries).encode()
+            )
+        except OSError as error:
+            raise UsageError(
+                f"cannot write the scratch file {self._log} ({error.strerror}): set TMPDIR"
+            ) from error
+
+
+def _input_digest(name: str) -> str | None:
+    with suppress(UsageError, OSError):
+        return _listing_digest(expand(name))
+    return None
+
+
+class ResumableCluster(Cluster):
+    def __init__(
+        self, engine: Embedded, options: Options, host: Host, folder: RunFolder, resuming: bool
+    ) -> None:
+        super().__init__(engine, options, host)
+        self._embedded, self._folder, self._resuming = engine, folder, resuming
+        self._repeats: Counter[str] = Counter()
+
+    def _name_step(self, program: Program, sources: list[Source], output: PathName | None) -> str:
+        inputs = [source.name for source in sources]
+        name = _digest(
+            [self._engine.client, self._shipper.fingerprint(program), inputs, output and absolute(output)]
+        )
+        self._repeats[name] += 1
+        return f"{name}-{self._repeats[name]}"
+
+    async def _run_step(self, step: Step) -> JobStatus:
+        if self._resuming and (status := await self._embedded.follow(step.id, self._host.watcher)):
+            return status
+        spec = await self._specify(step)
+        self._folder.note_step(step, self._shipper.modules, spec.code.files_digest)
+        try:
+            return await self._engine.run(spec, step.program, self._host.watcher)
+        except UsageError as error:
+            if not self._resuming:
+                raise
+            raise UsageError(
+                f"cannot resume: the step {step.name} is not what it was before the run was cut off, "
+                f"as when it depends on the time or on chance ({error})"
+            ) from None

@@ -1,0 +1,144 @@
+"""Runs a job's tasks one after another in this process, so that debuggers and profilers see them."""
+
+import os
+import shutil
+import time
+from collections.abc import Collection
+from contextlib import ExitStack, chdir
+from itertools import count
+
+from msgspec.structs import replace
+
+from asyncmr.client.engine import Watcher
+from asyncmr.client.step import Step
+from asyncmr.errors import JobFailed, UsageError
+from asyncmr.output.commit import Claim
+from asyncmr.protocol.attempts import Assignment, BadRecord, StagedFile, describe_failure
+from asyncmr.protocol.jobs import (
+    Code,
+    Counters,
+    JobSpec,
+    JobState,
+    JobStatus,
+    Phase,
+    PhaseStatus,
+    add_counters,
+    temp_folder,
+)
+from asyncmr.protocol.slot import SPILLED_ROW, Finished, Run, Segment, part_digits, spill_path
+from asyncmr.scratch import Scratch, default_scratch_dir
+from asyncmr.storage import absolute, store_for
+from asyncmr.task.attempt import Attempt
+from asyncmr.task.execute import execute
+from asyncmr.task.program import Program
+
+
+class Sequential:
+    """With `only_maps`, the other map tasks are left out, and the output is of that part of the input."""
+
+    def __init__(self, only_maps: Collection[int] | None = None, planned_slots: int = 1) -> None:
+        self.client = os.urandom(6).hex()
+        self._only_maps, self._planned_slots = only_maps, planned_slots
+        self._temp_folders: set[str] = set()
+
+    async def start(self) -> None:
+        self._scratch = Scratch.fresh(default_scratch_dir())
+
+    async def stop(self) -> None:
+        self._scratch.delete()
+        for folder in self._temp_folders:
+            store_for(folder).delete_tree(folder)
+
+    async def specify(self, step: Step, code: Code) -> JobSpec:
+        return step.specify(code, self.client, self._planned_slots)
+
+    async def temp_folder(self, temp_dir: str | None) -> str:
+        self._temp_folders.add(folder := temp_folder(absolute(temp_dir or self._scratch.path), self.client))
+        return folder
+
+    async def run(self, spec: JobSpec, program: Program, watcher: Watcher | None) -> JobStatus:
+        numbers = range(len(spec.maps))
+        if self._only_maps is not None and (beyond := [n for n in self._only_maps if n not in numbers]):
+            raise UsageError(
+                f"there is no map task {beyond[0]}: the job has {len(numbers)}; --maps sets how many"
+            )
+        scratch, claim = f"{self._scratch.path}/{spec.id}", Claim(spec.output, spec.id)
+        claim.take(spec.settings.overwrite)
+        with ExitStack() as cleanup:
+            cleanup.callback(claim.abort)
+            os.mkdir(scratch)
+            cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+            if spec.code.includes:
+                spec.code.write_files(f"{scratch}/code")
+                cleanup.enter_context(chdir(f"{scratch}/code"))
+            job = _Job(spec, program, scratch, watcher)
+            job.run(numbers if self._only_maps is None else sorted(set(self._only_maps)))
+            claim.commit(job.files, job.counters, job.skipped)
+        return job.report(ended=True)
+
+
+class _Job:
+    def __init__(self, spec: JobSpec, program: Program, scratch: str, watcher: Watcher | None) -> None:
+        self._spec, self._program, self._watcher = spec, program, watcher
+        blank = Assignment(0, spec.id, "map", 0, 0)
+        digits = part_digits(len(spec.maps), spec.reducers)
+        self._run = Run(blank, spec.settings, spec.reducers, spec.output, scratch, "slot", part_digits=digits)
+        self._slot_values: dict[object, object] = {}
+        self._started, self._attempts = time.monotonic(), 0
+        self._done = {"sample": 0, "map": 0, "reduce": 0}
+        self.files: list[StagedFile] = []
+        self.counters: Counters = {}
+        self.skipped: list[BadRecord] = []
+
+    def run(self, maps: Collection[int]) -> None:
+        spec, inputs = self._spec, [list[Segment]() for _ in range(self._spec.reducers)]
+        if spec.sample:
+            self._run = replace(
+                self._run, boundaries=self._task("sample", 0, spec.sample.splits).outcome.boundaries
+            )
+        for number in maps:
+            table = self._task("map", number, spec.maps[number].splits).spilled
+            for partition, *extent in SPILLED_ROW.iter_unpack(table):
+                inputs[partition].append(
+                    Segment(-1, spill_path(self._run.scratch, "slot", partition), *extent)
+                )
+        for number, segments in enumerate(inputs):
+            self._run = replace(self._run, inputs=tuple(segments))
+            self._task("reduce", number, b"")
+
+    def report(self, ended: bool = False) -> JobStatus:
+        spec = self._spec
+        maps, reduces = (
+            PhaseStatus(total, 0, self._done[phase], self._done[phase] / total if total else 1.0)
+            for phase, total in (("map", len(spec.maps)), ("reduce", spec.reducers))
+        )
+        seconds, input_bytes = time.monotonic() - self._started, sum(each.size_bytes for each in spec.maps)
+        state: JobState = "succeeded" if ended else "running"
+        status = JobStatus(
+            spec.id, spec.name, state, maps, reduces, dict(self.counters), seconds, input_bytes
+        )
+        if self._watcher:
+            self._watcher(status)
+        return status
+
+    def _task(self, phase: Phase, number: int, splits: bytes) -> Finished:
+        """A failure is not retried: it is there to be looked at. Only bad records get further attempts."""
+        limit, skips = self._spec.settings.skip_bad_records, dict[int, BadRecord]()
+        for tries in count(1):
+            self._attempts += 1
+            order = Assignment(self._attempts, self._spec.id, phase, number, tries, splits, tuple(skips))
+            attempt = Attempt(self._program, replace(self._run, assignment=order), lambda _: None)
+            finished = execute(attempt, self._slot_values, interactive=True)
+            outcome = finished.outcome
+            if outcome.verdict == "done":
+                break
+            new = {bad.position: bad for bad in outcome.accused() if limit and bad.position not in skips}
+            skips |= new
+            if (over := len(self.skipped) + len(skips) > limit) or not new:
+                raise JobFailed(describe_failure(phase, number, 1, outcome, limit, over))
+        self._done[phase] += 1
+        self.files += outcome.files
+        add_counters(self.counters, outcome.counters)
+        self.skipped += outcome.skipped(skips)
+        self.report()
+        return finished

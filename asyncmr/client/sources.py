@@ -1,0 +1,77 @@
+"""A job's inputs as files, each with the reader and the map that it gets."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from asyncmr.client.options import PathName
+from asyncmr.client.result import Result
+from asyncmr.errors import UsageError
+from asyncmr.job import Input, Job
+from asyncmr.storage import File, absolute, is_url
+from asyncmr.storage.listing import expand
+from asyncmr.task.program import Feed
+
+OneInput: TypeAlias = PathName | Result | Input
+Inputs: TypeAlias = OneInput | Iterable[OneInput]
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: str | Result
+    feed: Feed
+
+    @property
+    def name(self) -> str:
+        return self.origin.path if isinstance(self.origin, Result) else self.origin
+
+    @cached_property
+    def files(self) -> list[File]:
+        try:
+            return self.origin.pinned_files() if isinstance(self.origin, Result) else expand(self.origin)
+        except OSError as error:
+            raise UsageError(f"cannot list the input {self.name}: {error.strerror or error}") from error
+
+
+def sources_of(job: Job[Any, Any], inputs: Inputs) -> list[Source]:
+    given = [each if isinstance(each, Input) else Input(each) for each in _listed(inputs)]
+    if not given:
+        raise UsageError("the job has no input: give a file, a folder, a glob or an earlier result")
+    return [_source(job, each, origin) for each in given for origin in _listed(each.source)]
+
+
+def check_apart(output: str, source: Source) -> None:
+    """Refuse an output that is inside an input, or holds one, by whatever name."""
+    target, origin, files = _real(output), _real(source.name), source.files
+    folders = {os.path.dirname(file.path) for file in files}
+    inside = [_real(folder) for folder in folders] + [
+        _real(file.path) for file in files if os.path.islink(file.path)
+    ]
+    if any(_is_within(path, target) for path in (origin, *inside)) or (
+        _is_within(target, origin)
+        and not any(part[0] in "_." for part in target[len(origin) :].split("/") if part)
+    ):
+        raise UsageError(f"the output {output} overlaps the input {source.name}: choose another output")
+
+
+def _listed(inputs: Any) -> list[Any]:
+    return list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes) else [inputs]
+
+
+def _source(job: Job[Any, Any], given: Input, origin: object) -> Source:
+    if isinstance(origin, Result):
+        return Source(origin, Feed(given.read or origin.reader or job.read, given.map))
+    if isinstance(origin, str | os.PathLike):
+        return Source(os.fspath(origin), Feed(given.read or job.read, given.map))
+    hint = ": is an `await` missing?" if hasattr(origin, "__await__") else ""
+    raise UsageError(f"an input is a path, a result or an mr.Input, not {origin!r:.100}{hint}")
+
+
+def _real(path: str) -> str:
+    return absolute(path) if is_url(path) else os.path.realpath(absolute(path))
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")

@@ -1,0 +1,62 @@
+"""One call of `Cluster.run`, on its way to being the master's job."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from asyncmr.client.options import Options
+from asyncmr.client.planning import plan
+from asyncmr.client.sources import Source, check_apart
+from asyncmr.errors import InputError, JobFailed, UsageError
+from asyncmr.job import function_name
+from asyncmr.protocol.jobs import Code, JobSpec
+from asyncmr.task.program import Program
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """`origin` is what the client calls itself, such as its job file."""
+
+    id: str
+    origin: str
+    program: Program
+    sources: list[Source]
+    output: str
+    temporary: bool
+    options: Options
+
+    @property
+    def name(self) -> str:
+        job = self.program.job
+        functions = [feed.map or job.map or job.map_split or job.map_batches for feed in self.program.feeds]
+        names = dict.fromkeys(function_name(each) for each in (*functions, job.reduce) if each is not None)
+        own = job.name or ", ".join(name for name in names if name != "<lambda>")
+        return own if job.name else ": ".join(filter(None, [self.origin, own])) or "job"
+
+    def specify(self, code: Code, client: str, slots: int) -> JobSpec:
+        """List and split the input, which blocks."""
+        files = []
+        for feed, source in enumerate(self.sources):
+            if not self.temporary:
+                check_apart(self.output, source)
+            files += [(feed, source.feed.reader, file) for file in source.files]
+        try:
+            planned = plan(self.program.job, files, self.options, slots)
+        except InputError as error:
+            raise JobFailed(str(error)) from None
+        except OSError as error:
+            raise UsageError(f"cannot read the input: {error}") from error
+        settings = self.options.settings
+        return JobSpec(
+            self.id,
+            self.name,
+            client,
+            code,
+            planned.maps,
+            planned.reducers,
+            self.output,
+            replace(settings, overwrite=True) if self.temporary else settings,
+            self.temporary,
+            planned.sample,
+            planned.notes,
+        )

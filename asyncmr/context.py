@@ -1,0 +1,118 @@
+"""What user code can ask of the task that it runs in: counters, its identity, per-slot values."""
+
+import inspect
+import numbers
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from asyncmr.errors import ContractError, UsageError
+from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, Counters
+
+MAX_COUNTERS = 1000
+MAX_COUNTER_NAME = 500
+
+T = TypeVar("T")
+
+call_path: ContextVar[str | None] = ContextVar("call_path", default=None)
+"""The input file of one async call, which may be behind the file that is being read."""
+
+
+@dataclass(slots=True)
+class Task:
+    """The running task. `phase` is "map" or "reduce", `number` counts from 0 and `attempt` from 1."""
+
+    job: str
+    phase: str
+    number: int
+    attempt: int
+    reducers: int
+    _folder: str = field(repr=False)
+    _path: str | None = field(default=None, repr=False)
+    _counters: Counters = field(default_factory=dict, repr=False)
+    _signs_of_life: int = field(default=0, repr=False)
+
+    @property
+    def path(self) -> str | None:
+        """The file that the record in hand comes from; None in a reducer."""
+        return call_path.get() or self._path
+
+    @property
+    def folder(self) -> str:
+        """A local folder of this attempt. If it wins, what is in there appears under `OUT/_extra/`."""
+        os.makedirs(self._folder, exist_ok=True)
+        return self._folder
+
+    def progress(self) -> None:
+        """Tell `--task-timeout` that a long call is getting somewhere."""
+        self._signs_of_life += 1
+
+
+class Running:
+    """The one task that this process runs, and the per-slot values of its job."""
+
+    task: Task | None = None
+    slot_values: dict[object, Any] = {}  # noqa: RUF012
+
+
+def current_task() -> Task:
+    if Running.task is None:
+        raise UsageError("mr.current_task() works only inside a job's functions; try mr.testing.run")
+    return Running.task
+
+
+def increment(name: str, by: float = 1) -> None:
+    """Add to a counter. Outside a task this does nothing, so that a function can be tested alone."""
+    task = Running.task
+    if task is None:
+        return
+    if type(by) is not int and type(by) is not float:
+        if not isinstance(by, numbers.Real):
+            raise ContractError(f"mr.increment({name!r}, {by!r}): a counter adds numbers")
+        by = int(by) if isinstance(by, numbers.Integral) else float(by)
+    counters = task._counters
+    if name in counters:
+        counters[name] += by
+    else:
+        counters[_new_name(name, counters)] = by
+
+
+def _new_name(name: object, counters: Counters) -> str:
+    if not isinstance(name, str) or len(name) > MAX_COUNTER_NAME:
+        raise ContractError(
+            f"a counter's name is a str of at most {MAX_COUNTER_NAME} characters: {name!r:.80}"
+        )
+    if name in BUILT_IN_COUNTERS:
+        raise ContractError(f"the counter {name!r} is kept by asyncmr: choose another name")
+    if len(counters) >= MAX_COUNTERS:
+        raise ContractError(f"a task may have {MAX_COUNTERS} counters: to count by key, yield (key, 1)")
+    return str.__str__(name)
+
+
+class PerSlot(Generic[T]):
+    """A callable whose value is built once a slot and job: a model, a connection, a table to join."""
+
+    def __init__(self, factory: Callable[[], T]) -> None:
+        self._factory = factory
+
+    def __call__(self) -> T:
+        values = Running.slot_values
+        if self not in values:
+            # Which task comes first in a slot is chance, so the factory's counters do not count.
+            task = Running.task
+            counters = task._counters.copy() if task else {}
+            value: Any = self._factory()
+            if task:
+                task._counters = counters
+            if inspect.iscoroutine(value):
+                import asyncio
+
+                value = asyncio.ensure_future(value)  # A future can be awaited by every call.
+            values[self] = value
+        result: T = values[self]
+        return result
+
+
+per_slot = PerSlot

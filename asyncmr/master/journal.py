@@ -1,0 +1,149 @@
+"""The master's memory across restarts: jobs, their facts and the cluster's members, in SQLite.
+
+Each batch of effects is one transaction. All survive the death of the process; those after which
+files move (a job's start and its closing) are also synced, and survive the machine's.
+"""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+
+from asyncmr.errors import AsyncmrError, UsageError
+from asyncmr.master.scheduler.effects import Effect, ForgetJob, Record, SaveJob, SaveMember
+from asyncmr.master.scheduler.facts import Closed, Closing, Fact
+from asyncmr.master.scheduler.job import without_code
+from asyncmr.protocol.jobs import JobSpec, Presence
+from asyncmr.protocol.wire import pack, unpack
+from asyncmr.protocol.workers import Join
+
+FORMAT_VERSION = 1
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE boots (number INTEGER NOT NULL);
+INSERT INTO boots VALUES (0);
+CREATE TABLE members (id TEXT PRIMARY KEY, kind TEXT NOT NULL, body BLOB NOT NULL);
+CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, at REAL NOT NULL, spec BLOB NOT NULL);
+CREATE TABLE facts (job INTEGER, serial INTEGER, body BLOB NOT NULL, PRIMARY KEY (job, serial)) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class JournalError(AsyncmrError):
+    """The master cannot remember what it decides, so it has to stop."""
+
+
+class Journal:
+    """With no `state_dir` it lives in memory, and ends with the process."""
+
+    def __init__(self, state_dir: str | None) -> None:
+        self.path = f"{state_dir}/journal.sqlite" if state_dir else ":memory:"
+        self._lock = _lock(state_dir) if state_dir else None
+        try:
+            self._db = sqlite3.connect(self.path, isolation_level=None)
+            self._prepare()
+        except BaseException as error:
+            self._unlock()
+            if isinstance(error, sqlite3.Error):
+                raise JournalError(f"cannot open the journal {self.path}: {error}") from error
+            raise
+
+    def _prepare(self) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise UsageError(f"the journal {self.path} has format version {version}: upgrade asyncmr")
+        self._db.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL")
+        if version == 0:
+            self._db.executescript(_SCHEMA)
+        self._numbers: dict[str, int] = dict(self._db.execute("SELECT id, number FROM jobs"))
+        self._serial: int = self._db.execute("SELECT coalesce(max(serial), 0) FROM facts").fetchone()[0]
+        self._synced = True
+
+    def boot(self) -> int:
+        """Count a start of the master."""
+        self._sync(True)
+        return int(self._db.execute("UPDATE boots SET number = number + 1 RETURNING number").fetchall()[0][0])
+
+    def members(self) -> list[Join | Presence]:
+        rows = self._db.execute("SELECT kind, body FROM members ORDER BY rowid")
+        return [unpack(body, Join if kind == "worker" else Presence) for kind, body in rows]
+
+    def jobs(self) -> Iterator[tuple[SaveJob, Iterator[Fact]]]:
+        for number, at, spec in self._db.execute("SELECT number, at, spec FROM jobs ORDER BY number"):
+            rows = self._db.execute("SELECT body FROM facts WHERE job = ? ORDER BY serial", (number,))
+            yield SaveJob(unpack(spec, JobSpec), at), (unpack(body, Fact) for (body,) in rows)
+
+    def write(self, effects: Sequence[Effect]) -> None:
+        stored = [each for each in effects if isinstance(each, Record | SaveJob | SaveMember | ForgetJob)]
+        if not stored:
+            return
+        try:
+            self._sync(any(map(_moves_files, stored)))
+            with self._db:
+                self._db.execute("BEGIN")
+                for effect in stored:
+                    self._store(effect)
+        except sqlite3.Error as error:
+            raise JournalError(f"cannot write the journal {self.path}: {error}") from error
+
+    def close(self) -> None:
+        self._db.close()
+        self._unlock()
+
+    def _unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _sync(self, wanted: bool) -> None:
+        if wanted != self._synced:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if wanted else 'NORMAL'}")
+            self._synced = wanted
+
+    def _store(self, effect: Record | SaveJob | SaveMember | ForgetJob) -> None:
+        run = self._db.execute
+        match effect:
+            case Record(job, fact):
+                self._serial += 1
+                run("INSERT INTO facts VALUES (?, ?, ?)", (self._numbers[job], self._serial, pack(fact)))
+                if isinstance(fact, Closed):
+                    (spec,) = run("SELECT spec FROM jobs WHERE id = ?", (job,)).fetchone()
+                    run(
+                        "UPDATE jobs SET spec = ? WHERE id = ?",
+                        (pack(without_code(unpack(spec, JobSpec))), job),
+                    )
+            case SaveJob(spec, at):
+                row = run("INSERT INTO jobs (id, at, spec) VALUES (?, ?, ?)", (spec.id, at, pack(spec)))
+                self._numbers[spec.id] = row.lastrowid or 0
+            case ForgetJob(job):
+                run("DELETE FROM facts WHERE job = ?", (self._numbers.pop(job),))
+                run("DELETE FROM jobs WHERE id = ?", (job,))
+            case SaveMember(name, None):
+                run("DELETE FROM members WHERE id = ?", (name,))
+            case SaveMember(name, member):
+                kind = "worker" if isinstance(member, Join) else "client"
+                run("INSERT OR REPLACE INTO members VALUES (?, ?, ?)", (name, kind, pack(member)))
+
+
+def _moves_files(effect: Effect) -> bool:
+    return isinstance(effect, SaveJob) or (isinstance(effect, Record) and isinstance(effect.fact, Closing))
+
+
+def _lock(state_dir: str) -> int:
+    try:
+        os.makedirs(state_dir, 0o700, exist_ok=True)
+        # Made first, so that SQLite's files, which hold users' code and records, get its mode.
+        os.close(os.open(f"{state_dir}/journal.sqlite", os.O_CREAT | os.O_RDWR, 0o600))
+        descriptor = os.open(f"{state_dir}/lock", os.O_CREAT | os.O_RDWR, 0o600)
+    except OSError as error:
+        raise UsageError(f"cannot use the state folder {state_dir}: {error.strerror}") from error
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise UsageError(
+            f"another master is using {state_dir}: stop it, or give another --state-dir"
+        ) from None
+    return descriptor

@@ -1,0 +1,181 @@
+"""The master's side of the protocol, under `/v1/`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from asyncmr.errors import UsageError
+from asyncmr.master.journal import JournalError
+from asyncmr.master.runtime import Master
+from asyncmr.master.scheduler import views
+from asyncmr.master.scheduler.core import UnknownWorker
+from asyncmr.master.scheduler.job import Job
+from asyncmr.net.calling import NETWORK_ERRORS, reason
+from asyncmr.net.serving import receive, reply
+from asyncmr.protocol.jobs import ClusterInfo, JobSpec, Presence
+from asyncmr.protocol.wire import MAX_CODE_BYTES, MAX_JOB_BYTES, PYTHON_VERSION
+from asyncmr.protocol.workers import Complaint, Heartbeat, Join, Lease, Leave, Report, Welcome
+from asyncmr.storage import absolute
+
+_MAX_WAIT_SECONDS = 60.0
+_PROBE_SECONDS = 5.0
+# Many workers follow a job's locations, so each hears of new ones in batches, at this total rate.
+_LOCATION_REPLIES_PER_SECOND = 200
+
+
+class Routes:
+    def __init__(self, master: Master, session: aiohttp.ClientSession) -> None:
+        self._master, self._scheduler, self._session = master, master.scheduler, session
+
+    def add_to(self, app: web.Application) -> None:
+        app.middlewares.append(_errors)
+        app.add_routes(
+            [
+                web.post("/v1/join", self.join),
+                web.post("/v1/lease", self.lease),
+                web.post("/v1/heartbeat", self._event(Heartbeat, self._scheduler.heartbeat)),
+                web.post("/v1/report", self._event(Report, self._scheduler.report)),
+                web.post("/v1/complain", self._event(Complaint, self._scheduler.complain)),
+                web.post("/v1/leave", self.leave),
+                web.post("/v1/presence", self.presence),
+                web.post("/v1/jobs", self.submit),
+                web.get("/v1/jobs/{job}", self.status),
+                web.get("/v1/jobs/{job}/brief", self.brief),
+                web.get("/v1/jobs/{job}/locations", self.locations),
+                web.post("/v1/jobs/{job}/cancel", self.cancel),
+            ]
+        )
+
+    async def join(self, request: web.Request) -> web.Response:
+        join = await receive(request, Join)
+        if join.python != PYTHON_VERSION:
+            raise UsageError(
+                f"the worker {join.name} runs Python {join.python} and the master {PYTHON_VERSION}: "
+                "use one version on every machine"
+            )
+        await self._probe(join)
+        self._master.decide(self._scheduler.join, join)
+        timeout = self._scheduler.worker_timeout_seconds
+        beat = min(timeout / 5, max(0.5, len(self._scheduler.workers) / 500))
+        return reply(Welcome(heartbeat_seconds=beat, timeout_seconds=timeout))
+
+    async def _probe(self, join: Join) -> None:
+        """If the master cannot reach a worker at its address, reducers will not either."""
+        try:
+            timeout = aiohttp.ClientTimeout(total=_PROBE_SECONDS)
+            async with self._session.get(
+                f"{join.address}/healthz", timeout=timeout, allow_redirects=False
+            ) as answer:
+                if await answer.content.read(200) == f"ok {join.id}".encode():
+                    return
+            problem = "something else answers there"
+        except NETWORK_ERRORS as error:
+            problem = reason(error)
+        raise UsageError(
+            f"the master cannot reach the worker {join.name} at {join.address} ({problem}): open that port, "
+            "or give --advertise a host by which other machines know this one"
+        )
+
+    async def lease(self, request: web.Request) -> web.Response:
+        """The long-poll. Nothing is taken by answering it, so an abandoned one costs no task."""
+        lease = await receive(request, Lease)
+        worker = self._scheduler.workers.get(lease.worker)
+        if worker and worker.version <= lease.seen:
+            await self._master.wait(("orders", lease.worker), _wait_seconds(request))
+        return self._orders(lease.worker, lease.seen)
+
+    def _event(self, kind: type[Heartbeat | Report | Complaint], event: Callable[..., Any]) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            message = await receive(request, kind)
+            self._master.decide(event, message, answering=message.worker)
+            return self._orders(message.worker, message.seen)
+
+        return handle
+
+    def _orders(self, worker: str, seen: int) -> web.Response:
+        self._master.check()
+        return reply(views.orders(self._scheduler, worker, seen))
+
+    async def leave(self, request: web.Request) -> web.Response:
+        self._master.decide(self._scheduler.leave, (await receive(request, Leave)).worker)
+        return reply(None)
+
+    async def presence(self, request: web.Request) -> web.Response:
+        presence = await receive(request, Presence)
+        for temp_dir in presence.temp_dirs:
+            _check_absolute(temp_dir)
+        self._master.decide(self._scheduler.presence, presence)
+        client = self._scheduler.clients.get(presence.client)
+        if client and client.gone:
+            await self._master.wait(("swept", presence.client), _wait_seconds(request))
+        return reply(ClusterInfo(self._scheduler.placement.slots, self._scheduler.worker_timeout_seconds / 3))
+
+    async def submit(self, request: web.Request) -> web.Response:
+        spec = await receive(request, JobSpec, MAX_JOB_BYTES)
+        if spec.code.size_bytes > MAX_CODE_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_CODE_BYTES, spec.code.size_bytes)
+        _check_absolute(spec.output)
+        await self._master.submit(spec)
+        return reply(None)
+
+    async def status(self, request: web.Request) -> web.Response:
+        job = self._job(request)
+        if not job.ended:
+            await self._master.wait(("end", job.id), _wait_seconds(request))
+        self._master.check()
+        return reply(views.status(self._scheduler, job, self._master.now()))
+
+    async def brief(self, request: web.Request) -> web.Response:
+        return reply(views.brief(self._job(request, running=True)))
+
+    async def locations(self, request: web.Request) -> web.Response:
+        job, cursor = self._job(request, running=True), _number(request, "cursor")
+        if cursor == job.locations.cursor:
+            await self._master.wait(("locations", job.id), _wait_seconds(request))
+        pause = len(self._scheduler.workers) / _LOCATION_REPLIES_PER_SECOND
+        if not job.maps.complete:
+            await self._master.wait(("maps complete", job.id), min(pause, _wait_seconds(request)))
+        self._master.check()
+        return reply(job.locations.since(cursor))
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        self._master.decide(self._scheduler.cancel, self._job(request).id, "cancelled on request")
+        return reply(None)
+
+    def _job(self, request: web.Request, running: bool = False) -> Job:
+        name = request.match_info["job"]
+        job = (self._scheduler.running_jobs if running else self._scheduler.jobs).get(name)
+        if job is None:
+            raise web.HTTPGone(
+                text=f"the master knows no job {name!r}: `asyncmr jobs` lists those that it does"
+            )
+        return job
+
+
+@web.middleware
+async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except UnknownWorker:
+        raise web.HTTPGone(text="the master has given this worker up") from None
+    except JournalError as error:
+        raise web.HTTPServiceUnavailable(text=str(error)) from None
+
+
+def _number(request: web.Request, name: str) -> int:
+    text = request.query.get(name, "0")
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise web.HTTPBadRequest(text=f"{name} must be a whole number")
+    return int(text)
+
+
+def _wait_seconds(request: web.Request) -> float:
+    return min(_number(request, "wait_ms") / 1000, _MAX_WAIT_SECONDS)
+
+
+def _check_absolute(path: str) -> None:
+    if "\0" in path or absolute(path) != path:
+        raise UsageError(f"{path!r} is not an absolute path or an object-store URL")

@@ -1,0 +1,188 @@
+"""Gives the scheduler a clock, and carries out its effects."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any
+
+from asyncmr.errors import AsyncmrError, UsageError
+from asyncmr.master.journal import Journal, JournalError
+from asyncmr.master.scheduler.core import Scheduler
+from asyncmr.master.scheduler.effects import Close, Effect, Record, SaveMember, Sweep, Wake
+from asyncmr.master.scheduler.facts import Closed, Dropped, Ended, Fact
+from asyncmr.master.scheduler.job import Job
+from asyncmr.output.commit import Claim
+from asyncmr.protocol.jobs import JobSpec, temp_folder
+from asyncmr.protocol.workers import Join
+from asyncmr.storage import store_for
+
+log = logging.getLogger("asyncmr.master")
+
+_TICK_SECONDS = 0.25
+
+
+class Master:
+    """`run` must be running while events come in."""
+
+    def __init__(self, state_dir: str | None, worker_timeout_seconds: float) -> None:
+        self._journal = Journal(state_dir)
+        # Times are stored and shown, so they are dates; but they must not jump with the wall clock.
+        self._epoch = time.time() - time.monotonic()
+        self.scheduler = Scheduler(worker_timeout_seconds, self._journal.boot(), self.now())
+        self._restored = self.scheduler.restore(self._journal.members(), self._journal.jobs(), self.now())
+        self._claims: dict[str, Claim] = {}
+        self._submitting: dict[str, asyncio.Task[str]] = {}
+        self._waiters: dict[Hashable, set[asyncio.Future[None]]] = defaultdict(set)
+        self._failure: JournalError | None = None
+        self.ready = asyncio.Event()
+        self._stopping = False
+
+    def now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                await self._retake_outputs()
+                self.ready.set()
+                while self._failure is None:
+                    await asyncio.sleep(min(_TICK_SECONDS, self.scheduler.worker_timeout_seconds / 10))
+                    self.decide(self.scheduler.tick)
+                raise self._failure
+        finally:
+            self._stopping = True
+            for topic in list(self._waiters):
+                self.notify(topic)
+            for claim in self._claims.values():
+                claim.release()
+            self._journal.close()
+
+    def decide(self, event: Callable[..., list[Effect]], *arguments: Any, answering: str = "") -> None:
+        """Put an event to the scheduler. The worker that it is `answering` gets its orders in the reply."""
+        self.check()
+        self._carry_out(event(*arguments, self.now()), answering)
+
+    def check(self) -> None:
+        """Nobody may hear of a decision that the journal does not hold."""
+        if self._failure or self._stopping:
+            raise self._failure or JournalError("the master is stopping")
+
+    async def submit(self, spec: JobSpec) -> None:
+        """Take the job's output and start the job, once however often this is called."""
+        if spec.id in self.scheduler.jobs:
+            return
+        if spec.id not in self._submitting:
+            self._submitting[spec.id] = self._tasks.create_task(self._submit(spec))
+        if refusal := await asyncio.shield(self._submitting[spec.id]):
+            raise UsageError(refusal)
+
+    async def wait(self, topic: Hashable, seconds: float) -> None:
+        """Until `notify(topic)`, or the time is up."""
+        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiters[topic].add(future)
+        timer = asyncio.get_running_loop().call_later(0 if self._stopping else seconds, _resolve, future)
+        try:
+            await future
+        finally:
+            timer.cancel()
+            self._waiters[topic].discard(future)
+            if not self._waiters[topic]:
+                del self._waiters[topic]
+
+    def notify(self, topic: Hashable) -> None:
+        for future in self._waiters.pop(topic, ()):
+            _resolve(future)
+
+    def _carry_out(self, effects: list[Effect], answering: str = "") -> None:
+        try:
+            self._journal.write(effects)
+        except JournalError as error:
+            self._failure = error
+            raise
+        for effect in effects:
+            match effect:
+                case Wake(worker) if worker != answering:
+                    self.notify(("orders", worker))
+                case Record(job, fact):
+                    self._announce(job, fact)
+                case Close(job):
+                    self._tasks.create_task(self._close(self.scheduler.jobs[job]))
+                case Sweep():
+                    self._tasks.create_task(self._sweep(effect))
+                case SaveMember(_, Join() as join):
+                    log.info("worker %s joined with %d slots", join.name, join.slots)
+                case SaveMember(name, None):
+                    for lost in self.scheduler.lost_workers:
+                        if lost.join.id == name:
+                            log.warning("worker %s %s", lost.join.name, "left" if lost.left else "is lost")
+
+    def _announce(self, job_id: str, fact: Fact) -> None:
+        if isinstance(fact, Closed):
+            log.info("job ended", extra={"job": job_id})
+            self.notify(("end", job_id))
+        elif isinstance(fact, Ended | Dropped):
+            self.notify(("locations", job_id))
+            if self.scheduler.jobs[job_id].maps.complete:
+                self.notify(("maps complete", job_id))
+
+    async def _submit(self, spec: JobSpec) -> str:
+        claim = Claim(spec.output, spec.id)
+        try:
+            await asyncio.to_thread(claim.take, spec.settings.overwrite)
+            self._claims[spec.id] = claim
+            self.decide(self.scheduler.submit, spec)
+            log.info("job %s submitted", spec.name, extra={"job": spec.id})
+        except JournalError:
+            await asyncio.to_thread(claim.abort)
+            raise
+        except (AsyncmrError, ValueError) as error:
+            return str(error)
+        finally:
+            del self._submitting[spec.id]
+        return ""
+
+    async def _retake_outputs(self) -> None:
+        refused = {}
+        for job in [job for job in self.scheduler.jobs.values() if not job.ended]:
+            claim = self._claims[job.id] = Claim(job.spec.output, job.id)
+            try:
+                await asyncio.to_thread(claim.retake)
+            except (AsyncmrError, OSError) as error:
+                refused[job.id] = str(error)
+        self._carry_out(self._restored)
+        for job_id, reason in refused.items():
+            self.decide(self.scheduler.cancel, job_id, reason)
+
+    async def _close(self, job: Job) -> None:
+        claim, error = self._claims[job.id], ""
+        try:
+            if job.state == "committing":
+                await asyncio.to_thread(
+                    claim.commit, job.files(), job.final_counters(), job.skipped_records()
+                )
+            else:
+                await asyncio.to_thread(claim.abort)
+        except (AsyncmrError, OSError) as failure:
+            error = f"cannot commit the output {job.spec.output}: {failure}"
+            log.error("%s", error, extra={"job": job.id})
+        if not (error and job.state == "committing"):
+            del self._claims[job.id]
+        self.decide(self.scheduler.closed, job.id, error)
+
+    async def _sweep(self, sweep: Sweep) -> None:
+        for temp_dir in sweep.temp_dirs:
+            folder = temp_folder(temp_dir, sweep.client)
+            try:
+                await asyncio.to_thread(store_for(folder).delete_tree, folder)
+            except (AsyncmrError, OSError, ValueError) as error:
+                log.error("cannot delete the temporary results in %s: %s", folder, error)
+        self.decide(self.scheduler.swept, sweep.client)
+        self.notify(("swept", sweep.client))
+
+
+def _resolve(future: "asyncio.Future[None]") -> None:
+    with suppress(asyncio.InvalidStateError):
+        future.set_result(None)

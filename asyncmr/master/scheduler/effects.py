@@ -1,0 +1,58 @@
+"""What the scheduler wants done. The journal's effects are carried out before any other, or any reply."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from asyncmr.master.scheduler.facts import Fact
+from asyncmr.protocol.jobs import JobSpec, Presence
+from asyncmr.protocol.workers import Join
+
+
+@dataclass(frozen=True, slots=True)
+class SaveJob:
+    spec: JobSpec
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    job: str
+    fact: Fact
+
+
+@dataclass(frozen=True, slots=True)
+class ForgetJob:
+    job: str
+
+
+@dataclass(frozen=True, slots=True)
+class SaveMember:
+    """A worker or a client is known by `id`; with no `member` it is known no longer."""
+
+    id: str
+    member: Join | Presence | None
+
+
+@dataclass(frozen=True, slots=True)
+class Wake:
+    """A worker has new orders."""
+
+    worker: str
+
+
+@dataclass(frozen=True, slots=True)
+class Close:
+    """Commit or clean up a job's output, then call `Scheduler.closed`."""
+
+    job: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """Delete a departed client's temporary results, then call `Scheduler.swept`."""
+
+    client: str
+    temp_dirs: tuple[str, ...]
+
+
+Effect: TypeAlias = SaveJob | Record | ForgetJob | SaveMember | Wake | Close | Sweep

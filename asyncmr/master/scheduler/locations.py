@@ -1,0 +1,44 @@
+"""Where a job's map output is, as a log that each worker follows once for all its reducers."""
+
+from asyncmr.master.scheduler.tasks import Attempt
+from asyncmr.protocol.workers import LOCATION, Locations
+
+_PIECE_ENTRIES = 100_000
+
+
+class LocationLog:
+    """Cursors count from `base`, which is new at each start of the master."""
+
+    def __init__(self, base: int) -> None:
+        self._base = base
+        self._entries = bytearray()
+        self._holder_numbers: dict[str, int] = {}
+        self._holders: list[tuple[str, str]] = []
+        self._holders_before: list[int] = [0]
+
+    @property
+    def cursor(self) -> int:
+        return self._base + len(self._holders_before) - 1
+
+    def add(self, attempt: Attempt, digest: int) -> None:
+        if attempt.worker not in self._holder_numbers:
+            self._holder_numbers[attempt.worker] = len(self._holders)
+            self._holders.append((attempt.worker, attempt.start.address))
+        self._append(attempt.task.number, attempt.id, digest, self._holder_numbers[attempt.worker])
+
+    def remove(self, number: int) -> None:
+        self._append(number, 0, 0, 0)
+
+    def since(self, cursor: int) -> Locations:
+        start = cursor - self._base if self._base <= cursor <= self.cursor else 0
+        end = min(start + _PIECE_ENTRIES, self.cursor - self._base)
+        return Locations(
+            cursor=self._base + end,
+            first=start == 0,
+            entries=bytes(self._entries[start * LOCATION.size : end * LOCATION.size]),
+            holders=tuple(self._holders[self._holders_before[start] : self._holders_before[end]]),
+        )
+
+    def _append(self, *entry: int) -> None:
+        self._entries += LOCATION.pack(*entry)
+        self._holders_before.append(len(self._holders))

@@ -1,0 +1,121 @@
+"""Which task a worker runs next.
+
+The job with the fewest running attempts goes first, which shares the slots fairly. A reducer that
+still waits for maps takes no slot, so it can fetch early and never starves the maps that it needs.
+"""
+
+from collections.abc import Iterable, Mapping
+from math import ceil
+
+from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.members import Worker
+from asyncmr.master.scheduler.tasks import Attempt, Task, places
+from asyncmr.protocol.jobs import Phase
+
+_EARLY_REDUCERS_PER_SLOT = 4
+
+
+class Placement:
+    """A view of the scheduler's running jobs and of the workers that take tasks."""
+
+    def __init__(self, jobs: Mapping[str, Job]) -> None:
+        self._jobs = jobs
+        self.workers: dict[str, Worker] = {}
+        self.slots = 0
+
+    def add(self, worker: Worker) -> None:
+        self.workers[worker.id] = worker
+        self.slots += worker.slots
+
+    def remove(self, worker: Worker) -> None:
+        if self.workers.pop(worker.id, None):
+            self.slots -= worker.slots
+
+    def has_work(self) -> bool:
+        return any(tasks.idle for job in self._jobs.values() for tasks in job.phases.values())
+
+    def busy(self, worker: Worker) -> int:
+        return sum(not self._waits_for_maps(attempt) for attempt in worker.attempts.values())
+
+    def choose(self, worker: Worker, now: float, local_only: bool = False) -> tuple[Job, Task] | None:
+        if worker.draining:
+            return None
+        busy, jobs = self.busy(worker), sorted(self._jobs.values(), key=_share)
+        for job in jobs:
+            task = self._next_for_a_slot(job, worker, now, local_only)
+            if task is None:
+                continue
+            if busy < worker.slots or self._may_fetch_ahead(job, task, worker, busy):
+                return job, task
+            break
+        for job in () if local_only else jobs:
+            if task := self._next_early_reducer(job, worker, now):
+                return job, task
+        return None
+
+    def may_run(self, job: Job, task: Task, worker: Worker, now: float) -> bool:
+        """A worker that has failed the job or the task gets it only if there is nobody else."""
+        barred = _barred(job, task.phase, now)
+        if worker.id in barred and self._anyone_but(barred):
+            return False
+        failed_on = task.trouble.failed_on if task.trouble else set()
+        if worker.id not in failed_on:
+            return True
+        return not self._anyone_but(failed_on | barred if self._anyone_but(barred) else failed_on)
+
+    def _anyone_but(self, workers: Iterable[str]) -> bool:
+        return sum(worker in self.workers for worker in workers) < len(self.workers)
+
+    def _waits_for_maps(self, attempt: Attempt) -> bool:
+        job = self._jobs[attempt.job]
+        return attempt.id in job.fetching and not job.maps.complete
+
+    def _next_for_a_slot(self, job: Job, worker: Worker, now: float, local_only: bool) -> Task | None:
+        if job.maps.complete and job.sample.complete:
+            phase: Phase = "reduce"
+        else:
+            phase = "map" if job.needs_maps else "sample"
+        return self._next(job, phase, worker, now, local_only)
+
+    def _next(
+        self, job: Job, phase: Phase, worker: Worker, now: float, local_only: bool = False
+    ) -> Task | None:
+        tasks = job.phases[phase]
+        if not tasks.idle:
+            return None
+        task = tasks.next_local(worker.join.hosts, worker.join.local_paths)
+        if task is None and not local_only:
+            task = tasks.next_idle(lambda retry: self.may_run(job, retry, worker, now))
+        return task if task and self.may_run(job, task, worker, now) else None
+
+    def _may_fetch_ahead(self, job: Job, task: Task, worker: Worker, busy: int) -> bool:
+        """While reducers are plenty, the next one fetches as the one before it runs."""
+        return task.phase == "reduce" and busy < 2 * worker.slots and job.reduces.idle > self.slots
+
+    def _next_early_reducer(self, job: Job, worker: Worker, now: float) -> Task | None:
+        if job.maps.complete or not job.maps.done or not job.reduces.idle:
+            return None
+        held = sum(each.job == job.id and each.task.phase == "reduce" for each in worker.attempts.values())
+        share = ceil(job.spec.reducers * worker.slots / self.slots)
+        if held >= min(share, _EARLY_REDUCERS_PER_SLOT * worker.slots):
+            return None
+        return self._next(job, "reduce", worker, now)
+
+
+def is_local(job: Job, task: Task, worker: Worker) -> bool:
+    if task.phase != "map":
+        return False
+    source, join = job.spec.maps[task.number], worker.join
+    if not source.hosts and not join.local_paths:
+        return False
+    return not {*join.hosts, *join.local_paths}.isdisjoint(places(source))
+
+
+def _share(job: Job) -> tuple[int, float]:
+    waiting = 0 if job.maps.complete else len(job.fetching)
+    return len(job.running) - waiting, job.submitted_at
+
+
+def _barred(job: Job, phase: Phase, now: float) -> set[str]:
+    barred = {worker for worker, until in job.set_aside_until.items() if until > now}
+    return barred | job.unreachable if phase == "map" else barred

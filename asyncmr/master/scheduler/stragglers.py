@@ -1,0 +1,61 @@
+"""Near the end of a phase: the attempts that a free slot elsewhere should duplicate, or take over."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.tasks import Attempt, TaskSet
+
+# An attempt is slow once it has taken this many times what its peers took for as many bytes...
+_SLOW_FACTOR = 2.0
+# ...and long enough that start-up costs and a busy machine do not explain it.
+_MIN_SECONDS = 3.0
+_QUEUED_SECONDS = 1.0
+
+
+def slow_attempts(job: Job, now: float) -> Iterator[Attempt]:
+    """Attempts that a fresh one would probably overtake."""
+    tasks = job.reduces if job.maps.complete and job.spec.reducers else job.maps
+    if (
+        not job.settings.backups
+        or tasks.idle
+        or not tasks.recent
+        or (tasks is job.maps and not job.needs_maps)
+    ):
+        return
+    usual_seconds = median(sum(outcome.stage_seconds.values()) or outcome.seconds for outcome in tasks.recent)
+    usual_bytes = max(1.0, median(outcome.input_bytes for outcome in tasks.recent))
+    for attempt in tasks.running.values():
+        progress = attempt.progress
+        if len(attempt.task.running) > 1 or (
+            progress and progress.stage == "queued" and _is_fresh(attempt, now)
+        ):
+            continue
+        expected = usual_seconds * max(1.0, _input_bytes(job, tasks, attempt) / usual_bytes)
+        since = attempt.stage_since if tasks is job.maps else max(attempt.stage_since, job.maps_complete_at)
+        elapsed, fraction = now - since, progress.fraction if progress else 0.0
+        if elapsed < max(_MIN_SECONDS, _SLOW_FACTOR * expected):
+            continue
+        if not _is_fresh(attempt, now) or elapsed * (1 - fraction) > expected * fraction:
+            yield attempt
+
+
+def queued_attempts(job: Job, now: float) -> Iterator[Attempt]:
+    """Attempts that have everything but a slot, and have waited for one."""
+    if not job.maps.complete or job.reduces.idle:
+        return
+    for attempt in reversed(job.reduces.running.values()):
+        progress = attempt.progress
+        queued = progress and progress.stage == "queued" and len(attempt.task.running) == 1
+        if queued and attempt.progress_at - attempt.stage_since >= _QUEUED_SECONDS:
+            yield attempt
+
+
+def _is_fresh(attempt: Attempt, now: float) -> bool:
+    return now - attempt.progress_at < _MIN_SECONDS
+
+
+def _input_bytes(job: Job, tasks: TaskSet, attempt: Attempt) -> int:
+    if tasks is job.maps:
+        return job.spec.maps[attempt.task.number].size_bytes
+    return attempt.progress.input_bytes if attempt.progress else 0

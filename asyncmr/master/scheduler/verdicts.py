@@ -1,0 +1,49 @@
+"""What an attempt's outcome is worth, and when a job gives up."""
+
+from msgspec.structs import replace
+
+from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.tasks import Attempt, Task
+from asyncmr.protocol.attempts import Outcome, describe_failure
+
+MAX_LOSSES = 16
+MAX_CHANGED_OUTPUTS = 4
+# A job keeps this much of what its attempts print, and as much again for those that fail.
+_LOG_BYTES = 16 * 2**20
+
+
+def judged(job: Job, attempt: Attempt, outcome: Outcome) -> Outcome:
+    """The outcome as the job will remember it."""
+    if job.log_bytes > _LOG_BYTES * (1 if outcome.verdict == "done" else 2):
+        outcome = replace(outcome, stdout="", stderr="")
+    if outcome.verdict == "machine":
+        return replace(outcome, error=f"On the worker {attempt.start.worker_name}: {outcome.error}")
+    had_input = outcome.verdict in ("done", "user", "crash", "bad-records")
+    if attempt.task.phase == "reduce" and had_input and outcome.digest != job.maps_digest:
+        error = "It read map output that a later attempt has replaced with a different one"
+        return Outcome("stale", error, seconds=outcome.seconds, slot=outcome.slot)
+    return outcome
+
+
+def reason_to_give_up(job: Job, task: Task, outcome: Outcome) -> str:
+    """The job's error, after `outcome` befell the task; empty if the job can go on."""
+    trouble, limit = task.trouble, job.settings.skip_bad_records
+    if trouble is None:
+        return ""
+    if trouble.changed_outputs > MAX_CHANGED_OUTPUTS:
+        return (
+            f"map task {task.number} was lost {trouble.changed_outputs} times and gave different output each "
+            "time, so the reducers kept starting again: make the map deterministic, or mend the workers"
+        )
+    if outcome.verdict in ("done", "withdrawn") or task.done:
+        return ""
+    if outcome.verdict == "input":
+        return describe_failure(task.phase, task.number, 1, outcome, limit)
+    if job.skipped > limit or trouble.failures >= job.settings.max_attempts:
+        over = job.skipped > limit
+        return describe_failure(
+            task.phase, task.number, 1 if over else trouble.failures, outcome, limit, over
+        )
+    if trouble.losses >= MAX_LOSSES:
+        return describe_failure(task.phase, task.number, trouble.losses, outcome, limit)
+    return ""

@@ -1,0 +1,112 @@
+"""What the scheduler's state means to a worker and to a client. Nothing here changes it."""
+
+from itertools import islice
+
+from asyncmr.master.scheduler.core import Scheduler, UnknownWorker
+from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.tasks import Attempt, TaskSet
+from asyncmr.protocol.attempts import Assignment
+from asyncmr.protocol.jobs import Counters, JobStatus, PhaseStatus, add_counters
+from asyncmr.protocol.workers import JobBrief, Orders
+
+_PRINTED_CHARACTERS = 2000
+
+
+def orders(scheduler: Scheduler, worker_id: str, seen: int) -> Orders:
+    worker = scheduler.workers.get(worker_id)
+    if worker is None:
+        raise UnknownWorker(worker_id)
+    jobs = [scheduler.jobs[job] for job in sorted(worker.jobs)]
+    new = [attempt for attempt in worker.attempts.values() if attempt.id > seen]
+    return Orders(
+        worker.version,
+        new=tuple(_assignment(scheduler.jobs[attempt.job], attempt) for attempt in new),
+        attempts=tuple(worker.attempts),
+        jobs=tuple(job.id for job in jobs),
+        serving=worker.draining
+        and bool(scheduler.placement.workers)
+        and any(job.needs_maps and job.outputs.get(worker_id) for job in jobs),
+    )
+
+
+def _assignment(job: Job, attempt: Attempt) -> Assignment:
+    task, trouble = attempt.task, attempt.task.trouble
+    source = job.spec.maps[task.number] if task.phase == "map" else job.spec.sample
+    return Assignment(
+        attempt.id,
+        job.id,
+        task.phase,
+        task.number,
+        attempt.number,
+        splits=source.splits if source and task.phase != "reduce" else b"",
+        skips=tuple(trouble.skips) if trouble else (),
+        careful=bool(trouble and trouble.careful),
+    )
+
+
+def brief(job: Job) -> JobBrief:
+    spec = job.spec
+    return JobBrief(
+        job.id,
+        spec.client,
+        spec.code,
+        len(spec.maps),
+        spec.reducers,
+        spec.output,
+        spec.settings,
+        job.boundaries,
+    )
+
+
+def status(scheduler: Scheduler, job: Job, now: float) -> JobStatus:
+    return JobStatus(
+        job.id,
+        job.spec.name,
+        job.state,
+        phase_status(job.maps),
+        phase_status(job.reduces),
+        counters(job),
+        seconds=(job.ended_at or now) - job.submitted_at,
+        input_bytes=job.input_bytes,
+        error=job.error,
+        waiting_for=waiting_for(scheduler, job),
+        printed=_printed(job) if job.ended and job.log_bytes else "",
+    )
+
+
+def phase_status(tasks: TaskSet) -> PhaseStatus:
+    total = len(tasks.tasks)
+    partly = sum(attempt.progress.fraction for attempt in _leaders(tasks) if attempt.progress)
+    return PhaseStatus(
+        total, total - tasks.done - tasks.idle, tasks.done, (tasks.done + partly) / total if total else 1.0
+    )
+
+
+def counters(job: Job) -> Counters:
+    """Exact once the job has succeeded; until then with what running attempts have counted so far."""
+    if job.state == "succeeded":
+        return job.final_counters()
+    total = dict(job.done_counters)
+    for attempt in (*_leaders(job.maps), *_leaders(job.reduces)):
+        if attempt.progress and attempt.task.winner is None:
+            add_counters(total, attempt.progress.counters)
+    return total
+
+
+def waiting_for(scheduler: Scheduler, job: Job) -> str:
+    if job.state != "running":
+        return ""
+    if not scheduler.placement.workers:
+        return "a worker: start one with `python -m asyncmr.worker --master URL`"
+    return "" if job.running else "a free slot"
+
+
+def _leaders(tasks: TaskSet) -> list[Attempt]:
+    """The oldest attempt of each running task, so that a backup does not count twice."""
+    return [attempt for attempt in tasks.running.values() if attempt is attempt.task.running[0]]
+
+
+def _printed(job: Job) -> str:
+    outcomes = (attempt.outcome for attempt in job.history)
+    logs = (each.stdout + each.stderr for each in outcomes if each and each.verdict == "done")
+    return "".join(islice(filter(None, logs), 20))[:_PRINTED_CHARACTERS]

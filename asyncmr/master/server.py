@@ -1,0 +1,33 @@
+"""A whole master: the scheduler's runtime behind its HTTP server."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from asyncmr.master.routes import Routes
+from asyncmr.master.runtime import Master
+from asyncmr.net.access import Access
+from asyncmr.net.calling import open_session
+from asyncmr.net.serving import application, listening, url_of
+
+
+@dataclass(frozen=True, slots=True)
+class MasterConfig:
+    access: Access
+    state_dir: str | None
+    host: str = "127.0.0.1"
+    port: int = 0
+    worker_timeout_seconds: float = 15.0
+
+
+async def serve_master(config: MasterConfig, on_ready: Callable[[str], None]) -> None:
+    """Serve until cancelled. `on_ready` gets the master's URL."""
+    master = Master(config.state_dir, config.worker_timeout_seconds)
+    async with open_session(config.access) as session, asyncio.TaskGroup() as tasks:
+        running = tasks.create_task(master.run())
+        await master.ready.wait()
+        app = application(config.access, identity=lambda: "")
+        Routes(master, session).add_to(app)
+        async with listening(app, config.host, config.port, config.access) as port:
+            on_ready(url_of(config.access, config.host, port))
+            await running

@@ -1,0 +1,98 @@
+"""What the master's and the workers' servers have alike: the token check, size limits and errors."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from asyncmr.errors import UsageError
+from asyncmr.net.access import TOKEN_VARIABLE, Access
+from asyncmr.protocol.wire import (
+    MAX_REQUEST_BYTES,
+    PROTOCOL_HEADER,
+    PROTOCOL_VERSION,
+    Malformed,
+    pack,
+    unpack,
+)
+
+T = TypeVar("T")
+Gate = Callable[[web.Request, Handler], Awaitable[web.StreamResponse]]
+
+
+def has_token(request: web.Request, access: Access) -> bool:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and access.admits(token)
+
+
+def refusal() -> web.HTTPUnauthorized:
+    text = f"wrong or missing token: set {TOKEN_VARIABLE} to the master's"
+    return web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": "Bearer"})
+
+
+def application(
+    access: Access, identity: Callable[[], str], otherwise: Gate | None = None
+) -> web.Application:
+    """Only `/healthz` is open. A request with no token goes to `otherwise`, unless it is for `/v1/`."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        internal = request.path.startswith("/v1/")
+        if request.path != "/healthz" and not has_token(request, access):
+            if internal or otherwise is None:
+                raise refusal()
+            return await otherwise(request, handler)
+        theirs = request.headers.get(PROTOCOL_HEADER, str(PROTOCOL_VERSION))
+        if theirs != str(PROTOCOL_VERSION):
+            text = (
+                f"protocol {theirs[:20]} cannot talk to protocol {PROTOCOL_VERSION}: install the same asyncmr"
+            )
+            raise web.HTTPConflict(text=text)
+        try:
+            return await handler(request)
+        except UsageError as error:
+            raise web.HTTPUnprocessableEntity(body=str(error).encode(errors="replace")) from None
+
+    async def health(_: web.Request) -> web.Response:
+        return web.Response(text=f"ok {identity()}".strip())
+
+    app = web.Application(middlewares=[guard], client_max_size=64 * 1024)
+    app.router.add_get("/healthz", health)
+    return app
+
+
+async def receive(request: web.Request, kind: type[T], limit_bytes: int = MAX_REQUEST_BYTES) -> T:
+    if (request.content_length or 0) > limit_bytes:
+        raise web.HTTPRequestEntityTooLarge(limit_bytes, request.content_length or 0)
+    try:
+        return unpack(await request.clone(client_max_size=limit_bytes).read(), kind)
+    except (Malformed, web.RequestPayloadError) as error:
+        raise web.HTTPBadRequest(text=f"not a {kind.__name__} message: {error!s:.200}") from None
+
+
+def reply(message: object) -> web.Response:
+    return web.Response(body=pack(message), content_type="application/msgpack")
+
+
+@asynccontextmanager
+async def listening(app: web.Application, host: str, port: int, access: Access) -> AsyncIterator[int]:
+    """Serve the app meanwhile, on the port given back."""
+    # A handler whose client has left is cancelled, or every abandoned long-poll would stay.
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, ssl_context=access.server_tls(), backlog=4096).start()
+        except OSError as error:
+            raise UsageError(
+                f"cannot listen on {host}:{port} ({error.strerror}): give another --port"
+            ) from error
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+def url_of(access: Access, host: str, port: int) -> str:
+    return f"{access.scheme}://{f'[{host}]' if ':' in host else host}:{port}"

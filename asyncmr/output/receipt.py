@@ -1,0 +1,54 @@
+"""`_SUCCESS`: the JSON receipt whose presence means that an output is complete."""
+
+import json
+
+import msgspec
+
+from asyncmr.errors import UsageError
+from asyncmr.protocol.jobs import Counters
+from asyncmr.storage import store_for
+
+FORMAT_VERSION = 1
+NAME = "_SUCCESS"
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """`checksum` is `xxh3:` and the file's XXH3-64 in hexadecimal."""
+
+    name: str
+    bytes: int
+    records: int
+    checksum: str
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """`files` are the parts, in order; `extra_files` are side files and the skipped records."""
+
+    format_version: int
+    files: tuple[Entry, ...]
+    counters: Counters
+    job: str = ""
+    extra_files: tuple[Entry, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.name for entry in self.files + self.extra_files]
+
+    def to_json(self) -> bytes:
+        return json.dumps(msgspec.to_builtins(self), indent=2).encode() + b"\n"
+
+
+def read_receipt(output: str) -> Receipt | None:
+    """The receipt of a complete output; None if there is none, or if asyncmr did not write it."""
+    try:
+        receipt = msgspec.convert(json.loads(store_for(output).get(f"{output}/{NAME}")), Receipt)
+    except (FileNotFoundError, NotADirectoryError, ValueError, msgspec.ValidationError):
+        return None
+    if receipt.format_version > FORMAT_VERSION:
+        raise UsageError(f"{output}/{NAME} has format version {receipt.format_version}: upgrade asyncmr")
+    return receipt if all(map(is_inside, receipt.names)) else None
+
+
+def is_inside(name: str) -> bool:
+    """Whether a relative name stays inside its folder."""
+    return not {"", ".", ".."} & set(name.split("/"))

@@ -1,0 +1,83 @@
+"""An attempt's files, written under names of their own until the master picks the winners."""
+
+import io
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import xxhash
+
+from asyncmr.errors import MachineError
+from asyncmr.protocol.attempts import StagedFile
+from asyncmr.storage import store_for
+
+TEMPORARY = "_temporary"
+EXTRA = "_extra"
+MARKER = "_staging"
+
+
+def staging_folder(output: str, job: str) -> str:
+    return f"{output}/{TEMPORARY}/{job}"
+
+
+def checksum_text(checksum: xxhash.xxh3_64) -> str:
+    return f"xxh3:{checksum.hexdigest()}"
+
+
+@contextmanager
+def _as_machine_error(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MachineError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+class StagedStream(io.RawIOBase):
+    """What a writer writes to. It counts and sums the bytes, and is durable once it is finished."""
+
+    def __init__(self, output: str, job: str, staged: str) -> None:
+        folder = staging_folder(output, job)
+        self._staged, self._path = staged, f"{folder}/{staged}"
+        self._checksum = xxhash.xxh3_64()
+        self._size_bytes = 0
+        self._failure: MachineError | None = None
+        self._cleanup = ExitStack()
+        self._output, self._marker, self._store = output, f"{folder}/{MARKER}", store_for(output)
+        with _as_machine_error(self._path):
+            self._check_marker()
+            self._file = self._cleanup.enter_context(self._store.create(self._path))
+
+    def _check_marker(self) -> None:
+        """It is missing on a machine that does not share the output, and after the job has ended."""
+        if self._store.stat(self._marker) is None:
+            self._store.delete([self._path])
+            raise MachineError(f"cannot see the output {self._output}: every machine needs it at that path")
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._size_bytes
+
+    def write(self, data: Any) -> int:
+        size = memoryview(data).nbytes
+        self._checksum.update(data)
+        self._size_bytes += size
+        try:
+            with _as_machine_error(self._path):
+                self._file.write(data)
+        except MachineError as error:
+            self._failure = error  # A wrapper that flushes as it is collected would swallow it.
+            raise
+        return size
+
+    def finish(self, name: str, records: int) -> StagedFile:
+        if self._failure:
+            raise self._failure
+        with _as_machine_error(self._path):
+            self._cleanup.close()
+            self._check_marker()
+        return StagedFile(self._staged, name, self._size_bytes, records, checksum_text(self._checksum))
+
+    def __exit__(self, *error: Any) -> None:
+        self._cleanup.__exit__(*error)

@@ -1,0 +1,1 @@
+"""The messages that clients, the master, workers and slots exchange, each defined once."""

@@ -1,0 +1,137 @@
+"""One attempt at a task: what it is given, how far it is, and how it ended."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from asyncmr.protocol.jobs import Count, Counters, Phase
+from asyncmr.protocol.wire import Message
+
+Digest: TypeAlias = Count
+Stage: TypeAlias = Literal["fetching", "queued", "running"]
+
+Verdict: TypeAlias = Literal[
+    "done",
+    "user",  # The user's code raised.
+    "crash",  # The slot died or timed out, which is also charged to the user's code.
+    "input",  # The input is malformed or changed: no attempt can succeed.
+    "machine",  # This worker cannot do it; another may.
+    "bug",  # asyncmr's own fault.
+    "bad-records",  # It found records to skip, and has to run again without them.
+    "damaged",  # A map's output failed its checksum.
+    "stale",  # A reducer read map output that has since been replaced by a different one.
+    "lost",  # Its worker is gone.
+    "withdrawn",  # Given back or no longer needed: nobody's fault.
+]
+
+
+class Assignment(Message, frozen=True):
+    """`skips` are positions of records to leave out. After a crash, `careful` has each record announced."""
+
+    id: int
+    job: str
+    phase: Phase
+    number: int
+    attempt: int
+    splits: bytes = b""
+    skips: tuple[int, ...] = ()
+    careful: bool = False
+
+
+class Progress(Message, frozen=True):
+    """`log` is the tail of the attempt's output, sent when it has changed."""
+
+    id: int
+    stage: Stage
+    fraction: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    seconds: float = 0.0
+    slot: int = 0
+    input_bytes: Count = 0
+    counters: Counters = {}
+    log: str = ""
+
+
+class BadRecord(Message, frozen=True):
+    """`position` counts a task's records (a reducer's keys) from 0; `place` says the same for people."""
+
+    position: int
+    place: str
+    record: str
+    path: str = ""
+    traceback: str = ""
+
+
+class StagedFile(Message, frozen=True):
+    """A file in the job's staging folder as `staged`, to become `name` in the output."""
+
+    staged: str
+    name: str
+    size_bytes: int
+    records: int
+    checksum: str
+
+
+class Outcome(Message, frozen=True):
+    """`digest` sums up a map's output, or all the map output that a reducer read.
+
+    `seconds` is the time in a slot, and `stage_seconds` says where it and the fetching went.
+    """
+
+    verdict: Verdict
+    error: str = ""
+    culprit: BadRecord | None = None
+    bad_records: tuple[BadRecord, ...] = ()
+    damaged_maps: tuple[int, ...] = ()
+    counters: Counters = {}
+    files: tuple[StagedFile, ...] = ()
+    digest: Digest = 0
+    boundaries: bytes = b""
+    input_bytes: Count = 0
+    output_bytes: Count = 0
+    input_rows: Count = 0
+    hot_keys: tuple[tuple[str, int], ...] = ()
+    sorted_runs: Count = 0
+    seconds: float = 0.0
+    stage_seconds: dict[str, float] = {}
+    slot: int = 0
+    stdout: str = ""
+    stderr: str = ""
+
+    def accused(self) -> list[BadRecord]:
+        """The records on which a failed attempt failed, as far as they could be skipped."""
+        if self.culprit and self.culprit.position >= 0 and self.verdict in ("user", "crash"):
+            return [*self.bad_records, replace(self.culprit, traceback=self.error)]
+        return list(self.bad_records)
+
+    def skipped(self, accusations: Mapping[int, BadRecord]) -> list[BadRecord]:
+        """The records that a successful attempt left out, with the tracebacks that got them accused."""
+        return [
+            replace(bad, traceback=accusations.get(bad.position, bad).traceback) for bad in self.bad_records
+        ]
+
+
+def add_digest(total: int, map_number: int, digest: int, sign: int = 1) -> int:
+    """Sum up the maps' digests, in any order. Each counts by its map, so that a swap shows."""
+    return (total + sign * digest * (2 * map_number + 1)) % 2**64
+
+
+def describe_failure(
+    phase: str, number: int, times: int, outcome: Outcome, skip_limit: int, over_limit: bool = False
+) -> str:
+    """The error of a job that gives up on a task."""
+    culprit, error = outcome.culprit, outcome.error
+    if outcome.verdict == "bad-records" and outcome.bad_records:
+        culprit, error = outcome.bad_records[-1], outcome.bad_records[-1].traceback
+    text = f"{phase} task {number} failed" + (f" {times} times" if times > 1 else "")
+    if culprit:
+        text += f" on {culprit.place}" + (f": {culprit.record[:200]}" if culprit.record else "")
+    text += f"\n{error}"
+    if outcome.verdict == "bug":
+        return f"{text}\nThis is a fault in asyncmr itself: please report it."
+    if over_limit:
+        return f"{text}\nThe job has more bad records than the {skip_limit} allowed: raise --skip-bad-records"
+    if culprit and culprit.position >= 0 and not skip_limit and not error.startswith("In the "):
+        return f"{text}\nTo go on without such records: --skip-bad-records 10"
+    return text

@@ -1,0 +1,65 @@
+"""Private folders on local disk that outlive their process only until the next one starts."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from glob import escape, glob
+
+from asyncmr.errors import UsageError
+
+
+def default_scratch_dir() -> str:
+    """`/tmp` is often held in memory, and emptied at a restart."""
+    chosen = os.environ.get("ASYNCMR_SCRATCH_DIR") or os.environ.get("TMPDIR")
+    return os.path.abspath(
+        chosen or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir())
+    )
+
+
+class Scratch:
+    """A folder that this process holds locked."""
+
+    def __init__(self, path: str, descriptor: int) -> None:
+        self.path, self._descriptor = path, descriptor
+
+    @staticmethod
+    def hold(path: str) -> "Scratch | None":
+        """Lock this user's existing folder; None if it is held, gone or somebody else's."""
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except OSError:
+            return None
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            status = os.fstat(descriptor)
+            if status.st_uid == os.geteuid() and os.path.samestat(status, os.stat(path)):
+                return Scratch(path, descriptor)
+        os.close(descriptor)
+        return None
+
+    @staticmethod
+    def fresh(parent: str) -> "Scratch":
+        """A new folder, once those that dead processes left are deleted."""
+        for path in glob(f"{escape(parent)}/asyncmr-scratch-*"):
+            if abandoned := Scratch.hold(path):
+                abandoned.delete()
+        try:
+            os.makedirs(parent, exist_ok=True)
+            for _ in range(10):  # Another process that starts now may take it for abandoned.
+                if scratch := Scratch.hold(tempfile.mkdtemp(prefix="asyncmr-scratch-", dir=parent)):
+                    return scratch
+            problem: str | None = "its folders cannot be locked"
+        except OSError as error:
+            problem = error.strerror
+        raise UsageError(f"cannot write scratch files in {parent} ({problem}): give another --scratch-dir")
+
+    def delete(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        self.release()
+
+    def release(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1

@@ -1,0 +1,96 @@
+"""A block: some keys with their values, the unit that moves through the shuffle."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asyncmr import columns
+from asyncmr.columns.text import Numbers
+from asyncmr.shuffle import keys
+from asyncmr.shuffle.ordering import sort_order
+
+# What sorting or hashing needs for a row, beside the row itself.
+_WORKING_BYTES = 64
+# Arrow's offsets have 32 bits, so no column may come near 2 GB, whatever the budget.
+MAX_FOOTPRINT_BYTES = 2**30
+
+_ECHO = pa.struct([("key", pa.null())])
+
+
+def echo(rows: int) -> pa.Array:
+    """Stands for values that are the same as their native keys, which then need not travel twice."""
+    return pa.StructArray.from_arrays([pa.nulls(rows)], ["key"])
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """`ranks` is the key of each value in a secondary sort."""
+
+    keys: pa.Array
+    values: pa.Array
+    ranks: pa.Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: slice) -> "Block":
+        return Block(*(column[rows] for column in self.columns))
+
+    @property
+    def columns(self) -> list[pa.Array]:
+        return [self.keys, self.values] if self.ranks is None else [self.keys, self.values, self.ranks]
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(map(columns.size_bytes, self.columns))
+
+    @property
+    def footprint_bytes(self) -> int:
+        """What the block takes from the budget: itself, its copy in a joined block, and working space."""
+        return 2 * self.size_bytes + _WORKING_BYTES * len(self)
+
+    def spelled_out(self) -> "Block":
+        """The block with real values in place of an `echo`."""
+        return Block(self.keys, self.keys, self.ranks) if self.values.type == _ECHO else self
+
+    @staticmethod
+    def concat(blocks: Sequence["Block"]) -> "Block":
+        if len({(block.keys.type, block.values.type) for block in blocks}) > 1:
+            blocks = [block.spelled_out() for block in blocks]
+        return Block(
+            keys.concat([block.keys for block in blocks]),
+            columns.concat([block.values for block in blocks]),
+            None if blocks[0].ranks is None else keys.concat([block.ranks for block in blocks]),
+        )
+
+    def take(self, rows: Numbers) -> "Block":
+        indices = pa.array(rows)
+        return Block(*(pc.take(column, indices, boundscheck=False) for column in self.columns))
+
+    def pieces(self, limit_bytes: int, order: Numbers | None = None) -> Iterator["Block"]:
+        """The block in smaller ones, its rows in `order` if that is given."""
+        for start, end in columns.cuts(self.columns, limit_bytes, len(self), order):
+            yield self[start:end] if order is None else self.take(order[start:end])
+
+    def sorted(self, limit_bytes: int) -> Iterator["Block"]:
+        """The rows by key, then rank, then as they came; a key's first row shows it as it came first."""
+        order = sort_order(keys.comparable(self.keys))
+        if self.ranks is None:
+            return self.pieces(limit_bytes, order)
+        starts = keys.group_starts(self.keys.take(order))
+        groups = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(order)))
+        ranked = order[sort_order(keys.comparable(self.ranks).take(order), within=groups)]
+        if keys.is_native(self.keys):
+            return self.pieces(limit_bytes, ranked)
+        firsts = np.empty_like(order)
+        firsts[order] = order[starts][groups]
+        return Block(self.keys.take(firsts), self.values, self.ranks).pieces(limit_bytes, ranked)
+
+    def position(self, row: int) -> tuple[bytes, bytes]:
+        """Where a row stands in the sorted order of all blocks."""
+        return keys.encoded_at(self.keys, row), b"" if self.ranks is None else keys.encoded_at(
+            self.ranks, row
+        )

@@ -1,0 +1,150 @@
+"""The external merge sort: any amount of blocks in, the same rows out in stable order, within a budget.
+
+What fits the budget is sorted in memory. More is written as sorted runs, which are merged at most
+`fan_in` at a time. A merge never looks at single records: it takes from each run the rows that
+cannot be preceded by anything still on disk, and sorts that window like any other block.
+"""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+
+from asyncmr.protocol.slot import Segment
+from asyncmr.shuffle import spill
+from asyncmr.shuffle.block import MAX_FOOTPRINT_BYTES, Block
+
+MAX_FAN_IN = 64
+_OUTPUT_BYTES = 1024 * 1024
+_MIN_RUN_BLOCK_BYTES = 128 * 1024
+# A small block's Python and Arrow objects weigh more than its rows.
+_BLOCK_OVERHEAD_BYTES = 2048
+
+
+class ExternalSort:
+    """Sorts once. Its run files are `prefix` plus a number."""
+
+    def __init__(self, budget_bytes: int, prefix: str) -> None:
+        self._budget_bytes = min(budget_bytes, MAX_FOOTPRINT_BYTES)
+        self._prefix = prefix
+        self._fan_in = max(2, min(MAX_FAN_IN, self._budget_bytes // (4 * _MIN_RUN_BLOCK_BYTES)))
+        # A merge holds up to two blocks of each run.
+        self._run_footprint_bytes = max(1, self._budget_bytes // (2 * self._fan_in))
+        self._runs: list[_Run] = []
+        self._held: list[Block] = []
+        self._held_bytes = 0
+        self.runs_written = 0
+
+    def add(self, block: Block) -> None:
+        size = block.footprint_bytes + _BLOCK_OVERHEAD_BYTES
+        if self._held and self._held_bytes + size > self._budget_bytes:
+            self._spill()
+        self._held.append(block)
+        self._held_bytes += size
+
+    def sorted(self) -> Iterator[Block]:
+        if not self._runs:
+            yield from self._sort_held(_OUTPUT_BYTES) if self._held else ()
+            return
+        self._spill()
+        while len(self._runs) > (fan_in := self._widest_merge()):
+            self._merge_some(fan_in)
+        yield from _merge(self._runs, _OUTPUT_BYTES)
+
+    def close(self) -> None:
+        """Delete what is left of the runs."""
+        for number in range(self.runs_written):
+            _remove(f"{self._prefix}{number}")
+
+    def _sort_held(self, limit_bytes: int) -> Iterator[Block]:
+        whole = Block.concat(self._held)
+        self._held, self._held_bytes = [], 0
+        return whole.sorted(limit_bytes)
+
+    def _spill(self) -> None:
+        self._runs.append(self._write_run(self._sort_held(_OUTPUT_BYTES)))
+
+    def _write_run(self, blocks: Iterable[Block]) -> "_Run":
+        path = f"{self._prefix}{self.runs_written}"
+        self.runs_written += 1
+        limit = self._run_footprint_bytes
+        pieces = (
+            piece
+            for block in blocks
+            for piece in block.pieces(limit * block.size_bytes // block.footprint_bytes)
+        )
+        return _Run(spill.append(path, pieces))
+
+    def _widest_merge(self) -> int:
+        """Fewer runs at once where single records are larger than a run's blocks should be."""
+        largest = max(segment.length for run in self._runs for segment in run.segments)
+        return max(2, min(self._fan_in, self._budget_bytes // (3 * largest)))
+
+    def _merge_some(self, fan_in: int) -> None:
+        """One pass over as few runs as will do. Only neighbours merge, which keeps the sort stable."""
+        merged: list[_Run] = []
+        waiting = self._runs
+        while len(waiting) > 1 and (excess := len(merged) + len(waiting) - fan_in) > 0:
+            count = min(fan_in, excess + 1)
+            merged.append(self._write_run(_merge(waiting[:count], _OUTPUT_BYTES)))
+            waiting = waiting[count:]
+        self._runs = merged + waiting
+
+
+class _Run:
+    """A sorted file, and the rows of it that are read but not yet merged."""
+
+    def __init__(self, segments: list[Segment]) -> None:
+        self.segments = segments
+        self._next = 0
+        self.head: Block | None = None
+
+    @property
+    def has_more(self) -> bool:
+        return self._next < len(self.segments)
+
+    def top_up(self) -> None:
+        if not self.has_more:
+            return
+        segment = self.segments[self._next]
+        if self.head is None or 2 * self.head.size_bytes < segment.length - 1024:
+            (block,) = spill.read([segment])
+            self.head = block if self.head is None else Block.concat([self.head, block])
+            self._next += 1
+            if not self.has_more:
+                _remove(segment.path)
+
+
+def _merge(runs: list[_Run], limit_bytes: int) -> Iterator[Block]:
+    while True:
+        for run in runs:
+            run.top_up()
+        heads = [(run, run.head) for run in runs if run.head is not None]
+        if not heads:
+            return
+        # Nothing on disk comes before the least of the last rows; a tie goes to the earlier run.
+        lasts = [
+            (head.position(len(head) - 1), place) for place, (run, head) in enumerate(heads) if run.has_more
+        ]
+        bound = min(lasts, default=None)
+        window, rows = [], 0
+        for place, (run, head) in enumerate(heads):
+            count = len(head)
+            if bound is not None:
+                search = bisect_right if place <= bound[1] else bisect_left
+                count = search(range(count), bound[0], key=head.position)
+            # With ranks, a key's first row may come from a later run. One row beyond the window, which
+            # sorts behind it and is dropped, lets the earliest run still say how the key is shown.
+            part = head[: count if head.ranks is None else count + 1]
+            window += [part] * (len(part) > 0)
+            rows += count
+            run.head = head[count:] if count < len(head) else None
+        del heads
+        for block in window if len(window) == 1 else Block.concat(window).sorted(limit_bytes):
+            if rows > 0:
+                yield block[:rows]
+            rows -= len(block)
+
+
+def _remove(path: str) -> None:
+    if os.path.exists(path):
+        os.unlink(path)

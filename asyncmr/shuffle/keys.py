@@ -1,0 +1,148 @@
+"""Columns of keys.
+
+`str`, `bytes` and 64-bit `int` keys are *native*: the column compares as the keys do. Any other key
+column is a struct of `order` (the bytes of `key_rule.encode`) and `shown` (the key itself).
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asyncmr import columns
+from asyncmr.columns import arrays
+from asyncmr.columns.text import Numbers, from_rows, is_text, offsets_and_data
+from asyncmr.shuffle import key_rule
+
+_NUMBER_ROW = np.dtype([("tag", "u1"), ("nearest", ">u8"), ("remainder", ">u2")])
+_SIGN = np.uint64(2**63)
+
+
+def is_native(keys: pa.Array) -> bool:
+    return not pa.types.is_struct(keys.type)
+
+
+def from_column(column: pa.Array) -> pa.Array:
+    """The keys in a column of values."""
+    if is_text(column) or column.type == pa.int64():
+        return column
+    if _is_typed(column):
+        return _general(_encode(column), column)
+    pieces = columns.cuts([column], arrays.PYTHON_BYTES, arrays.PYTHON_ROWS)
+    return concat([from_python(list(map(key_rule.plain, columns.to_python(column[a:b])))) for a, b in pieces])
+
+
+def from_python(keys: list[Any]) -> pa.Array:
+    """A column of keys that `key_rule.plain` has seen."""
+    column = columns.from_immutables(keys)
+    return from_column(column) if _is_typed(column) else _general(_encode_mixed(keys), column)
+
+
+def shown(keys: pa.Array) -> pa.Array:
+    """The keys as a column of values."""
+    return keys if is_native(keys) else keys.field("shown")
+
+
+def comparable(keys: pa.Array) -> pa.Array:
+    """A string, binary or int64 column that compares as the keys do."""
+    return keys if is_native(keys) else keys.field("order")
+
+
+def encoded(keys: pa.Array) -> pa.Array:
+    """`key_rule.encode` of each key."""
+    return _encode(keys) if is_native(keys) else keys.field("order")
+
+
+def encoded_at(keys: pa.Array, row: int) -> bytes:
+    """One key's bytes, which compare with those of a key from any other column."""
+    value = comparable(keys)[row].as_py()
+    return key_rule.encode(value) if is_native(keys) else bytes(value)
+
+
+def concat(parts: Sequence[pa.Array]) -> pa.Array:
+    if all(part.type == parts[0].type for part in parts):
+        return columns.concat(parts)
+    return _general(pa.concat_arrays(list(map(encoded, parts))), columns.concat(list(map(shown, parts))))
+
+
+def group_starts(keys: pa.Array) -> Numbers:
+    """The rows at which a new key begins."""
+    values = comparable(keys)
+    changes = pc.not_equal(values[1:], values[:-1]).to_numpy(zero_copy_only=False)
+    return np.flatnonzero(np.concatenate([[True], changes]))
+
+
+def _general(order: pa.Array, column: pa.Array) -> pa.Array:
+    return pa.StructArray.from_arrays([order, column], ["order", "shown"])
+
+
+def _is_typed(column: pa.Array) -> bool:
+    members = columns.fields(column)
+    return all(map(_is_typed, members)) if members else not pa.types.is_struct(column.type)
+
+
+def _encode_mixed(keys: list[Any]) -> pa.Array:
+    """Encode keys of several types, each type as a column where it has one."""
+    kinds = np.fromiter(map(id, map(type, keys)), np.int64, len(keys))
+    objects = np.fromiter(keys, object, len(keys))
+    places = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+    parts = []
+    for rows in places:
+        alike = objects[rows].tolist()
+        vectorise = len(places) > 1 and type(alike[0]) in (*arrays.SCALARS, tuple)
+        if vectorise and _is_typed(column := columns.from_immutables(alike)):
+            parts.append(_encode(column))
+        else:
+            parts.append(pa.array(list(map(key_rule.encode, alike)), pa.binary()))
+    back = np.empty(len(keys), np.int64)
+    back[np.concatenate(places)] = np.arange(len(keys))
+    return pa.concat_arrays(parts).take(back)
+
+
+def _encode(column: pa.Array) -> pa.Array:
+    pieces = _pieces(column, nested=False)
+    if len(pieces) == 1 and isinstance(pieces[0], pa.Array):
+        return pieces[0]
+    if not any(isinstance(piece, pa.Array) for piece in pieces):
+        return pa.repeat(pa.scalar(b"".join(pieces), pa.binary()), len(column))
+    return pc.binary_join_element_wise(*pieces, b"")
+
+
+def _pieces(column: pa.Array, nested: bool) -> list[Any]:
+    """Binary columns and constants that, joined row by row, encode a typed column."""
+    if members := columns.fields(column):
+        inner = [piece for member in members for piece in _pieces(member, nested=True)]
+        return [key_rule.TUPLE, *inner, key_rule.END]
+    if column.type == pa.null():
+        return [key_rule.NONE]
+    if not is_text(column):
+        return [_encode_numbers(column.to_numpy(zero_copy_only=False))]
+    tag = key_rule.STR if column.type == pa.string() else key_rule.BYTES
+    text = column.cast(pa.binary())
+    if not nested:
+        return [tag, text]
+    offsets, data = offsets_and_data(text)
+    if not data[offsets[0] : offsets[-1]].all():
+        text = pc.replace_substring(text, key_rule.END, key_rule.ESCAPED_END)
+    return [tag, text, key_rule.END]
+
+
+def _encode_numbers(numbers: Numbers) -> pa.Array:
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        nearest = numbers.astype(np.float64) + 0.0
+    bits = nearest.view(np.uint64)
+    order = bits ^ ((nearest.view(np.int64) >> 63).view(np.uint64) | _SIGN)
+    rows = np.empty(len(numbers), _NUMBER_ROW)
+    rows["tag"] = key_rule.NUMBER[0]
+    if numbers.dtype == np.int64:
+        # 2**63 is a nearest float but not an int64; its half is, and the subtraction may wrap.
+        large = np.abs(nearest) >= 2.0**53
+        remainder = (numbers - (nearest / 2).astype(np.int64) * 2) * large if large.any() else 0
+        rows["remainder"] = remainder + key_rule.NO_REMAINDER
+    else:
+        order[np.isnan(nearest)] = 2**64 - 1
+        rows["remainder"] = key_rule.NO_REMAINDER
+    rows["nearest"] = order
+    return from_rows(rows)

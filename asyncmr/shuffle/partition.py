@@ -1,0 +1,127 @@
+"""Which reducer gets a key. Equal keys get the same one, whatever column type carries them."""
+
+import operator
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from asyncmr import columns
+from asyncmr.columns import frames
+from asyncmr.columns.text import Numbers, is_text, offsets_and_data, words
+from asyncmr.errors import ContractError
+from asyncmr.shuffle import keys as key_columns
+from asyncmr.shuffle.ordering import sort_order
+
+Partitioner = Callable[[pa.Array], Numbers]
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+# Past this length one call for a key is cheaper than a pass over the column for each eight bytes.
+_LONG_KEY_BYTES = 128
+_TABLE_BITS = 16
+
+
+def by_hash(reducers: int) -> Partitioner:
+    def partition(keys: pa.Array) -> Numbers:
+        return ((_hashes(keys) >> _HALF) * np.uint64(reducers)) >> _HALF
+
+    return partition
+
+
+def _hashes(keys: pa.Array) -> Numbers:
+    """A hash of each key's encoding without its first byte, which for text is the text itself."""
+    offsets, data = offsets_and_data(keys if is_text(keys) else key_columns.encoded(keys))
+    starts = offsets[:-1] + (0 if is_text(keys) else 1)
+    lengths = offsets[1:] - starts
+    hashes = _mix(lengths.astype(np.uint64) * _ODD, words(data, starts, lengths))
+    rows = np.flatnonzero((lengths > 8) & (lengths <= _LONG_KEY_BYTES))
+    for depth in range(8, _LONG_KEY_BYTES, 8):
+        if not len(rows):
+            break
+        left = lengths[rows] - depth
+        hashes[rows] = _mix(hashes[rows], words(data, starts[rows] + depth, left))
+        rows = rows[left > 8]
+    rows, view = np.flatnonzero(lengths > _LONG_KEY_BYTES), data.data
+    spans = zip(starts[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
+    hashes[rows] = np.array([xxh3_64_intdigest(view[start:end]) for start, end in spans], np.uint64)
+    hashes *= _ODD
+    return hashes
+
+
+def _mix(hashes: Numbers, word: Numbers) -> Numbers:
+    hashes ^= word
+    hashes *= _ODD
+    hashes ^= hashes >> _HALF
+    return hashes
+
+
+def by_function(function: Callable[[Any, int], int], reducers: int) -> Partitioner:
+    def one(key: Any) -> int:
+        number = function(key, reducers)
+        if hasattr(number, "__index__") and 0 <= operator.index(number) < reducers:
+            return number
+        raise ContractError(
+            f"it returned {number!r} for the key {reprlib.repr(key)}: return an int from 0 to {reducers - 1}"
+        )
+
+    def partition(keys: pa.Array) -> Numbers:
+        return np.array([one(key) for key in columns.records(key_columns.shown(keys))], np.int64)
+
+    return partition
+
+
+def choose_boundaries(sample: pa.Array, weights: Numbers, reducers: int) -> bytes:
+    """The least key of each partition but the first, so that all get about the same weight.
+
+    A key too heavy for one share gets a partition, and the rest is shared among the others.
+    """
+    order = sort_order(key_columns.comparable(sample))
+    starts = key_columns.group_starts(sample.take(order))
+    before = np.concatenate([[0.0], np.cumsum(np.add.reduceat(weights[order], starts))])
+    chosen, at = [], 0
+    for left in range(reducers, 1, -1):
+        goal = before[at] + (before[-1] - before[at]) / left
+        after = int(before.searchsorted(goal))
+        at = max(at + 1, after - int(after == len(before) or before[after] - goal > goal - before[after - 1]))
+        if at >= len(starts):
+            break
+        chosen.append(at)
+    return bytes(frames.dumps([sample.take(order[starts[np.array(chosen, np.int64)]])]))
+
+
+def by_range(boundaries: bytes) -> Partitioner:
+    bounds = frames.loads(boundaries)[0] if boundaries else pa.array([], pa.int64())
+
+    def partition(keys: pa.Array) -> Numbers:
+        if not len(bounds):
+            return np.zeros(len(keys), np.int64)
+        alike = keys.type == bounds.type
+        view = key_columns.comparable if alike else key_columns.encoded
+        column, edges = view(keys), view(bounds)
+        if not is_text(column):
+            return np.asarray(edges.to_numpy().searchsorted(column.to_numpy(), "right"))
+        # The first bytes place most keys; only those that share them with a boundary are compared.
+        prefixes, edge_prefixes = _prefixes(column), _prefixes(edges)
+        shift = np.uint64(64 - _TABLE_BITS)
+        counts = np.bincount((edge_prefixes >> shift).astype(np.int64), minlength=2**_TABLE_BITS)
+        table = np.where(counts, -1, np.cumsum(counts)).astype(np.int32)
+        numbers = table.take((prefixes >> shift).view(np.int64))
+        rows = np.flatnonzero(numbers < 0)
+        numbers[rows] = after = edge_prefixes.searchsorted(prefixes[rows], "right")
+        rows = rows[edge_prefixes[after - 1] == prefixes[rows]]
+        if len(rows):
+            order = sort_order(pa.concat_arrays([edges, column.take(rows)]))
+            is_key = order >= len(edges)
+            numbers[rows[order[is_key] - len(edges)]] = np.cumsum(~is_key)[is_key]
+        return numbers
+
+    return partition
+
+
+def _prefixes(column: pa.Array) -> Numbers:
+    offsets, data = offsets_and_data(column)
+    return words(data, offsets[:-1], np.diff(offsets)).byteswap(inplace=True)

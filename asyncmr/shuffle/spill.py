@@ -1,0 +1,88 @@
+"""Blocks on a worker's disk, as checksummed segments of append-only files."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import xxhash
+
+from asyncmr.columns import frames
+from asyncmr.errors import MachineError
+from asyncmr.protocol.slot import Segment
+from asyncmr.shuffle.block import Block
+
+_BUFFER_BYTES = 64 * 1024
+
+
+class DamagedSegment(MachineError):
+    def __init__(self, segment: Segment, problem: str) -> None:
+        super().__init__(f"the spill file {segment.path} {problem}")
+        self.segment = segment
+
+
+class Activity:
+    """Counts the segments that this process moves: a sign of progress while no user code runs."""
+
+    segments = 0
+
+
+class _Summing:
+    """Passes Arrow's buffers to a file without joining them first."""
+
+    closed = False
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+        self.checksum = xxhash.xxh3_64()
+
+    def write(self, data: Any) -> None:
+        self.checksum.update(data)
+        self.file.write(data)
+
+
+def append(path: str, blocks: Iterable[Block], source: int = -1) -> list[Segment]:
+    """Add a segment for each block. The file is open only meanwhile, so R needs no R descriptors."""
+    segments = []
+    try:
+        with open(path, "ab", _BUFFER_BYTES) as file:
+            for block in blocks:
+                offset, sink = file.tell(), _Summing(file)
+                frames.dump(block.columns, sink)
+                Activity.segments += 1
+                segments.append(
+                    Segment(source, path, offset, file.tell() - offset, sink.checksum.intdigest())
+                )
+    except OSError as error:
+        raise MachineError(f"cannot write the scratch file {path}: {error.strerror or error}") from error
+    return segments
+
+
+def read(segments: Iterable[Segment]) -> Iterator[Block]:
+    for segment in segments:
+        data = pa.allocate_buffer(segment.length)
+        try:
+            descriptor = os.open(segment.path, os.O_RDONLY)
+            try:
+                length = os.preadv(descriptor, [data], segment.offset)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise DamagedSegment(segment, f"cannot be read: {error.strerror}") from error
+        if length < segment.length:
+            raise DamagedSegment(segment, "is cut short")
+        if xxhash.xxh3_64_intdigest(data) != segment.checksum:
+            raise DamagedSegment(segment, "fails its checksum")
+        Activity.segments += 1
+        yield Block(*frames.loads(data))
+
+
+def damaged(segments: Iterable[Segment]) -> set[int]:
+    """The map attempts of which a segment cannot be read back."""
+    found = set()
+    for segment in segments:
+        try:
+            next(read([segment]))
+        except DamagedSegment:
+            found.add(segment.source)
+    return found

@@ -1,0 +1,109 @@
+"""Runs the calls of an `async def` function side by side, and gives their output in input order."""
+
+import asyncio
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import uvloop
+
+from asyncmr.context import Running, call_path
+from asyncmr.task import bad_records
+from asyncmr.task.attempt import Attempt, Mark
+from asyncmr.task.plain_calls import results
+from asyncmr.task.spool import Spool
+
+# Finished calls wait for a slow one before them; this many, for each that may run.
+_WINDOW_FACTOR = 8
+_WINDOW_BYTES = 16 * 2**20
+
+
+class _JobLoop:
+    """One event loop a slot and job, since `mr.per_slot` values such as sessions are bound to theirs."""
+
+    def __init__(self) -> None:
+        self.loop = uvloop.new_event_loop()
+
+    def wait(self, futures: "Iterable[asyncio.Future[Any]]") -> None:
+        if asyncio._get_running_loop() is None:
+            self.loop.run_until_complete(asyncio.wait(futures))
+            return
+        # A sequential run is called from a driver's loop, and loops do not nest.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self.loop.run_until_complete, asyncio.wait(futures)).result()
+
+    def __del__(self) -> None:
+        if not self.loop.is_running():
+            self.loop.close()
+
+
+def async_calls(
+    attempt: Attempt, function: Callable[..., Any], items: Iterable[Any], spread: bool
+) -> Iterator[Any]:
+    if _JobLoop not in Running.slot_values:
+        Running.slot_values[_JobLoop] = _JobLoop()
+    runner: _JobLoop = Running.slot_values[_JobLoop]
+    concurrency = attempt.job.concurrency
+    # After a crash, calls run one at a time, so that the announced record is the guilty one.
+    window = 1 if attempt.run.assignment.careful else concurrency * _WINDOW_FACTOR
+    turns = asyncio.Semaphore(concurrency)
+    pending: deque[tuple[Mark, asyncio.Task[Spool], int]] = deque()
+    pending_bytes = 0
+
+    async def call(arguments: tuple[Any, ...], path: str | None) -> Spool:
+        async with turns:
+            call_path.set(path)
+            returned, output = function(*arguments), Spool()
+            if inspect.isasyncgen(returned):
+                async for result in returned:
+                    output.append(result)
+            else:
+                output = Spool(results(await returned))
+            attempt.finished_calls += 1
+            return output
+
+    def oldest() -> Iterator[Any]:
+        nonlocal pending_bytes
+        mark, task, size = pending[0]
+        if not task.done():
+            runner.wait([task])
+        pending.popleft()
+        pending_bytes -= size
+        attempt.blamed = mark
+        try:
+            yield from task.result()
+        except Exception as error:
+            if not bad_records.may_skip(attempt, error):
+                raise
+            bad_records.accuse(attempt, mark, error)
+        attempt.blamed = None
+
+    try:
+        for item in bad_records.admitted(attempt, items):
+            mark = attempt.cursor.mark() if attempt.cursor else None
+            assert mark is not None
+            # A key's values are only there until the next key is taken.
+            arguments = (item[0], iter(Spool(item[1]))) if spread else (item,)
+            size = _text_bytes(item)
+            pending.append((mark, runner.loop.create_task(call(arguments, mark.path)), size))
+            pending_bytes += size
+            while len(pending) >= window or (len(pending) > concurrency and pending_bytes > _WINDOW_BYTES):
+                yield from oldest()
+        while pending:
+            yield from oldest()
+    finally:
+        tasks = [task for _, task, _ in pending]
+        if [task for task in tasks if task.cancel()]:
+            runner.wait(tasks)
+        for task in tasks:
+            if not task.cancelled():
+                task.exception()  # Seen, or asyncio would log it.
+
+
+def _text_bytes(record: object) -> int:
+    members = (
+        record.values() if isinstance(record, dict) else record if isinstance(record, tuple) else [record]
+    )
+    return sum(len(member) for member in members if isinstance(member, str | bytes))

@@ -1,0 +1,118 @@
+"""The state of a running attempt: its counters, its clock, and the record in hand."""
+
+import reprlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from asyncmr.context import Task
+from asyncmr.protocol.attempts import BadRecord
+from asyncmr.protocol.jobs import Counters, counter_value
+from asyncmr.protocol.slot import Run
+from asyncmr.shuffle.spill import Activity
+from asyncmr.storage import Traffic
+from asyncmr.task.program import Program
+from asyncmr.tracebacks import user_traceback
+
+T = TypeVar("T")
+
+_RECORD_CHARACTERS = 4000
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = _RECORD_CHARACTERS
+_brief.maxdict = _brief.maxlist = _brief.maxtuple = _brief.maxset = 100
+
+
+def show(record: object) -> str:
+    return _brief.repr(record)[:_RECORD_CHARACTERS]
+
+
+class Mark(Protocol):
+    """A record (for a reducer, a key) that was once in hand."""
+
+    @property
+    def position(self) -> int: ...
+
+    @property
+    def path(self) -> str | None: ...
+
+    def describe(self, exactly: bool = True) -> BadRecord:
+        """Finding the exact line may mean reading the file up to it."""
+
+
+class Cursor(Protocol):
+    """Where an attempt is in its input. `fraction` and `marker` are called from another thread."""
+
+    def mark(self) -> Mark | None: ...
+
+    def fraction(self) -> float: ...
+
+    def marker(self) -> object:
+        """Something that changes whenever the attempt takes more input."""
+
+
+class Attempt:
+    """`announce` puts a record where the worker can still find it if this process dies."""
+
+    def __init__(self, program: Program, run: Run, announce: Callable[[BadRecord | None], None]) -> None:
+        order = run.assignment
+        self.program, self.job, self.run, self.announce = program, program.job, run, announce
+        self.scratch_prefix = f"{run.scratch}/attempt-{order.id}-"
+        phase = "reduce" if order.phase == "reduce" else "map"
+        self.task = Task(
+            order.job, phase, order.number, order.attempt, run.reducers, f"{self.scratch_prefix}extra"
+        )
+        self.cursor: Cursor | None = None
+        self.counts: Counters = {}
+        self.skipped: list[BadRecord] = []
+        self.suspects: list[BadRecord] = []
+        # Whose fault an error is: the function that runs, and a record other than the one in hand.
+        self.function = ""
+        self.blamed: Mark | None = None
+        self.finished_calls = 0
+        self.stage_seconds: dict[str, float] = defaultdict(float)
+        self._stage, self._since = "user code", time.perf_counter()
+
+    def counters(self) -> Counters:
+        """Also called from another thread."""
+        merged = self.task._counters | self.counts | {"skipped_records": len(self.skipped)}
+        return {name: counter_value(number) for name, number in merged.items()}
+
+    def count(self, name: str, by: int) -> None:
+        self.counts[name] = self.counts.get(name, 0) + by
+
+    def marker(self) -> object:
+        moved = (Activity.segments, Traffic.read_bytes, self.task._signs_of_life, self.finished_calls)
+        return moved, self.counters(), self.cursor.marker() if self.cursor else None
+
+    def switch(self, stage: str) -> str:
+        """Charge the time from now on to `stage`; returns the stage so far."""
+        now, before = time.perf_counter(), self._stage
+        self.stage_seconds[before] += now - self._since
+        self._stage, self._since = stage, now
+        return before
+
+    @contextmanager
+    def stage(self, stage: str) -> Iterator[None]:
+        before = self.switch(stage)
+        yield
+        self.switch(before)  # Not after an error, which belongs to the stage that it came from.
+
+    def timed(self, stage: str, items: Iterable[T]) -> Iterator[T]:
+        """The items, with the time that each takes to make charged to `stage`."""
+        before = self.switch(stage)
+        for item in items:
+            self.switch(before)
+            yield item
+            del item
+            before = self.switch(stage)
+        self.switch(before)
+
+    def explain(self, error: BaseException) -> str:
+        return user_traceback(error, self.function, self.run.code_dir)
+
+    def culprit(self) -> BadRecord | None:
+        in_hand = self.cursor.mark() if self.cursor and self._stage == "user code" else None
+        mark: Any = self.blamed or in_hand
+        return mark.describe() if mark else None

@@ -1,0 +1,22 @@
+"""Calls a user's function for each record or key, and strings together what the calls yield."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from asyncmr.job import function_name, is_async
+from asyncmr.task import bad_records
+from asyncmr.task.attempt import Attempt
+from asyncmr.task.plain_calls import plain_calls
+
+
+def calls(attempt: Attempt, role: str, function: Callable[..., Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`plain_calls`, or whatever else the function and the attempt need."""
+    attempt.function = f"{role} function {function_name(function)}"
+    spread = role == "reduce"
+    if is_async(function):
+        from asyncmr.task.async_calls import async_calls  # Loads asyncio, which most slots never need.
+
+        return async_calls(attempt, function, items, spread)
+    if bad_records.is_watching(attempt):
+        return bad_records.watched_calls(attempt, lambda item: plain_calls(function, [item], spread), items)
+    return plain_calls(function, items, spread)

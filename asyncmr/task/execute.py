@@ -1,0 +1,105 @@
+"""Runs an attempt to its outcome, whatever happens in it, and says whose fault a failure is."""
+
+import gc
+import os
+import shutil
+import time
+import traceback
+from bdb import BdbQuit
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from asyncmr.context import Running
+from asyncmr.errors import ContractError, InputError, MachineError
+from asyncmr.protocol.attempts import Outcome, Verdict
+from asyncmr.protocol.slot import Finished
+from asyncmr.shuffle.spill import DamagedSegment, damaged
+from asyncmr.task.attempt import Attempt
+from asyncmr.task.bad_records import EnoughFound
+from asyncmr.task.map_task import run_map, run_sample
+from asyncmr.task.reduce_task import run_reduce
+from asyncmr.task.writing import stage_side_files
+from asyncmr.tracebacks import has_user_frames
+
+# The collector would otherwise walk every batch of young tuples several times, to no avail.
+_GC_THRESHOLD = 50_000
+
+
+def execute(attempt: Attempt, slot_values: dict[object, Any], interactive: bool = False) -> Finished:
+    """In an `interactive` run, Ctrl-C and quitting the debugger pass through."""
+    started = time.perf_counter()
+    try:
+        with _running(attempt, slot_values):
+            finished = _run(attempt)
+    except BaseException as error:
+        if interactive and isinstance(error, KeyboardInterrupt | BdbQuit):
+            raise
+        finished = Finished(_failure(attempt, error))
+    attempt.switch("")
+    seconds = time.perf_counter() - started
+    outcome = replace(finished.outcome, seconds=seconds, stage_seconds=dict(attempt.stage_seconds))
+    return replace(finished, outcome=outcome)
+
+
+@contextmanager
+def _running(attempt: Attempt, slot_values: dict[object, Any]) -> Iterator[None]:
+    before, thresholds = (Running.task, Running.slot_values), gc.get_threshold()
+    Running.task, Running.slot_values = attempt.task, slot_values
+    gc.set_threshold(_GC_THRESHOLD)
+    shutil.rmtree(attempt.task._folder, ignore_errors=True)  # A resumed run repeats an attempt.
+    try:
+        yield
+    finally:
+        Running.task, Running.slot_values = before
+        gc.set_threshold(*thresholds)
+        shutil.rmtree(attempt.task._folder, ignore_errors=True)
+
+
+def _run(attempt: Attempt) -> Finished:
+    phase = attempt.run.assignment.phase
+    if phase == "sample":
+        return Finished(run_sample(attempt))
+    with suppress(EnoughFound):
+        finished = run_map(attempt) if phase == "map" else Finished(run_reduce(attempt))
+    if attempt.suspects:
+        return Finished(Outcome("bad-records", bad_records=tuple(attempt.suspects)))
+    outcome = replace(
+        finished.outcome,
+        files=(*finished.outcome.files, *stage_side_files(attempt)),
+        counters=attempt.counters(),
+        bad_records=tuple(attempt.skipped),
+    )
+    return replace(finished, outcome=outcome)
+
+
+def _failure(attempt: Attempt, error: BaseException) -> Outcome:
+    if isinstance(error, DamagedSegment) and error.segment.source >= 0:
+        return Outcome(
+            "damaged", str(error), damaged_maps=(error.segment.source, *damaged(attempt.run.inputs))
+        )
+    if isinstance(error, MachineError | InputError):
+        return Outcome("machine" if isinstance(error, MachineError) else "input", str(error))
+    if isinstance(error, ModuleNotFoundError):
+        return Outcome("machine", f"{missing_module(error)}\n{attempt.explain(error)}")
+    culprit = None
+    with suppress(Exception):  # A custom reader's `position` must not hide the error itself.
+        culprit = attempt.culprit()
+    verdict: Verdict = "user"
+    text = attempt.explain(error)
+    if isinstance(error, MemoryError):
+        text += "\nThe slot ran out of memory: hold less in the job's functions, or run fewer --slots"
+    elif isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename or "/")):
+        text += f"\nIf that is a file of yours, ship it with the job: --include {error.filename}"
+    elif not (culprit or has_user_frames(error) or isinstance(error, ContractError)):
+        verdict, text = "bug", "".join(traceback.format_exception(error))
+    return Outcome(verdict, text, culprit, bad_records=tuple(attempt.suspects))
+
+
+def missing_module(error: ModuleNotFoundError) -> str:
+    return (
+        f"cannot import {error.name}: install its package on every worker, or ship your own module "
+        "with --include"
+    )

@@ -1,0 +1,50 @@
+"""Where a reduce task is in its input."""
+
+from dataclasses import dataclass
+from operator import length_hint
+from typing import Any
+
+from asyncmr.protocol.attempts import BadRecord
+from asyncmr.shuffle.groups import Census, Groups
+from asyncmr.task.attempt import show
+
+
+@dataclass(frozen=True, slots=True)
+class KeyMark:
+    """A negative position marks a key that cannot be skipped."""
+
+    position: int
+    key: Any
+    path: None = None
+
+    @staticmethod
+    def of(groups: Groups, skippable: bool = True) -> "KeyMark | None":
+        taken = len(groups.keys) - length_hint(groups.cursor)
+        if not taken:
+            return None
+        return KeyMark(groups.keys_before + taken - 1 if skippable else -1, groups.keys[taken - 1])
+
+    def describe(self, exactly: bool = True) -> BadRecord:
+        return BadRecord(self.position, "the key", show(self.key))
+
+
+class KeyCursor:
+    """A quarter of the work is taken to be loading and sorting, and the rest reducing."""
+
+    def __init__(self, census: Census) -> None:
+        self._census = census
+        self.groups: Groups | None = None
+        self.loaded_fraction = 0.0
+        self.rows = 0
+
+    def mark(self) -> KeyMark | None:
+        return KeyMark.of(self.groups) if self.groups else None
+
+    def fraction(self) -> float:
+        done = self.groups.rows_done() if self.groups else self._census.rows
+        return min(1.0, self.loaded_fraction / 4 + 0.75 * done / max(self.rows, 1))
+
+    def marker(self) -> object:
+        groups = self.groups
+        cursors = (groups.rows_done(), length_hint(groups.values_cursor)) if groups else None
+        return self._census.rows, cursors

@@ -1,0 +1,112 @@
+"""A map task's buffer: combines, partitions, and appends to the slot's spill file for each reducer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from asyncmr import reducers
+from asyncmr.job import by_range, function_name
+from asyncmr.protocol.slot import spill_path
+from asyncmr.shuffle import partition, spill
+from asyncmr.shuffle.block import MAX_FOOTPRINT_BYTES, Block
+from asyncmr.shuffle.ordering import order_of_codes
+from asyncmr.task.attempt import Attempt
+from asyncmr.task.combining import combine
+
+_SEGMENT_BYTES = 4 * 2**20
+# With nothing to combine, a buffer only has to make segments worth their overhead, and a small one
+# stays in the processor's cache.
+_PLAIN_FOOTPRINT_BYTES = 16 * 2**20
+_FOOTPRINT_BYTES_PER_REDUCER = 2**20
+_BLOCK_OVERHEAD_BYTES = 1024
+
+
+def combiner_of(attempt: Attempt) -> Callable[..., Any] | None:
+    reduce = attempt.job.reduce
+    if reduce is reducers.count:
+        return reducers.sum
+    return reduce if isinstance(reduce, reducers.Fold) else attempt.job.combine
+
+
+class MapOutput:
+    """Flushes depend on counted bytes alone, so that two attempts write the same segments."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._run = attempt, attempt.run
+        self._combiner = combiner_of(attempt)
+        self._partitioner = self._choose_partitioner()
+        self._held: list[Block] = []
+        self._held_bytes = 0
+        self._segments: list[tuple[int, int, int, int]] = []
+
+    def _choose_partitioner(self) -> partition.Partitioner:
+        chosen, count = self._attempt.job.partition, self._run.reducers
+        if chosen is by_range:
+            return partition.by_range(self._run.boundaries)
+        return partition.by_function(chosen, count) if callable(chosen) else partition.by_hash(count)
+
+    def add(self, block: Block) -> None:
+        self._attempt.count("map_output_records", len(block))
+        if self._attempt.job.reduce is reducers.count:
+            block = Block(block.keys, pa.array(np.ones(len(block), np.int64)))
+        self._held.append(block)
+        self._held_bytes += block.footprint_bytes + _BLOCK_OVERHEAD_BYTES
+        if self._held_bytes >= self._limit_bytes():
+            self._flush(last=False)
+
+    def finish(self) -> tuple[bytes, int, int]:
+        """The table of segments, the digest of their contents, and their bytes."""
+        self._flush(last=True)
+        table = np.array(self._segments, np.uint64).reshape(-1, 4)
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        return table.tobytes(), xxh3_64_intdigest(table[:, [0, 3]].tobytes()), int(table[:, 2].sum())
+
+    def _limit_bytes(self) -> int:
+        limit = min(self._run.settings.budget_bytes, MAX_FOOTPRINT_BYTES)
+        if self._combiner is not None:
+            return limit
+        return min(limit, max(_PLAIN_FOOTPRINT_BYTES, _FOOTPRINT_BYTES_PER_REDUCER * self._run.reducers))
+
+    def _take_held(self) -> Block:
+        held, self._held, self._held_bytes = self._held, [], 0
+        return Block.concat(held)
+
+    def _flush(self, last: bool) -> None:
+        if self._held and self._combiner is not None:
+            rows = sum(map(len, self._held))
+            with self._attempt.stage("combining"):
+                self._held = combine(self._attempt, self._combiner, self._take_held())
+            self._held_bytes = sum(block.footprint_bytes for block in self._held)
+            if not last and self._held_bytes < self._limit_bytes() // 3:
+                return
+            if rows > 100_000 and sum(map(len, self._held)) > 0.9 * rows:
+                self._combiner = None  # Nearly every key is new, so combining costs more than it saves.
+        if self._held:
+            with self._attempt.stage("spilling"):
+                self._spill(self._take_held())
+
+    def _spill(self, block: Block) -> None:
+        run, attempt = self._run, self._attempt
+        if run.reducers == 1 and not callable(attempt.job.partition):
+            self._append(0, block)
+            return
+        caller, attempt.function = (
+            attempt.function,
+            f"partition function {function_name(attempt.job.partition)}",
+        )
+        numbers = self._partitioner(block.keys).astype(np.int64, copy=False)
+        attempt.function = caller
+        order = order_of_codes(numbers)
+        counts = np.bincount(numbers)
+        ends = np.cumsum(counts)
+        for number in np.flatnonzero(counts).tolist():
+            self._append(number, block.take(order[ends[number] - counts[number] : ends[number]]))
+
+    def _append(self, number: int, block: Block) -> None:
+        path = spill_path(self._run.scratch, self._run.prefix, number)
+        limit = min(_SEGMENT_BYTES, self._run.settings.budget_bytes // 8)
+        for segment in spill.append(path, block.pieces(limit)):
+            self._segments.append((number, segment.offset, segment.length, segment.checksum))

@@ -1,0 +1,165 @@
+"""Runs whichever map a job has over a task's splits."""
+
+import reprlib
+from collections.abc import Callable, Iterator
+from itertools import chain, groupby
+from typing import Any
+
+import pyarrow as pa
+
+from asyncmr import columns, reducers
+from asyncmr.errors import ContractError
+from asyncmr.formats.base import Batch
+from asyncmr.formats.pairs import Pairs
+from asyncmr.job import function_name
+from asyncmr.shuffle import key_rule, keys
+from asyncmr.shuffle.block import Block, echo
+from asyncmr.task import bad_records
+from asyncmr.task.attempt import Attempt
+from asyncmr.task.calls import calls
+from asyncmr.task.plain_calls import plain_calls
+from asyncmr.task.program import Feed, TaskSplits
+from asyncmr.task.records import Records
+
+
+def blocks_of(pairs: Iterator[Any]) -> Iterator[Block]:
+    for key_column, values in columns.collect_pairs(pairs, key_rule.plain):
+        make = keys.from_python if isinstance(key_column, list) else keys.from_column
+        yield Block(make(key_column), values)
+
+
+class Mapping:
+    """The output of a map task, as blocks for the shuffle or as what a map-only job writes."""
+
+    def __init__(self, attempt: Attempt, splits: TaskSplits) -> None:
+        self._attempt, self._job = attempt, attempt.job
+        self.input = attempt.cursor = Records(attempt, splits)
+        feeds = attempt.program.feeds
+        # Neighbours that are mapped alike run as one, so that `map_split` is called once a task.
+        self._runs = [
+            (feeds[run[0][0]], run)
+            for run in (list(alike) for _, alike in groupby(splits, lambda pair: self._kind(feeds[pair[0]])))
+        ]
+
+    def _kind(self, feed: Feed) -> tuple[int, bool]:
+        return id(feed.map), self._is_stored_pairs(feed)
+
+    def _is_stored_pairs(self, feed: Feed) -> bool:
+        mappers = (feed.map, self._job.map, self._job.map_split, self._job.map_batches)
+        return isinstance(feed.reader, Pairs) and all(mapper is None for mapper in mappers)
+
+    def _is_batched(self, feed: Feed) -> bool:
+        return feed.map is None and self._job.map_batches is not None
+
+    @property
+    def is_columnar(self) -> bool:
+        """Whether a map-only job's output never becomes Python objects."""
+        return all(self._is_batched(feed) or self._is_stored_pairs(feed) for feed, _ in self._runs)
+
+    def blocks(self) -> Iterator[Block]:
+        for feed, splits in self._runs:
+            if self._is_batched(feed):
+                yield from self._batch_calls(splits, self._block_of_arrays)
+            elif self._is_stored_pairs(feed):
+                for column in self.input.columns(splits):
+                    members = columns.fields(column) or []
+                    if len(members) == 2:
+                        yield Block(keys.from_column(members[0]), members[1])
+                    else:
+                        yield from blocks_of(columns.records(column))
+            else:
+                yield from blocks_of(self._record_calls(feed, splits))
+
+    def output_batches(self) -> Iterator[Batch]:
+        for feed, splits in self._runs:
+            yield from (
+                self._batch_calls(splits, _output_batch)
+                if self._is_batched(feed)
+                else self.input.columns(splits)
+            )
+
+    def output_records(self) -> Iterator[Any]:
+        def of(feed: Feed, splits: TaskSplits) -> Iterator[Any]:
+            if self._is_batched(feed):
+                return chain.from_iterable(map(columns.records, self._batch_calls(splits, _output_batch)))
+            return self._record_calls(feed, splits)
+
+        return chain.from_iterable(of(*run) for run in self._runs)
+
+    def _record_calls(self, feed: Feed, splits: TaskSplits) -> Iterator[Any]:
+        attempt, records = self._attempt, self.input.records(splits)
+        mapper = feed.map or self._job.map
+        if mapper is not None:
+            return calls(attempt, "map", mapper, records)
+        if bad_records.is_watching(attempt):
+            records = bad_records.admitted(attempt, records)
+        if self._job.map_split is None:
+            attempt.function = "input (the job has no map)"
+            return records
+        attempt.function = f"map_split function {function_name(self._job.map_split)}"
+        return chain(plain_calls(self._job.map_split, [records], spread=False), self._after_map_split())
+
+    def _after_map_split(self) -> Iterator[Any]:
+        if self.input.failure:
+            raise self.input.failure
+        yield from ()
+
+    def _batch_calls(self, splits: TaskSplits, convert: Callable[[Any], Any]) -> Iterator[Any]:
+        attempt, function = self._attempt, self._job.map_batches
+        assert function is not None
+        attempt.function = f"map_batches function {function_name(function)}"
+
+        def call(batch: Batch) -> list[Any]:
+            returned = function(batch)
+            return [] if returned is None else list(filter(len, [convert(returned)]))
+
+        order = attempt.run.assignment
+        for batch in self.input.batches(splits):
+            mark = self.input.mark()
+            assert mark is not None
+            if not order.careful and not any(0 <= skip - mark.position < len(batch) for skip in order.skips):
+                try:
+                    yield from call(batch)
+                    continue
+                except Exception as error:
+                    if not bad_records.may_skip(attempt, error):
+                        raise
+            yield from bad_records.watched_calls(attempt, call, self.input.rows(batch))
+
+    def _block_of_arrays(self, returned: Any) -> Block:
+        if not isinstance(returned, tuple) or len(returned) != 2:
+            raise ContractError(f"it returned {_named(returned)}: return (keys, values), two arrays")
+        key_column = _column(returned[0])
+        if not len(key_column):
+            return Block(key_column, key_column)
+        key_column = keys.from_column(key_column)
+        if returned[1] is not None:
+            values = _column(returned[1])
+        elif self._job.reduce is reducers.values:
+            values = echo(len(key_column)) if keys.is_native(key_column) else keys.shown(key_column)
+        else:
+            values = pa.nulls(len(key_column))
+        if len(values) != len(key_column):
+            raise ContractError(
+                f"it returned {len(key_column)} keys and {len(values)} values: make them as long"
+            )
+        return Block(key_column, values)
+
+
+def _column(returned: Any) -> pa.Array:
+    try:
+        if not isinstance(returned, str | bytes | dict):
+            return columns.from_arrow(returned)
+    except (TypeError, ValueError, pa.ArrowException):
+        pass
+    raise ContractError(f"it returned {_named(returned)} where an Arrow or NumPy array should be")
+
+
+def _output_batch(returned: Any) -> Batch:
+    if isinstance(returned, pa.Table):
+        return pa.RecordBatch.from_struct_array(returned.to_struct_array().combine_chunks())
+    return returned if isinstance(returned, pa.RecordBatch) else _column(returned)
+
+
+def _named(returned: Any) -> str:
+    return f"the {type(returned).__name__} {reprlib.repr(returned)}"

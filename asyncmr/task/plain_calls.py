@@ -1,0 +1,40 @@
+"""Calls an ordinary function for each item, with as little as possible between the calls."""
+
+import inspect
+import reprlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, starmap
+from typing import Any
+
+from asyncmr.errors import ContractError
+
+
+def results(returned: Any) -> Iterable[Any]:
+    """What a call returned, if it is safe to iterate."""
+    if returned is None:
+        return ()
+    if isinstance(returned, str | bytes | bytearray | tuple | dict) or not isinstance(returned, Iterable):
+        if inspect.iscoroutine(returned):
+            returned.close()
+            raise ContractError("it returned a coroutine: make it an `async def` that awaits the call")
+        raise ContractError(
+            f"it returned the bare {type(returned).__name__} {reprlib.repr(returned)}: "
+            "yield it, or return a list"
+        )
+    return returned
+
+
+def plain_calls(function: Callable[..., Any], items: Iterable[Any], spread: bool) -> Iterator[Any]:
+    """Everything that `function` yields for each item; with `spread`, an item holds the arguments."""
+    if inspect.isgeneratorfunction(function):
+        # No Python frame between calls. A generator function cannot raise StopIteration, which would
+        # end `map` early in silence.
+        return chain.from_iterable(starmap(function, items) if spread else map(function, items))
+    return _checked_calls(function, items, spread)
+
+
+def _checked_calls(function: Callable[..., Any], items: Iterable[Any], spread: bool) -> Iterator[Any]:
+    for item in items:
+        returned = function(*item) if spread else function(item)
+        if returned is not None:
+            yield from returned if type(returned) is list else results(returned)

@@ -1,0 +1,52 @@
+"""A sequence of values that is written once, may be larger than memory, and can be read many times."""
+
+import os
+import pickle
+import weakref
+from collections.abc import Iterable, Iterator
+from tempfile import TemporaryFile
+from typing import Any
+
+from asyncmr.columns.pickles import snapshot
+from asyncmr.context import Running
+
+_MEMORY_BYTES = 256 * 1024
+
+
+class Spool:
+    """Each value is kept as it was when it was added."""
+
+    def __init__(self, values: Iterable[Any] = ()) -> None:
+        self._held: list[bytes] = []
+        self._held_bytes = 0
+        self._file: Any = None
+        self._file_bytes = 0
+        for value in values:
+            self.append(value)
+
+    def __bool__(self) -> bool:
+        return bool(self._held or self._file)
+
+    def append(self, value: Any) -> None:
+        self._held.append(data := snapshot(value))
+        self._held_bytes += len(data) + 64
+        if self._held_bytes > _MEMORY_BYTES:
+            self._overflow()
+
+    def __iter__(self) -> Iterator[Any]:
+        offset = 0
+        while offset < self._file_bytes:
+            self._file.seek(offset)
+            held = pickle.load(self._file)
+            offset = self._file.tell()
+            yield from map(pickle.loads, held)
+        yield from map(pickle.loads, self._held)
+
+    def _overflow(self) -> None:
+        if self._file is None:
+            scratch = os.path.dirname(Running.task._folder) if Running.task else None
+            self._file = TemporaryFile(dir=scratch)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        pickle.dump(self._held, self._file)
+        self._file_bytes = self._file.tell()
+        self._held, self._held_bytes = [], 0

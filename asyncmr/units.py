@@ -1,0 +1,18 @@
+"""Quantities as people read them."""
+
+
+def size(size_bytes: float) -> str:
+    """In powers of 1024, as `--memory` counts."""
+    unit, *larger = "B", "KB", "MB", "GB", "TB"
+    while size_bytes >= 1000 and larger:
+        size_bytes, unit = size_bytes / 1024, larger.pop(0)
+    return f"{size_bytes:.{0 if unit == 'B' or size_bytes >= 100 else 1}f} {unit}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

@@ -1,0 +1,98 @@
+"""`python -m asyncmr.worker`"""
+
+import argparse
+import asyncio
+import logging
+import os
+import signal
+import sys
+from contextlib import ExitStack
+
+from asyncmr.daemon import Flags, port_number, positive, run_daemon
+from asyncmr.net.access import Access, find_token, require_token
+from asyncmr.net.calling import DEFAULT_PORT
+from asyncmr.scratch import Scratch, default_scratch_dir
+from asyncmr.storage import absolute
+from asyncmr.worker import machine
+from asyncmr.worker.launch import TemplateProcess
+from asyncmr.worker.pool import SlotPool
+from asyncmr.worker.server import Worker, WorkerConfig
+
+log = logging.getLogger("asyncmr.worker")
+
+
+def _parse() -> argparse.Namespace:
+    parser = Flags(
+        prog="python -m asyncmr.worker",
+        description="Run a master's tasks, and serve their output to the other workers.",
+        epilog="The token is ASYNCMR_TOKEN, or the one that a master of this user made on this machine.",
+    )
+    parser.flag("--master", "URL", "the master's address", f"http://127.0.0.1:{DEFAULT_PORT}")
+    parser.flag("--slots", "N", "tasks at once (default: what cores and memory allow)", type=positive(int))
+    parser.flag("--scratch-dir", "DIR", "local disk for map output and sorting", default_scratch_dir())
+    parser.flag("--port", "PORT", "the port of the shuffle server; 0 picks a free one", 0, type=port_number)
+    parser.flag("--host", "HOST", "the address to listen on (default: the one that reaches the master)")
+    parser.flag("--advertise", "HOST", "how other machines reach this one (default: the same)")
+    parser.flag("--name", "NAME", "what errors and the dashboard call this worker (default HOSTNAME:PORT)")
+    parser.flag(
+        "--local-paths", "PATHS", "folders on this machine's own disks, colon-separated; their maps run here"
+    )
+    parser.flag(
+        "--grace", "SECONDS", "after SIGTERM, the time to finish running tasks", 20, type=positive(float)
+    )
+    return parser.parse()
+
+
+async def _work(flags: argparse.Namespace, joined: "asyncio.Future[Worker]") -> None:
+    with ExitStack() as cleanup:
+        scratch = Scratch.fresh(absolute(flags.scratch_dir))
+        cleanup.callback(scratch.delete)
+        slots = flags.slots or machine.default_slots()
+        pool = SlotPool(slots, TemplateProcess())
+        cleanup.callback(pool.close)
+        if find_token() is None:
+            log.warning("no token: waiting for a master on this machine to make one. Or set ASYNCMR_TOKEN")
+        while find_token() is None:
+            await asyncio.sleep(0.2)
+        config = WorkerConfig(
+            flags.master,
+            Access(require_token(), flags.tls_cert, flags.tls_key, flags.tls_ca),
+            scratch.path,
+            slots,
+            name=flags.name or "",
+            host=flags.host,
+            port=flags.port,
+            advertise=flags.advertise,
+            local_paths=tuple(absolute(path) for path in (flags.local_paths or "").split(os.pathsep) if path),
+        )
+        joined.set_result(Worker(config, pool))
+        await joined.result().serve()
+
+
+async def _serve(flags: argparse.Namespace) -> None:
+    loop = asyncio.get_running_loop()
+    worker: asyncio.Future[Worker] = loop.create_future()
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, signals.put_nowait, number)
+
+    async def stop_on_signal() -> None:
+        grace_seconds = flags.grace if await signals.get() == signal.SIGTERM else 0
+        log.info("leaving within %g s", grace_seconds)
+        if worker.done():
+            await worker.result().leave(grace_seconds)
+        working.cancel()
+
+    async with asyncio.TaskGroup() as tasks:
+        working, stopping = tasks.create_task(_work(flags, worker)), tasks.create_task(stop_on_signal())
+        await asyncio.wait([working])
+        stopping.cancel()
+
+
+def main() -> int:
+    flags = _parse()
+    return run_daemon(lambda: _serve(flags))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,147 @@
+"""Takes one assignment to its outcome: the job's code, a reducer's input, then a slot."""
+
+import asyncio
+import os
+from contextlib import suppress
+from glob import escape, glob
+
+from msgspec.structs import replace
+
+from asyncmr.errors import MachineError, first_cause
+from asyncmr.net.calling import MasterLink
+from asyncmr.protocol.attempts import Assignment, Outcome, Progress
+from asyncmr.protocol.slot import Advance, Run, Segment, part_digits
+from asyncmr.protocol.wire import PYTHON_VERSION
+from asyncmr.protocol.workers import JobBrief
+from asyncmr.worker.fetcher import Fetcher, Peers
+from asyncmr.worker.job_store import MapOutputs, code_name, unpack_job
+from asyncmr.worker.locations import LocationFollower
+from asyncmr.worker.pool import SlotPool
+from asyncmr.worker.slot import Slot
+
+_LIVE_LOG_CHARACTERS = 4000
+
+
+class JobHere:
+    """A job as one worker knows it. Its brief is fetched, and its log followed, only once needed."""
+
+    def __init__(self, job: str, scratch: str, link: MasterLink, tasks: asyncio.TaskGroup) -> None:
+        self.id, self.folder = job, f"{scratch}/job-{job}"
+        self.outputs = MapOutputs(self.folder)
+        self.locations = LocationFollower(link, job)
+        self.code_dir = ""
+        self._scratch, self._link, self._tasks = scratch, link, tasks
+        self._brief: JobBrief | None = None
+        self._briefing = asyncio.Lock()
+        self._following: asyncio.Task[None] | None = None
+
+    async def brief(self, order: Assignment) -> JobBrief:
+        async with self._briefing:
+            if self._brief is None or (order.phase == "map" and self._brief.boundaries is None):
+                brief = await self._link.call(f"/v1/jobs/{self.id}/brief", answer=JobBrief)
+                if brief.code.python != PYTHON_VERSION:
+                    raise MachineError(
+                        f"it runs Python {PYTHON_VERSION}, and the job came from {brief.code.python}: "
+                        f"send it from Python {PYTHON_VERSION}, or run the cluster on {brief.code.python}"
+                    )
+                self.code_dir = f"{self._scratch}/{code_name(brief)}"
+                unpack_job(self.folder, self.code_dir, brief.code)
+                self._brief = replace(brief, code=replace(brief.code, program=b"", files={}))
+            return self._brief
+
+    def follow_locations(self) -> None:
+        self._following = self._following or self._tasks.create_task(self.locations.follow())
+
+    def stop(self) -> None:
+        if self._following:
+            self._following.cancel()
+
+
+class HeldAttempt:
+    def __init__(self, order: Assignment, job: JobHere) -> None:
+        self.order, self.job = order, job
+        self.reporting = False
+        self._progress = Progress(order.id, "fetching")
+        self._since = asyncio.get_running_loop().time()
+        self._slot: Slot | None = None
+        self._log_sent = ""
+
+    @property
+    def in_slot(self) -> bool:
+        return self._progress.stage == "running"
+
+    def progress(self) -> Progress:
+        slot = self._slot
+        log = (slot.stdout.text() + slot.stderr.text())[-_LIVE_LOG_CHARACTERS:] if slot else ""
+        fresh, self._log_sent = log != self._log_sent, log
+        return replace(
+            self._progress, seconds=asyncio.get_running_loop().time() - self._since, log=log * fresh
+        )
+
+    async def run(self, pool: SlotPool, peers: Peers) -> Outcome:
+        try:
+            return await self._run(pool, peers)
+        except Exception as group:
+            error = first_cause(group)
+            if not isinstance(error, MachineError | OSError):
+                raise error from None
+            return Outcome("machine", str(error))
+        finally:
+            self._slot = None
+            # Fetched input, and the sorted runs of a slot that was killed.
+            if self.order.phase == "reduce":
+                await asyncio.shield(
+                    asyncio.to_thread(_remove, f"{self.job.folder}/attempt-{self.order.id}-")
+                )
+
+    async def _run(self, pool: SlotPool, peers: Peers) -> Outcome:
+        order, job = self.order, self.job
+        if order.phase == "reduce":
+            job.follow_locations()
+        brief = await job.brief(order)
+        inputs: tuple[Segment, ...] = ()
+        if order.phase == "reduce":
+            fetcher = Fetcher(peers, order, brief.maps, job.locations, job.outputs)
+            inputs, digest = await fetcher.gather()
+        self._enter(Progress(order.id, "queued", input_bytes=sum(segment.length for segment in inputs)))
+        async with pool.slot(job.code_dir, job.id) as (self._slot, lane):
+            self._enter(replace(self._progress, stage="running", slot=lane))
+            prefix = self._slot.prefix
+            run = Run(
+                order,
+                brief.settings,
+                brief.reducers,
+                brief.output,
+                job.folder,
+                prefix,
+                code_dir=job.code_dir,
+                work_dir=job.code_dir if brief.code.includes else "",
+                boundaries=brief.boundaries or b"",
+                inputs=inputs,
+                part_digits=part_digits(brief.maps, brief.reducers),
+            )
+            finished = await self._slot.run(run, self._advance)
+        outcome = finished.outcome
+        seconds = outcome.seconds or asyncio.get_running_loop().time() - self._since
+        outcome = replace(
+            outcome, slot=lane, seconds=seconds, error=outcome.error.replace(f"{job.code_dir}/", "")
+        )
+        if order.phase == "reduce":
+            return replace(
+                outcome, digest=digest, stage_seconds=outcome.stage_seconds | {"fetching": fetcher.seconds}
+            )
+        if order.phase == "map" and brief.reducers and outcome.verdict == "done":
+            job.outputs.add(order.id, prefix, finished.spilled, outcome.output_bytes)
+        return outcome
+
+    def _enter(self, progress: Progress) -> None:
+        self._progress, self._since = progress, asyncio.get_running_loop().time()
+
+    def _advance(self, advance: Advance) -> None:
+        self._progress = replace(self._progress, fraction=advance.fraction, counters=advance.counters)
+
+
+def _remove(prefix: str) -> None:
+    for path in glob(f"{escape(prefix)}*"):
+        with suppress(OSError):
+            os.unlink(path)

@@ -1,0 +1,73 @@
+"""What a worker keeps on disk for its jobs: their code, and the index of the map output that it holds."""
+
+import os
+import shutil
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgpack
+
+from asyncmr.errors import MachineError
+from asyncmr.protocol.jobs import Code
+from asyncmr.protocol.slot import SPILLED_ROW, Segment, program_path, spill_path
+from asyncmr.protocol.workers import JobBrief
+
+
+@contextmanager
+def writing_scratch(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MachineError(
+            f"cannot write the scratch file {error.filename or path}: {error.strerror}"
+        ) from error
+
+
+class MapOutputs:
+    """The segments of each successful map attempt. The index is also logged, for a resumed run."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self._log = folder, f"{folder}/index"
+        self._tables: dict[int, tuple[str, bytes]] = {}
+        self.size_bytes = 0
+        # Whatever a crash has cut off is reported missing, and made again.
+        with suppress(OSError, ValueError, TypeError), open(self._log, "rb") as log:
+            for attempt, prefix, table in msgpack.Unpacker(log):
+                self._tables[attempt] = prefix, table
+
+    def add(self, attempt: int, prefix: str, table: bytes, size_bytes: int) -> None:
+        with writing_scratch(self._log), open(self._log, "ab") as log:
+            log.write(msgpack.packb((attempt, prefix, table)))
+        self._tables[attempt] = prefix, table
+        self.size_bytes += size_bytes
+
+    def segments(self, attempt: int, partition: int) -> list[Segment] | None:
+        """None for an attempt that is not here, which is not the same as one with no segments."""
+        if attempt not in self._tables:
+            return None
+        prefix, table = self._tables[attempt]
+        partitions = memoryview(table).cast("Q")[::4]
+        rows = range(bisect_left(partitions, partition), bisect_left(partitions, partition + 1))
+        path = spill_path(self.folder, prefix, partition)
+        return [
+            Segment(attempt, path, *SPILLED_ROW.unpack_from(table, row * SPILLED_ROW.size)[1:])
+            for row in rows
+        ]
+
+
+def code_name(brief: JobBrief) -> str:
+    return f"code-{brief.client}-{brief.code.files_digest}"
+
+
+def unpack_job(folder: str, code_dir: str, code: Code) -> None:
+    """Write a job's program, and its files unless another job of its client has."""
+    with writing_scratch(folder):
+        os.makedirs(folder, exist_ok=True)
+        Path(program_path(folder)).write_bytes(code.program)
+        if not os.path.isdir(code_dir):
+            draft = f"{folder}/code"
+            shutil.rmtree(draft, ignore_errors=True)
+            code.write_files(draft)
+            os.rename(draft, code_dir)

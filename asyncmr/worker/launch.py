@@ -1,0 +1,43 @@
+"""Starts the slots' template. This imports little, so that the template loads beside its worker."""
+
+import os
+import socket
+import subprocess
+import sys
+
+# The package's own parent goes last on the path, for a checkout that is not installed.
+_BOOT = """\
+import sys
+sys.path.append(sys.argv[1])
+from asyncmr.worker.template import main
+main(int(sys.argv[2]))"""
+_ONE_CORE = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_EXIT_SECONDS = 10
+
+
+class TemplateProcess:
+    """Ends, with every slot and whatever those started, when `channel` is closed or this process dies."""
+
+    def __init__(self) -> None:
+        self.channel, theirs = socket.socketpair()
+        # A fixed hash seed gives sets of strings one order in every attempt.
+        environment = {**dict.fromkeys(_ONE_CORE, "1"), **os.environ, "PYTHONHASHSEED": "0"}
+        root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, root, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,
+            )
+        self.used = False
+
+    def close(self) -> None:
+        self.channel.close()
+        try:
+            self._process.wait(_EXIT_SECONDS if self.used else 0)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()

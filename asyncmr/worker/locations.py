@@ -1,0 +1,48 @@
+"""Follows the master's log of where a job's map output is, once for all of this worker's reducers."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+from asyncmr.net.calling import Gone, MasterLink
+from asyncmr.protocol.workers import LOCATION, Locations
+
+_WAIT_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    attempt: int
+    digest: int
+    holder: str
+    address: str
+
+
+class LocationFollower:
+    """`changes` lists the maps as their entries in `where` change, so that a reducer reads each once."""
+
+    def __init__(self, link: MasterLink, job: str) -> None:
+        self._link, self._job = link, job
+        self.where: dict[int, Location] = {}
+        self.changes: list[int] = []
+        self.changed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def follow(self) -> None:
+        cursor, holders = 0, list[tuple[str, str]]()
+        with suppress(Gone):
+            while True:
+                path = f"/v1/jobs/{self._job}/locations?cursor={cursor}&wait_ms={_WAIT_SECONDS * 1000}"
+                piece = await self._link.call(path, answer=Locations, wait_seconds=2 * _WAIT_SECONDS)
+                if piece.first:
+                    holders.clear()
+                    self.where.clear()
+                cursor = piece.cursor
+                holders += piece.holders
+                for number, attempt, digest, holder in LOCATION.iter_unpack(piece.entries):
+                    self.changes.append(number)
+                    if attempt:
+                        self.where[number] = Location(attempt, digest, *holders[holder])
+                    else:
+                        self.where.pop(number, None)
+                self.changed.set_result(None)
+                self.changed = asyncio.get_running_loop().create_future()

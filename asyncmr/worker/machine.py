@@ -1,0 +1,78 @@
+"""What this machine, or the container on it, allows a worker."""
+
+import math
+import os
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from asyncmr.protocol.jobs import Settings
+
+# What a slot takes beyond its budget: the interpreter, the libraries, one batch of Python objects.
+SLOT_BASE_BYTES = 128 * 2**20
+_WORKER_BYTES = 64 * 2**20
+
+
+def default_slots(root: Path = Path("/")) -> int:
+    """A slot for each core, as far as memory holds them at the default budget."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [words for words in _cgroup_values(root, "", "cpu.max") if words[0] != "max"]
+    old = zip(
+        *(_cgroup_values(root, "cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period")), strict=False
+    )
+    quotas += [quota + period for quota, period in old if quota != ["-1"]]
+    by_cpu = min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas)])
+    by_memory = (memory_bytes(root) - _WORKER_BYTES) // (Settings().budget_bytes + SLOT_BASE_BYTES)
+    return max(1, min(by_cpu, by_memory))
+
+
+def memory_bytes(root: Path = Path("/")) -> int:
+    limits = [
+        *_cgroup_values(root, "", "memory.max"),
+        *_cgroup_values(root, "memory", "memory.limit_in_bytes"),
+    ]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for (limit,) in limits if limit != "max")])
+
+
+def used_memory_bytes() -> int:
+    """Resident in this process and its descendants; 0 where the system does not say."""
+    total, waiting = 0, [str(os.getpid())]
+    while waiting:
+        process = Path("/proc", waiting.pop())
+        with suppress(OSError):
+            total += int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            waiting += (process / "task" / process.name / "children").read_text().split()
+    return total
+
+
+def free_disk_bytes(folder: str) -> int:
+    with suppress(OSError):
+        return shutil.disk_usage(folder).free
+    return 0
+
+
+def address_towards(host: str, port: int) -> str:
+    """This machine's address on its route to the master. Connecting a UDP socket sends nothing."""
+    routes = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
+    family, kind, _, _, target = min(routes, key=lambda route: route[0] != socket.AF_INET)
+    with socket.socket(family, kind) as probe:
+        probe.connect(target)
+        return str(probe.getsockname()[0])
+
+
+def _cgroup_values(root: Path, controller: str, name: str) -> Iterator[list[str]]:
+    """A setting of this process's control group and of each above it. Version 2 has no controller."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controller in controllers.split(","):
+                for level in (Path(group), *Path(group).parents):
+                    with suppress(OSError):
+                        yield (
+                            (root / "sys/fs/cgroup" / controller / level.relative_to("/") / name)
+                            .read_text()
+                            .split()
+                        )

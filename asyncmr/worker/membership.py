@@ -1,0 +1,143 @@
+"""A worker's time as one member of the cluster: leases, heartbeats and reports, until it is given up."""
+
+import asyncio
+import logging
+import os
+import shutil
+from contextlib import suppress
+
+from asyncmr.net.calling import Gone, MasterLink, Unreachable
+from asyncmr.protocol.attempts import Assignment, Outcome
+from asyncmr.protocol.workers import Complaint, Heartbeat, Lease, Orders, Report, Welcome
+from asyncmr.worker import machine
+from asyncmr.worker.attempts import HeldAttempt, JobHere
+from asyncmr.worker.fetcher import Peers
+from asyncmr.worker.job_store import MapOutputs
+from asyncmr.worker.pool import SlotPool
+
+log = logging.getLogger("asyncmr.worker")
+
+_POLL_SECONDS = 20
+
+
+class Membership:
+    def __init__(self, name: str, welcome: Welcome, link: MasterLink, pool: SlotPool, scratch: str) -> None:
+        self._id, self._welcome, self._link, self._pool, self._scratch = name, welcome, link, pool, scratch
+        self._peers = Peers(name, link.session, welcome.timeout_seconds, self._complain)
+        self._seen = 0
+        self._jobs: dict[str, JobHere] = {}
+        self._held: dict[int, tuple[HeldAttempt, asyncio.Task[None]]] = {}
+        self._draining = False
+        self._serving = True
+        self._changed = asyncio.Event()
+
+    def outputs_of(self, job: str) -> MapOutputs | None:
+        return self._jobs[job].outputs if job in self._jobs else None
+
+    async def run(self) -> None:
+        """Ends only by cancellation, or with `Gone` in an exception group."""
+        async with asyncio.TaskGroup() as self._tasks:
+            self._tasks.create_task(self._keep_beating())
+            while True:
+                path = f"/v1/lease?wait_ms={_POLL_SECONDS * 1000}"
+                self._follow(
+                    await self._link.call(
+                        path, Lease(self._id, self._seen), Orders, wait_seconds=_POLL_SECONDS
+                    )
+                )
+
+    async def drain(self) -> None:
+        """Take no more, give back what is not in a slot, and wait until nothing here is needed."""
+        self._draining = True
+        await self._beat()
+        for attempt, (held, task) in list(self._held.items()):
+            if not held.in_slot:
+                task.cancel()
+                await self._report(attempt, Outcome("withdrawn", "Its worker is leaving"))
+        while self._held or self._serving:
+            self._changed.clear()
+            await self._changed.wait()
+
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(self._welcome.heartbeat_seconds)
+            self._pool.retire_idle()
+            await self._beat()
+
+    async def _beat(self) -> None:
+        beat = Heartbeat(
+            self._id,
+            self._seen,
+            tuple(held.progress() for held, _ in self._held.values()),
+            self._draining,
+            scratch_bytes=sum(job.outputs.size_bytes for job in self._jobs.values()),
+            scratch_free_bytes=machine.free_disk_bytes(self._scratch),
+            memory_used_bytes=machine.used_memory_bytes(),
+        )
+        # A lost heartbeat is not sent again: the next one says more, and must not wait behind it.
+        with suppress(Unreachable):
+            timeout = self._welcome.timeout_seconds / 3
+            orders = await self._link.call(
+                "/v1/heartbeat", beat, Orders, patience_seconds=0, timeout_seconds=timeout
+            )
+            self._serving = orders.serving or not beat.draining
+            self._follow(orders)
+
+    async def _report(self, attempt: int, outcome: Outcome) -> None:
+        orders = await self._link.call("/v1/report", Report(self._id, self._seen, attempt, outcome), Orders)
+        self._held.pop(attempt, None)
+        self._follow(orders)
+
+    async def _complain(self, job: str, attempts: list[int], error: str, unreachable: bool) -> None:
+        log.warning("%s", error, extra={"job": job})
+        complaint = Complaint(self._id, self._seen, job, tuple(attempts), error, unreachable)
+        self._follow(await self._link.call("/v1/complain", complaint, Orders))
+
+    def _follow(self, orders: Orders) -> None:
+        self._changed.set()
+        if orders.version <= self._seen:
+            return
+        seen, self._seen = self._seen, orders.version
+        dropped = {attempt: self._held.pop(attempt) for attempt in self._held.keys() - orders.attempts}
+        for held, task in dropped.values():
+            if not held.reporting:
+                task.cancel()
+        for job in set(orders.jobs) - self._jobs.keys():
+            self._jobs[job] = JobHere(job, self._scratch, self._link, self._tasks)
+        for job in self._jobs.keys() - orders.jobs:
+            self._tasks.create_task(self._forget(self._jobs.pop(job), [task for _, task in dropped.values()]))
+        for order in orders.new:
+            if order.id > seen:
+                held = HeldAttempt(order, self._jobs[order.job])
+                self._held[order.id] = held, self._tasks.create_task(self._work(held))
+
+    async def _work(self, held: HeldAttempt) -> None:
+        try:
+            outcome = await held.run(self._pool, self._peers)
+        except Gone:  # The job has ended, or the next request will find that this worker has.
+            self._held.pop(held.order.id, None)
+            return
+        _log_outcome(held.order, outcome)
+        held.reporting = True
+        await self._report(held.order.id, outcome)
+
+    async def _forget(self, job: JobHere, ending: list[asyncio.Task[None]]) -> None:
+        job.stop()
+        if ending:
+            await asyncio.wait(ending, timeout=1)
+        self._pool.forget(job.id)
+        # Renamed first, so that neither a dying slot nor the client's next job meets half a folder.
+        if job.code_dir and all(other.code_dir != job.code_dir for other in self._jobs.values()):
+            with suppress(OSError):
+                os.rename(job.code_dir, f"{job.folder}/old-code")
+        with suppress(OSError):
+            os.rename(job.folder, f"{job.folder}.old")
+        await asyncio.to_thread(shutil.rmtree, f"{job.folder}.old", ignore_errors=True)
+
+
+def _log_outcome(order: Assignment, outcome: Outcome) -> None:
+    context = {"job": order.job, "task": f"{order.phase}-{order.number}", "attempt": order.attempt}
+    if outcome.verdict == "done":
+        log.info("done in %.2f s", outcome.seconds, extra=context)
+    else:
+        log.warning("failed (%s): %s", outcome.verdict, outcome.error, extra=context)

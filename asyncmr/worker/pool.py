@@ -1,0 +1,121 @@
+"""A worker's slots: how many run at once, and which idle processes are kept.
+
+A process only ever loads one client's one set of files, so two jobs with a module of the same name
+never meet, and edited code gets a new process.
+"""
+
+import asyncio
+import signal
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from itertools import count
+
+from asyncmr.protocol.slot import Bequeath, Exited, Fork, Signal, framed
+from asyncmr.protocol.wire import unpack
+from asyncmr.worker.launch import TemplateProcess
+from asyncmr.worker.slot import Messages, Slot
+
+# A process with no job left is kept this long for its client's next step.
+_IDLE_SECONDS = 30.0
+
+
+class SlotPool:
+    def __init__(self, size: int, template: TemplateProcess) -> None:
+        self._size = size
+        self._turns = asyncio.Semaphore(size)
+        self._free_lanes = set(range(size))
+        self._serials = count()
+        self._alive: dict[int, Slot] = {}
+        self._idle: dict[Slot, float] = {}
+        self._template: TemplateProcess | None = None
+        self._adopt(template)
+
+    @asynccontextmanager
+    async def slot(self, code: str, job: str) -> AsyncIterator[tuple[Slot, int]]:
+        """A slot for this code, and its lane on the dashboard. Leaving by an exception kills it."""
+        async with self._turns:
+            fitting = [slot for slot in self._idle if slot.code == code]
+            slot = max(fitting, key=lambda each: job in each.jobs) if fitting else self._fork(code)
+            self._idle.pop(slot, None)
+            self._free_lanes.remove(lane := min(self._free_lanes))
+            try:
+                yield slot, lane
+            except BaseException:
+                slot.close()
+                raise
+            else:
+                self._rest(slot)
+            finally:
+                self._free_lanes.add(lane)
+
+    def forget(self, job: str) -> None:
+        for slot in self._alive.values():
+            if not slot.closed:
+                slot.forget(job)
+
+    def retire_idle(self) -> None:
+        now = asyncio.get_running_loop().time()
+        for slot, since in list(self._idle.items()):
+            if not slot.jobs and now - since > _IDLE_SECONDS:
+                self._retire(slot)
+
+    def bequeath(self, folder: str) -> None:
+        self._tell(Bequeath(folder))
+
+    def close(self) -> None:
+        """When this returns, no process of the pool is left."""
+        for slot in list(self._idle):
+            self._retire(slot)
+        self._drop_template()
+
+    def _rest(self, slot: Slot) -> None:
+        self._idle[slot] = asyncio.get_running_loop().time()
+        if slot.exit:
+            self._retire(slot)
+        while len(self._idle) > 2 * self._size:
+            self._retire(next(iter(self._idle)))
+
+    def _retire(self, slot: Slot) -> None:
+        del self._idle[slot]
+        slot.close()
+
+    def _fork(self, code: str) -> Slot:
+        for spare in [slot for slot in self._idle if not slot.jobs][self._size - 1 :]:
+            self._retire(spare)
+        if self._template is None:
+            self._adopt(TemplateProcess())
+        serial = next(self._serials)
+        self._alive[serial] = Slot(
+            code,
+            fork=lambda descriptors: self._tell(Fork(serial), descriptors),
+            send_signal=lambda number: self._tell(Signal(serial, number)),
+        )
+        return self._alive[serial]
+
+    def _adopt(self, template: TemplateProcess) -> None:
+        self._template, self._messages = template, Messages(template.channel, self._hear)
+
+    def _drop_template(self) -> None:
+        if self._template:
+            self._messages.stop()
+            self._template.close()
+            self._template = None
+
+    def _tell(self, message: Fork | Signal | Bequeath, descriptors: list[int] | None = None) -> None:
+        if self._template:
+            self._template.used = True
+            with suppress(ConnectionError):  # Its end is about to be heard of.
+                socket.send_fds(self._template.channel, [framed(message)], descriptors or [])
+
+    def _hear(self, message: bytes | None) -> None:
+        if message is None:
+            self._drop_template()
+            exits = [Exited(serial, -signal.SIGKILL) for serial in self._alive]
+        else:
+            exits = [unpack(message, Exited)]
+        for exit in exits:
+            slot = self._alive.pop(exit.slot)
+            slot.exited(exit)
+            if slot in self._idle:
+                self._retire(slot)

@@ -1,0 +1,195 @@
+"""The worker's handle on one slot process."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+import asyncmr
+from asyncmr.protocol.attempts import Outcome
+from asyncmr.protocol.slot import LENGTH, Advance, Exited, Finished, Forget, Run, framed
+from asyncmr.protocol.wire import unpack
+
+_HEAD_BYTES, _TAIL_BYTES = 4 * 1024, 12 * 1024
+_STACK_DUMP_SECONDS = 0.2
+_ERROR_LINES = 20
+
+
+class Output:
+    """The beginning and the end of what comes through a pipe."""
+
+    def __init__(self) -> None:
+        self._read_end, self.write_end = os.pipe()
+        os.set_blocking(self._read_end, False)
+        asyncio.get_running_loop().add_reader(self._read_end, self._read)
+        self._kept, self._left_out = bytearray(), 0
+
+    def text(self) -> str:
+        gap = f"\n[{self._left_out:,} bytes left out]\n".encode() if self._left_out else b""
+        return (self._kept[:_HEAD_BYTES] + gap + self._kept[_HEAD_BYTES:]).decode(errors="replace")
+
+    def take(self) -> str:
+        self._read()
+        text, self._kept, self._left_out = self.text(), bytearray(), 0
+        return text
+
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._read_end)
+        os.close(self._read_end)
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            data = os.read(self._read_end, 2**20)
+            if not data:
+                asyncio.get_running_loop().remove_reader(self._read_end)
+            self._kept += data
+            if (excess := len(self._kept) - _HEAD_BYTES - _TAIL_BYTES) > 0:
+                del self._kept[_HEAD_BYTES : _HEAD_BYTES + excess]
+                self._left_out += excess
+
+
+class Messages:
+    """Calls back with each length-prefixed message on a socket, and with None at its end."""
+
+    def __init__(self, channel: socket.socket, on_message: Callable[[bytes | None], None]) -> None:
+        self._channel, self._on_message, self._buffer = channel, on_message, bytearray()
+        asyncio.get_running_loop().add_reader(channel.fileno(), self._read)
+
+    def stop(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._channel.fileno())
+
+    def _read(self) -> None:
+        try:
+            data = self._channel.recv(2**18, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        if not data:
+            self.stop()
+            self._on_message(None)
+        self._buffer += data
+        while len(self._buffer) >= LENGTH.size:
+            end = LENGTH.size + LENGTH.unpack_from(self._buffer)[0]
+            if len(self._buffer) < end:
+                return
+            message = bytes(self._buffer[LENGTH.size : end])
+            del self._buffer[:end]
+            self._on_message(message)
+
+
+class Slot:
+    """`code` names the only code that this process may load. `prefix` starts its spill files' names."""
+
+    def __init__(
+        self, code: str, fork: Callable[[list[int]], None], send_signal: Callable[[int], None]
+    ) -> None:
+        self.code, self.prefix = code, f"slot-{os.urandom(4).hex()}"
+        self.jobs: set[str] = set()
+        self.exit: Exited | None = None
+        self.closed = False
+        self.stdout, self.stderr = Output(), Output()
+        self._send_signal = send_signal
+        self._events: asyncio.Queue[Advance | Finished | Exited] = asyncio.Queue()
+        self._outbox = bytearray()
+        self._control, theirs = socket.socketpair()
+        self._control.setblocking(False)
+        self._messages = Messages(self._control, self._receive)
+        with theirs:
+            fork([theirs.fileno(), self.stdout.write_end, self.stderr.write_end])
+        os.close(self.stdout.write_end)
+        os.close(self.stderr.write_end)
+
+    async def run(self, run: Run, on_advance: Callable[[Advance], None]) -> Finished:
+        """The attempt's result. The slot is of no more use if this is cancelled or `exit` is set."""
+        self.jobs.add(run.assignment.job)
+        self._send(run)
+        limit, quiet = run.settings.task_timeout_seconds, 0.0
+        # Counted in short steps, so that a pause of the worker itself is not held against the task.
+        step = min(1.0, limit / 4)
+        while quiet < limit:
+            try:
+                async with asyncio.timeout(step):
+                    event = await self._events.get()
+            except TimeoutError:
+                quiet += step
+                continue
+            if isinstance(event, Exited):
+                return self._crash(_how_it_died(event), event)
+            if isinstance(event, Finished):
+                return replace(event, outcome=self._with_logs(event.outcome))
+            quiet = 0.0
+            on_advance(event)
+        self._send_signal(signal.SIGUSR2)
+        await asyncio.sleep(_STACK_DUMP_SECONDS)
+        self._send_signal(signal.SIGKILL)
+        while not isinstance(event := await self._events.get(), Exited):
+            pass
+        return self._crash(f"It made no progress for {limit:g} s and was killed: see --task-timeout", event)
+
+    def forget(self, job: str) -> None:
+        if job in self.jobs:
+            self.jobs.remove(job)
+            self._send(Forget(job))
+
+    def exited(self, exit: Exited) -> None:
+        self.exit = exit
+        self._events.put_nowait(exit)
+
+    def close(self) -> None:
+        self.closed = True
+        if self.exit is None:
+            self._send_signal(signal.SIGKILL)
+        self._messages.stop()
+        asyncio.get_running_loop().remove_writer(self._control.fileno())
+        self._control.close()
+        self.stdout.close()
+        self.stderr.close()
+
+    def _send(self, message: Run | Forget) -> None:
+        self._outbox += framed(message)
+        self._flush()
+
+    def _flush(self) -> None:
+        try:
+            del self._outbox[: self._control.send(self._outbox)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._outbox.clear()  # The template says how the slot died.
+        if self._outbox:
+            asyncio.get_running_loop().add_writer(self._control.fileno(), self._flush)
+        else:
+            asyncio.get_running_loop().remove_writer(self._control.fileno())
+
+    def _receive(self, message: bytes | None) -> None:
+        if message is not None:
+            self._events.put_nowait(unpack(message, Advance | Finished))
+
+    def _with_logs(self, outcome: Outcome) -> Outcome:
+        return replace(outcome, stdout=self.stdout.take(), stderr=self.stderr.take())
+
+    def _crash(self, error: str, exit: Exited) -> Finished:
+        outcome = self._with_logs(Outcome("crash", culprit=exit.announced))
+        ours = os.path.dirname(asyncmr.__file__) + os.sep
+        lines = [line for line in outcome.stderr.splitlines() if line and ours not in line]
+        lines = [
+            line[:500] for line in lines if not line.startswith(("Extension modules:", '  File "<string>"'))
+        ]
+        return Finished(replace(outcome, error="\n".join([error, *lines[-_ERROR_LINES:]])))
+
+
+def _how_it_died(exit: Exited) -> str:
+    if exit.code >= 0:
+        return f"Its slot exited with status {exit.code} in the middle of the task"
+    if exit.code == -signal.SIGKILL:
+        return (
+            f"Its slot was killed by SIGKILL after using {exit.peak_bytes // 2**20} MB, which usually means "
+            "out of memory: lower --memory or --slots, or hold less in the job's functions"
+        )
+    names = {number.value: number.name for number in signal.Signals}
+    return f"Its slot was killed by {names.get(-exit.code, f'signal {-exit.code}')}"

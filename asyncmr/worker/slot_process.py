@@ -1,0 +1,117 @@
+"""Inside a slot: runs one attempt at a time, and tells the worker as it moves on."""
+
+import faulthandler
+import importlib
+import io
+import mmap
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from asyncmr.protocol.attempts import BadRecord, Outcome
+from asyncmr.protocol.slot import LENGTH, Advance, Finished, Forget, Run, framed, program_path
+from asyncmr.protocol.wire import Malformed, unpack
+from asyncmr.task.attempt import Attempt
+from asyncmr.task.execute import execute, missing_module
+from asyncmr.task.program import Program, load_program
+from asyncmr.tracebacks import format_user_frames
+
+_WATCH_SECONDS = 0.2
+
+
+class Board:
+    """Memory shared with the template, which reads it after the slot has died."""
+
+    SIZE_BYTES = 64 * 1024
+
+    def __init__(self, memory: mmap.mmap) -> None:
+        self._memory = memory
+
+    def write(self, record: BadRecord | None) -> None:
+        data = framed(record) if record else LENGTH.pack(0)
+        self._memory[: min(len(data), self.SIZE_BYTES)] = data[: self.SIZE_BYTES]
+
+    def read(self) -> BadRecord | None:
+        with suppress(Malformed):
+            return unpack(
+                self._memory[LENGTH.size : LENGTH.size + LENGTH.unpack_from(self._memory)[0]], BadRecord
+            )
+        return None
+
+
+class _Slot:
+    def __init__(self, control: socket.socket, board: Board) -> None:
+        self._control, self._board = control, board
+        self._sending = threading.Lock()
+        self._jobs: dict[str, tuple[Program, dict[object, object]]] = {}
+        self._attempt: Attempt | None = None
+
+    def serve(self) -> None:
+        threading.Thread(target=self._watch, daemon=True).start()
+        with self._control.makefile("rb") as incoming:
+            while head := incoming.read(LENGTH.size):
+                order: Run | Forget = unpack(incoming.read(LENGTH.unpack(head)[0]), Run | Forget)
+                if isinstance(order, Forget):
+                    self._jobs.pop(order.job, None)
+                    continue
+                finished = self._run(order)
+                self._board.write(None)
+                for stream in (sys.stdout, sys.stderr):
+                    with suppress(Exception):
+                        stream.flush()
+                with self._sending:
+                    self._attempt = None
+                    self._control.sendall(framed(finished))
+
+    def _run(self, run: Run) -> Finished:
+        job = run.assignment.job
+        try:
+            if run.work_dir:
+                os.chdir(run.work_dir)
+            if job not in self._jobs:
+                if run.code_dir not in sys.path:
+                    sys.path.insert(0, run.code_dir)
+                importlib.invalidate_caches()
+                self._jobs[job] = load_program(Path(program_path(run.scratch)).read_bytes()), {}
+        except ModuleNotFoundError as error:
+            return Finished(Outcome("machine", missing_module(error)))
+        except (Exception, SystemExit) as error:
+            text = format_user_frames(error).replace(f"{run.code_dir}/", "")
+            return Finished(Outcome("machine", f"cannot load the job's code\n{text}"))
+        program, slot_values = self._jobs[job]
+        self._attempt = Attempt(program, run, self._board.write)
+        return execute(self._attempt, slot_values)
+
+    def _watch(self) -> None:
+        """Code that holds the GIL keeps this thread silent too, which rightly reads as no progress."""
+        last = None
+        while True:
+            attempt = self._attempt
+            time.sleep(min(_WATCH_SECONDS, attempt.run.settings.task_timeout_seconds / 4 if attempt else 1))
+            with self._sending:
+                if (attempt := self._attempt) and (
+                    marker := (attempt.run.assignment.id, attempt.marker())
+                ) != last:
+                    last = marker
+                    fraction = attempt.cursor.fraction() if attempt.cursor else 0.0
+                    self._control.sendall(framed(Advance(max(0.0, fraction), attempt.counters())))
+
+
+def serve(control: socket.socket, board: Board) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(line_buffering=True)  # So that a crash loses little.
+    sys.dont_write_bytecode = True
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGUSR2, all_threads=False)
+    pa.set_cpu_count(1)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()  # Or every slot would draw the template's numbers.
+    _Slot(control, board).serve()

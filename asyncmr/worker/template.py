@@ -1,0 +1,146 @@
+"""The template process: loads the libraries once, forks slots from that clean state, and buries them.
+
+It runs no user code and makes no request, so a fork inherits neither. It outlives its worker just
+long enough to kill all that the slots started.
+"""
+
+import ctypes
+import gc
+import mmap
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from asyncmr.protocol.slot import LENGTH, Bequeath, Exited, Fork, Signal, framed
+from asyncmr.protocol.wire import unpack
+from asyncmr.worker import slot_process
+
+_SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
+_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+class _Template:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._slots: dict[int, tuple[int, slot_process.Board]] = {}
+        self._bequests: list[str] = []
+        self._deaths, self._bell = socket.socketpair()
+
+    def serve(self) -> None:
+        self._bell.setblocking(False)
+        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # A service manager signals every process, but it is for the worker to end its slots.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        events = select.poll()
+        events.register(self._channel, select.POLLIN)
+        events.register(self._deaths, select.POLLIN)
+        with suppress(ConnectionError):
+            while True:
+                ready = dict(events.poll())
+                if self._deaths.fileno() in ready:
+                    self._deaths.recv(4096)
+                    self._bury()
+                if self._channel.fileno() in ready and not self._obey():
+                    return
+
+    def end(self) -> None:
+        for pid in self._slots:
+            _kill(pid, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            while True:
+                # As their reaper, this process inherits those that left their slot's group.
+                with suppress(OSError):
+                    for child in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
+                        _kill(int(child), signal.SIGKILL)
+                os.wait()
+        for folder in self._bequests:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _obey(self) -> bool:
+        head, descriptors, _, _ = socket.recv_fds(self._channel, LENGTH.size, 3, socket.MSG_WAITALL)
+        if len(head) < LENGTH.size:
+            return False
+        body = self._channel.recv(LENGTH.unpack(head)[0], socket.MSG_WAITALL)
+        order: Fork | Signal | Bequeath = unpack(body, Fork | Signal | Bequeath)
+        if isinstance(order, Fork):
+            self._fork(order.slot, descriptors)
+        elif isinstance(order, Bequeath):
+            self._bequests.append(order.folder)
+        else:
+            for pid, (slot, _) in self._slots.items():
+                if slot == order.slot:
+                    _kill(pid, order.number)
+        return True
+
+    def _fork(self, slot: int, descriptors: list[int]) -> None:
+        board = slot_process.Board(mmap.mmap(-1, slot_process.Board.SIZE_BYTES))
+        pid = os.fork()
+        if pid == 0:
+            self._become_slot(descriptors, board)
+        self._slots[pid] = slot, board
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    def _become_slot(self, descriptors: list[int], board: slot_process.Board) -> NoReturn:
+        try:
+            os.setsid()
+            _prctl(_SET_PDEATHSIG, signal.SIGKILL)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for inherited in (self._channel, self._deaths, self._bell):
+                inherited.close()
+            control, stdout, stderr = descriptors
+            os.set_inheritable(control, False)
+            for source, target in ((stdout, 1), (stderr, 2)):
+                os.dup2(source, target)
+                os.close(source)
+            with suppress(OSError):  # Short of memory, the kernel should pick a slot and not the worker.
+                Path("/proc/self/oom_score_adj").write_text("800")
+            slot_process.serve(socket.socket(fileno=control), board)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _bury(self) -> None:
+        with suppress(ChildProcessError):
+            while (death := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = death
+                if pid in self._slots:
+                    with suppress(OSError):
+                        os.killpg(pid, signal.SIGKILL)
+                    slot, board = self._slots.pop(pid)
+                    code, peak_bytes = os.waitstatus_to_exitcode(status), usage.ru_maxrss * _RSS_UNIT_BYTES
+                    self._channel.sendall(framed(Exited(slot, code, peak_bytes, board.read())))
+
+
+def _kill(pid: int, number: int) -> None:
+    for send in (os.killpg, os.kill) if number == signal.SIGKILL else (os.kill,):
+        with suppress(OSError):
+            send(pid, number)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def main(descriptor: int) -> NoReturn:
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+    del sys.argv[1:]
+    gc.freeze()  # Or a slot's first collection would copy every page.
+    template = _Template(socket.socket(fileno=descriptor))
+    try:
+        template.serve()
+    finally:
+        template.end()
+    os._exit(0)

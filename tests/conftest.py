@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.fleet import Fleet
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def private_environment(monkeypatch, tmp_path_factory):
+    """No test sees the user's master, token or scratch folders."""
+    for name in ("ASYNCMR_MASTER", "ASYNCMR_TOKEN", "ASYNCMR_TLS_CA"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+    monkeypatch.setenv("ASYNCMR_SCRATCH_DIR", str(tmp_path_factory.getbasetemp() / "scratch"))
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """Real master and worker processes, none started yet."""
+    with Fleet(tmp_path / "fleet") as processes:
+        yield processes
