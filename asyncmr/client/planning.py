@@ -123,7 +123,7 @@ def _sample(files: Sequence[InputFile], total_bytes: int, reducers: int) -> MapI
             spots.append((point - start) / file.size_bytes)
             point += stride
         start += file.size_bytes
-        if spots and (cut := _indexable(reader.split(file, piece_bytes))):
+        if spots and (cut := _indexable(reader.sample_splits(file, piece_bytes))):
             for place, hits in Counter(int(spot * len(cut)) for spot in spots).items():
                 pieces.append(([(feed, cut[place])], hits * stride / max(cut[place].size_bytes, 1)))
     return _describe([split for splits, _ in pieces for split in splits], pieces) if pieces else None
