@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections.abc import Callable
 from io import BytesIO
+from ipaddress import ip_address
 from itertools import count
 from types import NoneType
 from typing import Any, TypeVar, cast
@@ -56,12 +57,17 @@ def master_url(text: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
-    return host.startswith("127.") or host in ("localhost", "::1")
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def reason(error: BaseException) -> str:
     if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error, aiohttp.ClientSSLError):
-        return error.os_error.strerror or str(error.os_error)
+        return error.os_error.strerror or str(error.os_error) or "the connection was closed"
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return "it hung up; if it serves TLS, its address starts with https://"
     return str(error) or "no answer in time"
 
 
@@ -97,7 +103,8 @@ class MasterLink:
                 return cast(T, await self._once(path, body, answer, timeout))
             except aiohttp.ClientSSLError as error:
                 raise UsageError(
-                    f"TLS with the master at {self.url} failed: {error}. Check --tls-ca"
+                    f"TLS with the master at {self.url} failed: {error}. "
+                    "Check --tls-ca, the names in its certificate, and that it serves TLS"
                 ) from None
             except NETWORK_ERRORS as error:
                 if clock() >= deadline:

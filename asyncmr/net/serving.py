@@ -1,10 +1,13 @@
 """What the master's and the workers' servers have alike: the token check, size limits and errors."""
 
+import errno
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from asyncmr.errors import UsageError
@@ -20,6 +23,11 @@ from asyncmr.protocol.wire import (
 
 T = TypeVar("T")
 Gate = Callable[[web.Request, Handler], Awaitable[web.StreamResponse]]
+
+
+_log = logging.getLogger("asyncmr.net")
+# Anybody can send broken HTTP. It gets a 400, and must not fill the log with tracebacks.
+_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 def has_token(request: web.Request, access: Access) -> bool:
@@ -46,14 +54,14 @@ def application(
             return await otherwise(request, handler)
         theirs = request.headers.get(PROTOCOL_HEADER, str(PROTOCOL_VERSION))
         if theirs != str(PROTOCOL_VERSION):
-            text = (
-                f"protocol {theirs[:20]} cannot talk to protocol {PROTOCOL_VERSION}: install the same asyncmr"
+            raise web.HTTPConflict(
+                text=f"it speaks protocol {PROTOCOL_VERSION} and the caller protocol {theirs[:20]!a}: "
+                "install one version of asyncmr on every machine"
             )
-            raise web.HTTPConflict(text=text)
         try:
             return await handler(request)
         except UsageError as error:
-            raise web.HTTPUnprocessableEntity(body=str(error).encode(errors="replace")) from None
+            raise web.HTTPUnprocessableEntity(text=_sendable(error)) from None
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text=f"ok {identity()}".strip())
@@ -69,7 +77,12 @@ async def receive(request: web.Request, kind: type[T], limit_bytes: int = MAX_RE
     try:
         return unpack(await request.clone(client_max_size=limit_bytes).read(), kind)
     except (Malformed, web.RequestPayloadError) as error:
-        raise web.HTTPBadRequest(text=f"not a {kind.__name__} message: {error!s:.200}") from None
+        raise web.HTTPBadRequest(text=f"not a {kind.__name__} message: {_sendable(error):.200}") from None
+
+
+def _sendable(error: Exception) -> str:
+    """An error may quote a name with lone surrogates."""
+    return str(error).encode(errors="replace").decode()
 
 
 def reply(message: object) -> web.Response:
@@ -80,15 +93,21 @@ def reply(message: object) -> web.Response:
 async def listening(app: web.Application, host: str, port: int, access: Access) -> AsyncIterator[int]:
     """Serve the app meanwhile, on the port given back."""
     # A handler whose client has left is cancelled, or every abandoned long-poll would stay.
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
+    runner = web.AppRunner(
+        app,
+        logger=_log,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=0.01,
+        auto_decompress=False,  # A small body could unpack to any size.
+    )
     await runner.setup()
     try:
         try:
             await web.TCPSite(runner, host, port, ssl_context=access.server_tls(), backlog=4096).start()
-        except OSError as error:
-            raise UsageError(
-                f"cannot listen on {host}:{port} ({error.strerror}): give another --port"
-            ) from error
+        except (OSError, UnicodeError) as error:
+            flag = "--port" if getattr(error, "errno", 0) in (errno.EADDRINUSE, errno.EACCES) else "--host"
+            raise UsageError(f"cannot listen on {host}:{port} ({error}): give another {flag}") from error
         yield runner.addresses[0][1]
     finally:
         await runner.cleanup()

@@ -4,13 +4,15 @@ import argparse
 import asyncio
 import logging
 import os
+import re
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from ipaddress import ip_address
 
-from asyncmr.daemon import Flags, port_number, positive, run_daemon
-from asyncmr.net.access import Access, find_token, require_token
-from asyncmr.net.calling import DEFAULT_PORT
+from asyncmr.daemon import Flags, access_from, port_number, positive, run_daemon
+from asyncmr.net.access import find_token, require_token
+from asyncmr.net.calling import DEFAULT_PORT, master_url
 from asyncmr.scratch import Scratch, default_scratch_dir
 from asyncmr.storage import absolute
 from asyncmr.worker import machine
@@ -32,7 +34,7 @@ def _parse() -> argparse.Namespace:
     parser.flag("--scratch-dir", "DIR", "local disk for map output and sorting", default_scratch_dir())
     parser.flag("--port", "PORT", "the port of the shuffle server; 0 picks a free one", 0, type=port_number)
     parser.flag("--host", "HOST", "the address to listen on (default: the one that reaches the master)")
-    parser.flag("--advertise", "HOST", "how other machines reach this one (default: the same)")
+    parser.flag("--advertise", "HOST", "how other machines reach this one (default: the same)", type=_host)
     parser.flag("--name", "NAME", "what errors and the dashboard call this worker (default HOSTNAME:PORT)")
     parser.flag(
         "--local-paths", "PATHS", "folders on this machine's own disks, colon-separated; their maps run here"
@@ -43,11 +45,25 @@ def _parse() -> argparse.Namespace:
     return parser.parse()
 
 
+def _host(text: str) -> str:
+    with suppress(ValueError):
+        if not (address := ip_address(text.strip("[]"))).is_unspecified:
+            return str(address)
+    if re.fullmatch(r"[\w-]+(\.[\w-]+)*\.?", text) and text != "0.0.0.0":
+        return text
+    raise argparse.ArgumentTypeError(f"{text!r} is not one machine's name or address; a port goes in --port")
+
+
 async def _work(flags: argparse.Namespace, joined: "asyncio.Future[Worker]") -> None:
     with ExitStack() as cleanup:
         scratch = Scratch.fresh(absolute(flags.scratch_dir))
         cleanup.callback(scratch.delete)
         slots = flags.slots or machine.default_slots()
+        if slots > (fitting := machine.slots_in_memory()):
+            log.warning(
+                "%d MB of memory holds %d slots at the default budget, not %d: run jobs with less --memory",
+                *(machine.memory_bytes() // 2**20, fitting, slots),
+            )
         pool = SlotPool(slots, TemplateProcess())
         cleanup.callback(pool.close)
         if find_token() is None:
@@ -55,8 +71,8 @@ async def _work(flags: argparse.Namespace, joined: "asyncio.Future[Worker]") -> 
         while find_token() is None:
             await asyncio.sleep(0.2)
         config = WorkerConfig(
-            flags.master,
-            Access(require_token(), flags.tls_cert, flags.tls_key, flags.tls_ca),
+            master_url(flags.master),
+            access_from(flags, require_token()),
             scratch.path,
             slots,
             name=flags.name or "",
@@ -76,17 +92,25 @@ async def _serve(flags: argparse.Namespace) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, signals.put_nowait, number)
 
-    async def stop_on_signal() -> None:
-        grace_seconds = flags.grace if await signals.get() == signal.SIGTERM else 0
+    async def leave(grace_seconds: float) -> None:
         log.info("leaving within %g s", grace_seconds)
         if worker.done():
             await worker.result().leave(grace_seconds)
         working.cancel()
 
+    async def obey_signals() -> None:
+        """SIGINT also cuts a grace period short. A second SIGTERM does not: supervisors repeat it."""
+        if await signals.get() == signal.SIGTERM:
+            others.append(tasks.create_task(leave(flags.grace)))
+            while await signals.get() == signal.SIGTERM:
+                pass
+        await leave(0)
+
     async with asyncio.TaskGroup() as tasks:
-        working, stopping = tasks.create_task(_work(flags, worker)), tasks.create_task(stop_on_signal())
+        working, others = tasks.create_task(_work(flags, worker)), [tasks.create_task(obey_signals())]
         await asyncio.wait([working])
-        stopping.cancel()
+        for task in others:
+            task.cancel()
 
 
 def main() -> int:

@@ -1,5 +1,6 @@
 """What this machine, or the container on it, allows a worker."""
 
+import errno
 import math
 import os
 import shutil
@@ -24,8 +25,11 @@ def default_slots(root: Path = Path("/")) -> int:
     )
     quotas += [quota + period for quota, period in old if quota != ["-1"]]
     by_cpu = min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas)])
-    by_memory = (memory_bytes(root) - _WORKER_BYTES) // (Settings().budget_bytes + SLOT_BASE_BYTES)
-    return max(1, min(by_cpu, by_memory))
+    return max(1, min(by_cpu, slots_in_memory(root)))
+
+
+def slots_in_memory(root: Path = Path("/")) -> int:
+    return max(0, memory_bytes(root) - _WORKER_BYTES) // (Settings().budget_bytes + SLOT_BASE_BYTES)
 
 
 def memory_bytes(root: Path = Path("/")) -> int:
@@ -63,6 +67,15 @@ def address_towards(host: str, port: int) -> str:
         return str(probe.getsockname()[0])
 
 
+def has_address(address: str) -> bool:
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.bind((address, 0))
+        except OSError as error:
+            return error.errno != errno.EADDRNOTAVAIL
+    return True
+
+
 def _cgroup_values(root: Path, controller: str, name: str) -> Iterator[list[str]]:
     """A setting of this process's control group and of each above it. Version 2 has no controller."""
     with suppress(OSError):
@@ -70,9 +83,7 @@ def _cgroup_values(root: Path, controller: str, name: str) -> Iterator[list[str]
             _, controllers, group = line.split(":", 2)
             if controller in controllers.split(","):
                 for level in (Path(group), *Path(group).parents):
+                    path = root / "sys/fs/cgroup" / controller / level.relative_to("/") / name
                     with suppress(OSError):
-                        yield (
-                            (root / "sys/fs/cgroup" / controller / level.relative_to("/") / name)
-                            .read_text()
-                            .split()
-                        )
+                        if words := path.read_text().split():
+                            yield words

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from aiohttp import web
 from yarl import URL
 
+from asyncmr.errors import UsageError
 from asyncmr.net.access import Access
-from asyncmr.net.calling import Gone, MasterLink, Unreachable, is_loopback, open_session, reason
+from asyncmr.net.calling import Gone, MasterLink, is_loopback, master_url, open_session, reason
 from asyncmr.net.serving import application, listening, url_of
 from asyncmr.protocol.wire import PYTHON_VERSION
 from asyncmr.protocol.workers import Join, Leave, Welcome
@@ -26,6 +27,13 @@ log = logging.getLogger("asyncmr.worker")
 
 _QUIET_SECONDS = 10
 _LEAVE_SECONDS = 2
+_WATCH_SECONDS = 0.5
+_REJOIN_SECONDS = 60
+_ANY = ("0.0.0.0", "::")
+
+
+class _Moved(Exception):
+    """The address that the worker joined with is no longer this machine's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +56,7 @@ class Worker:
     def __init__(self, config: WorkerConfig, pool: SlotPool) -> None:
         self._config, self._pool = config, pool
         self._id = config.identity or _new_id()
+        self._former_id = ""
         self._membership: Membership | None = None
         self._link: MasterLink | None = None
         self._leaving = False
@@ -55,38 +64,67 @@ class Worker:
 
     async def serve(self, on_joined: Callable[[], None] = lambda: None) -> None:
         """Work until cancelled or gone after `leave`, however long the master is away."""
-        config = self._config
-        async with open_session(config.access) as session:
-            link = self._link = MasterLink(config.master, session, self._note_trouble)
-            app = application(config.access, identity=lambda: self._id)
-            app.router.add_post("/v1/shuffle", self._serve_fetch)
-            own = await self._own_address(URL(link.url))
-            host = config.host or _host_to_bind(own, config.advertise)
-            async with listening(app, host, config.port, config.access) as port:
-                advertised = config.advertise or (own if host in ("0.0.0.0", "::") else host)
-                while True:
-                    try:
-                        await self._be_member(link, advertised, port, on_joined)
-                    except* Gone:
-                        pass
-                    if self._leaving:
-                        return
-                    log.warning("the master has given this worker up; joining again")
-                    self._membership, self._id = None, _new_id()
-                    for name in os.listdir(config.scratch) if os.path.isdir(config.scratch) else ():
-                        await asyncio.to_thread(shutil.rmtree, f"{config.scratch}/{name}", ignore_errors=True)
+        while not self._leaving:
+            try:
+                await self._serve_here(on_joined)
+            except* _Moved:
+                log.warning("this machine's address has changed; joining again")
+                await self._start_afresh()
 
     async def leave(self, grace_seconds: float) -> None:
         """Finish what fits in the grace period, and give the rest back. `serve` is to be cancelled next."""
         self._leaving = True
-        if self._membership is None or self._link is None:
-            return
-        with suppress(TimeoutError, Gone):
-            async with asyncio.timeout(grace_seconds):
-                await self._membership.drain()
-        with suppress(TimeoutError, Unreachable):
-            async with asyncio.timeout(_LEAVE_SECONDS):
-                await self._link.call("/v1/leave", Leave(self._id))
+        if self._membership:
+            with suppress(TimeoutError, Gone):
+                async with asyncio.timeout(grace_seconds):
+                    await self._membership.drain()
+        # Also with no membership: the master may have taken a join whose answer is still on its way.
+        await self._say_goodbye(self._id, _LEAVE_SECONDS if self._membership else 0)
+
+    async def _serve_here(self, on_joined: Callable[[], None]) -> None:
+        """Serve at one address. The session is as short-lived, since its connections start from there."""
+        config = self._config
+        app = application(config.access, identity=lambda: self._id)
+        app.router.add_post("/v1/shuffle", self._serve_fetch)
+        async with open_session(config.access) as session, asyncio.TaskGroup() as tasks:
+            link = self._link = MasterLink(config.master, session, self._note_trouble)
+            if link.url.startswith("https:") and not config.access.tls_cert:
+                log.warning("the shuffle, and with it the token, is not encrypted: give --tls-cert")
+            host = config.host or _host_behind(config.advertise) or await self._own_address(link)
+            async with listening(app, host, config.port, config.access) as port:
+                advertised = config.advertise or (await self._own_address(link) if host in _ANY else host)
+                watching = None
+                if not (config.advertise or is_loopback(advertised) or advertised == config.host):
+                    watching = tasks.create_task(self._watch_address(link, advertised))
+                while not self._leaving:
+                    try:
+                        await self._be_member(link, advertised, port, on_joined)
+                    except* Gone:
+                        if not self._leaving:
+                            log.warning("the master has given this worker up; joining again")
+                            await self._start_afresh()
+                if watching:
+                    watching.cancel()
+
+    async def _start_afresh(self) -> None:
+        scratch = self._config.scratch
+        if self._membership:
+            self._former_id = self._id
+        self._membership, self._id = None, _new_id()
+        for name in os.listdir(scratch) if os.path.isdir(scratch) else ():
+            await asyncio.to_thread(shutil.rmtree, f"{scratch}/{name}", ignore_errors=True)
+
+    async def _say_goodbye(self, identity: str, patience_seconds: float) -> None:
+        if self._link and not self._link.session.closed:
+            with suppress(TimeoutError, UsageError):  # Then the master finds out by the silence.
+                async with asyncio.timeout(_LEAVE_SECONDS):
+                    await self._link.call("/v1/leave", Leave(identity), patience_seconds=patience_seconds)
+
+    async def _watch_address(self, link: MasterLink, address: str) -> None:
+        """A container that is put back on its network may get another address."""
+        while machine.has_address(address) or await self._own_address(link) == address:
+            await asyncio.sleep(_WATCH_SECONDS)
+        raise _Moved
 
     async def _be_member(self, link: MasterLink, host: str, port: int, on_joined: Callable[[], None]) -> None:
         config, hostname = self._config, socket.gethostname()
@@ -100,7 +138,7 @@ class Worker:
             local_paths=config.local_paths,
             memory_bytes=machine.memory_bytes(),
         )
-        welcome = await link.call("/v1/join", join, Welcome, timeout_seconds=15)
+        welcome = await self._join(link, join)
         link.timeout_seconds = welcome.timeout_seconds
         log.info(
             "joined %s as %s, serving on %s with %d slots", link.url, join.name, join.address, join.slots
@@ -109,7 +147,22 @@ class Worker:
         on_joined()
         await self._membership.run()
 
-    async def _own_address(self, master: URL) -> str:
+    async def _join(self, link: MasterLink, join: Join) -> Welcome:
+        """A first refusal is a mistake in the flags. A later one may be a network that is still healing."""
+        if self._former_id:
+            await self._say_goodbye(self._former_id, 0)
+        deadline = asyncio.get_running_loop().time() + _REJOIN_SECONDS
+        while True:
+            try:
+                return await link.call("/v1/join", join, Welcome, timeout_seconds=15)
+            except UsageError as refusal:
+                if not self._former_id or asyncio.get_running_loop().time() > deadline:
+                    raise
+                self._note_trouble(str(refusal))
+                await asyncio.sleep(_WATCH_SECONDS)
+
+    async def _own_address(self, link: MasterLink) -> str:
+        master = URL(link.url)
         while True:
             try:
                 return await asyncio.to_thread(machine.address_towards, master.host or "", master.port or 0)
@@ -124,13 +177,14 @@ class Worker:
         now = asyncio.get_running_loop().time()
         if now - self._complained_at > _QUIET_SECONDS:
             self._complained_at = now
-            log.warning("waiting for the master at %s (%s)", self._config.master, why)
+            log.warning("waiting for the master at %s (%s)", master_url(self._config.master), why)
 
 
-def _host_to_bind(own: str, advertise: str | None) -> str:
+def _host_behind(advertise: str | None) -> str | None:
     if advertise is None or is_loopback(advertise):
-        return advertise or own
-    return "0.0.0.0"  # The interface behind a name or a published port is not known.
+        return advertise
+    # The interface behind a name or a published port is not known.
+    return "::" if ":" in advertise else "0.0.0.0"
 
 
 def _new_id() -> str:
