@@ -16,3 +16,19 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def number(value: float | None) -> str:
+    """A counter's value. JSON has `None` for one that is not finite."""
+    if value is None:
+        return "not finite"
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.10g}"
+
+
+def percent(fraction: float) -> str:
+    """Never 100% before the end."""
+    return f"{min(fraction, 0.99) if fraction < 1 else 1:.0%}"

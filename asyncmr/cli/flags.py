@@ -49,6 +49,9 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--include", metavar="PATH", action="append", default=[], help="ship this file or folder with the job"
     )
+    parser.add_argument(
+        "--report", metavar="FILE.html", help="keep the dashboard's page for this run, even if it fails"
+    )
 
     where = parser.add_argument_group("where to run")
     add_master_flags(where, "without one, the job runs on this machine")

@@ -7,11 +7,13 @@ import re
 import signal
 import time
 from bdb import BdbQuit
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING
 
 from asyncmr.cli.progress import Progress, say
+from asyncmr.cli.report import check_report_path, save_report
 from asyncmr.client.cluster import MAX_SLOTS, Cluster, Host
 from asyncmr.client.options import Options, check_whole
 from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
@@ -19,9 +21,12 @@ from asyncmr.output.commit import Claim
 from asyncmr.output.receipt import read_receipt
 from asyncmr.storage import absolute
 from asyncmr.tracebacks import format_user_frames
-from asyncmr.units import duration, size
+from asyncmr.units import counted, duration, size
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
+
+if TYPE_CHECKING:
+    from asyncmr.client.remote import Remote
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,25 +50,26 @@ def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProc
     host = Host(driver.name, driver.job_module, progress)
     with ExitStack() as cleanup:
         cleanup.callback(progress.close)
+        remote = None
         if flags.sequential:
             cluster = _sequential(flags, options, host)
         elif flags.master:
-            cluster = _remote(flags, options, host)
+            cluster, remote = _remote(flags, options, host)
         else:
-            cluster = _embedded(flags, options, host, driver, template, cleanup)
+            cluster, remote = _embedded(flags, options, host, driver, template, cleanup)
         if not (driver.single_job or flags.resume):
             _refuse_early(output, flags.overwrite)
-        asyncio.run(_drive(cluster, driver))
+        asyncio.run(_drive(cluster, driver, _observed(remote, flags, progress)))
     closing = f"Done in {duration(time.monotonic() - started)}"
     if receipt := read_receipt(output):
-        count, written = len(receipt.files), sum(entry.bytes for entry in receipt.files)
-        closing += f": {count:,} file{'s' * (count != 1)}, {size(written)} in {flags.output}"
+        written = sum(entry.bytes for entry in receipt.files)
+        closing += f": {counted(len(receipt.files), 'file')}, {size(written)} in {flags.output}"
     say(closing)
     return 0
 
 
-async def _drive(cluster: Cluster, driver: Driver) -> None:
-    async with cluster:
+async def _drive(cluster: Cluster, driver: Driver, observed: AbstractAsyncContextManager[None]) -> None:
+    async with cluster, observed:
         try:
             await driver.main(cluster)
         except BdbQuit:
@@ -72,6 +78,23 @@ async def _drive(cluster: Cluster, driver: Driver) -> None:
             if isinstance(first_cause(error), AsyncmrError):
                 raise
             raise JobFailed(f"{driver.name} failed\n{format_user_frames(error)}") from None
+
+
+@asynccontextmanager
+async def _observed(
+    remote: "Remote | None", flags: argparse.Namespace, progress: Progress
+) -> AsyncIterator[None]:
+    """Say where an open cluster's dashboard is, and in the end keep its report."""
+    if remote and not flags.master:
+        from asyncmr.status.sign_in import link
+
+        say(f"Dashboard: {link(remote.url, remote.access.token)}")
+    try:
+        yield
+    finally:
+        if remote and flags.report:
+            progress.close()
+            await save_report(remote, flags.report)
 
 
 def _check_flags(flags: argparse.Namespace, driver: Driver) -> None:
@@ -84,6 +107,11 @@ def _check_flags(flags: argparse.Namespace, driver: Driver) -> None:
             flags.detach and not driver.single_job,
             "--detach cannot run main(), which needs this process: use nohup",
         ),
+        (
+            flags.report and flags.sequential,
+            "--report does not work with --sequential, which has no dashboard",
+        ),
+        (flags.report and flags.detach, "--report does not work with --detach: use Save on the job's page"),
         (flags.only_maps and not flags.sequential, "--only-maps needs --sequential"),
         (flags.slots and is_remote, "--slots is for a run on this machine: give it to each worker instead"),
         (flags.resume and flags.sequential, "--resume does not work with --sequential"),
@@ -94,6 +122,8 @@ def _check_flags(flags: argparse.Namespace, driver: Driver) -> None:
     ):
         if wrong:
             raise UsageError(message)
+    if flags.report:
+        check_report_path(flags.report)
 
 
 def _beside(output: str) -> str:
@@ -124,10 +154,11 @@ def _sequential(flags: argparse.Namespace, options: Options, host: Host) -> Clus
     return Cluster(Sequential(only, flags.slots or machine.default_slots()), options, host)
 
 
-def _remote(flags: argparse.Namespace, options: Options, host: Host) -> Cluster:
+def _remote(flags: argparse.Namespace, options: Options, host: Host) -> "tuple[Cluster, Remote]":
     from asyncmr.cli.connection import DetachingCluster, remote_engine
 
-    return (DetachingCluster if flags.detach else Cluster)(remote_engine(flags), options, host)
+    engine = remote_engine(flags)
+    return (DetachingCluster if flags.detach else Cluster)(engine, options, host), engine
 
 
 def _embedded(
@@ -137,7 +168,7 @@ def _embedded(
     driver: Driver,
     template: TemplateProcess | None,
     cleanup: ExitStack,
-) -> Cluster:
+) -> "tuple[Cluster, Remote]":
     from asyncmr.client.embedded import Embedded
     from asyncmr.client.resume import ResumableCluster, RunFolder
 
@@ -161,4 +192,5 @@ def _embedded(
             raise
         folder.start_anew(os.fspath(options.temp_dir or ""))
     cleanup.callback(folder.delete)
-    return ResumableCluster(Embedded(flags.slots, template, folder.home), options, host, folder, resuming)
+    engine = Embedded(flags.slots, template, folder.home)
+    return ResumableCluster(engine, options, host, folder, resuming), engine

@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+import re
 import signal
+import socket
 import sys
 from contextlib import suppress
 
-from asyncmr.daemon import Flags, port_number, positive, run_daemon
+from asyncmr.daemon import Flags, access_from, port_number, positive, run_daemon
 from asyncmr.master.server import MasterConfig, serve_master
-from asyncmr.net.access import Access, find_or_make_token, state_home
+from asyncmr.net.access import find_or_make_token, state_home
 from asyncmr.net.calling import DEFAULT_PORT
+from asyncmr.status.sign_in import link
 from asyncmr.storage import absolute
 
 
@@ -28,19 +31,24 @@ def main() -> int:
     flags = parser.parse()
 
     async def serve() -> None:
-        access = Access(find_or_make_token(), flags.tls_cert, flags.tls_key, flags.tls_ca)
+        access = access_from(flags, find_or_make_token())
         state_dir = absolute(flags.state_dir or state_home() / f"master-{flags.port}")
         config = MasterConfig(access, state_dir, flags.host, flags.port, flags.worker_timeout)
-        serving = asyncio.ensure_future(serve_master(config, announce))
+        serving = asyncio.ensure_future(serve_master(config, lambda url: _announce(url, access.token)))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
         with suppress(asyncio.CancelledError):
             await serving
 
-    def announce(url: str) -> None:
-        logging.getLogger("asyncmr.master").info("master listening on %s", url)
-
     return run_daemon(serve)
+
+
+def _announce(url: str, token: str) -> None:
+    log = logging.getLogger("asyncmr.master")
+    log.info("master listening on %s", url)
+    # "Every address" is not one that a browser can go to.
+    reachable = re.sub(r"//(0\.0\.0\.0|\[::\]):", f"//{socket.gethostname()}:", url)
+    log.info("dashboard at %s", link(reachable, token))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from asyncmr.master.runtime import Master
 from asyncmr.net.access import Access
 from asyncmr.net.calling import open_session
 from asyncmr.net.serving import application, listening, url_of
+from asyncmr.status.routes import Dashboard
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +27,11 @@ async def serve_master(config: MasterConfig, on_ready: Callable[[str], None]) ->
     async with open_session(config.access) as session, asyncio.TaskGroup() as tasks:
         running = tasks.create_task(master.run())
         await master.ready.wait()
-        app = application(config.access, identity=lambda: "")
+        dashboard = Dashboard(master, config.access)
+        app = application(config.access, identity=lambda: "", otherwise=dashboard.sign_in.gate)
         Routes(master, session).add_to(app)
+        dashboard.add_to(app)
+        tasks.create_task(dashboard.follow_large_jobs())
         async with listening(app, config.host, config.port, config.access) as port:
             on_ready(url_of(config.access, config.host, port))
             await running

@@ -1,0 +1,59 @@
+"""What `asyncmr jobs`, `status` and `logs` have alike: reading the master's API, and printing it."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+from asyncmr.cli import printable
+from asyncmr.cli.connection import add_connection_flags
+from asyncmr.client.remote import Remote
+from asyncmr.errors import UsageError
+from asyncmr.units import duration
+
+
+def add_document_flags(parser: argparse.ArgumentParser, job: bool) -> None:
+    if job:
+        text = "the job's id, as `asyncmr jobs` lists it (default: the latest job)"
+        parser.add_argument("job", metavar="JOB", nargs="?", help=text)
+    parser.add_argument("--json", action="store_true", help="print JSON, as the master's API gives it")
+    add_connection_flags(parser)
+
+
+async def fetch(remote: Remote, path: str) -> Any:
+    return json.loads(await remote.get(path))
+
+
+async def job_path(remote: Remote, job: str | None) -> str:
+    """Where the API has this job, by default the latest."""
+    if job is None:
+        jobs = (await fetch(remote, "/api/jobs"))["jobs"]
+        if not jobs:
+            raise UsageError(f"the master at {remote.url} has no jobs yet")
+        job = str(jobs[0]["id"])
+    if not job.strip(".") or not job.isascii():
+        raise UsageError(f"{job!r} is not a job's id: `asyncmr jobs` lists them")
+    return f"/api/jobs/{quote(job, safe='')}"
+
+
+def outlook(job: dict[str, Any]) -> str:
+    if job["waiting_for"]:
+        return f"waiting for {job['waiting_for'].partition(':')[0]}"
+    left = job["phase_seconds_left"]
+    return "" if left is None else f"about {duration(max(1, left))} left in {job['phase']}"
+
+
+def state_of(job: dict[str, Any]) -> str:
+    return "queued" if job["queued"] else str(job["state"])
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,62 @@
+"""`asyncmr logs`"""
+
+import argparse
+import re
+from typing import Any
+
+from asyncmr.cli import printable
+from asyncmr.cli.connection import ask_master
+from asyncmr.cli.documents import add_document_flags, fetch, job_path, print_json
+from asyncmr.cli.flags import Parser
+from asyncmr.client.remote import Remote
+from asyncmr.units import duration
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("logs", "Show what a job's attempts printed, and the errors of those that failed.")
+    add_document_flags(parser, job=True)
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--failed", action="store_true", help="only the attempts that failed or were lost")
+    which.add_argument("--task", metavar="NAME", type=_name, help="every attempt at one task, such as map-3")
+    which.add_argument("--attempt", metavar="NAME", type=_name, help="one attempt, such as map-3-1")
+    flags = parser.parse_args(argv)
+    attempts = ask_master(flags, lambda remote: _attempts(remote, flags))
+    if flags.json:
+        print_json({"attempts": attempts})
+    elif attempts:
+        print("\n\n".join(printable(_text(attempt)) for attempt in attempts))
+    else:
+        print("No attempt has failed" + " or printed anything" * (not flags.failed))
+    return 0
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[a-z]+-[0-9]+(-[0-9]+)?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name like map-3 or map-3-1")
+    return text
+
+
+async def _attempts(remote: Remote, flags: argparse.Namespace) -> list[dict[str, Any]]:
+    path = f"{await job_path(remote, flags.job)}/attempts"
+    if flags.attempt:
+        return [await fetch(remote, f"{path}/{flags.attempt}")]
+    query = f"task={flags.task}" if flags.task else f"only={'failed' if flags.failed else 'printed'}"
+    attempts, offset = [], 0
+    while offset is not None:
+        piece = await fetch(remote, f"{path}?{query}&offset={offset}")
+        attempts += piece["attempts"]
+        offset = piece["next"]
+    return attempts
+
+
+def _text(attempt: dict[str, Any]) -> str:
+    bad = attempt["record"]
+    pieces = {
+        "stdout": attempt["stdout"],
+        "stderr": attempt["stderr"],
+        "output so far": attempt["output_tail"],
+        "record": bad and f"{bad['place']}: {bad['record']}",
+        "error": attempt["error"],
+    }
+    head = f"== {attempt['name']} on {attempt['worker']}: {attempt['state']}, {duration(attempt['seconds'])}"
+    return "\n".join([head, *(f"-- {title}\n{text.rstrip()}" for title, text in pieces.items() if text)])

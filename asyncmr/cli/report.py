@@ -1,0 +1,35 @@
+"""`--report FILE.html`: a run's pages as one file."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from asyncmr.cli.progress import say
+from asyncmr.errors import AsyncmrError, UsageError
+
+if TYPE_CHECKING:
+    from asyncmr.client.remote import Remote
+
+
+def check_report_path(path: str) -> None:
+    """Before the run, so that a long job does not end without its report."""
+    folder = os.path.dirname(os.path.abspath(path))
+    if not path.lower().endswith((".html", ".htm")):  # A slip would otherwise overwrite an input.
+        raise UsageError(f"--report writes a web page: give it a name that ends in .html, not {path!r}")
+    if os.path.isdir(path) or not os.path.isdir(folder):
+        raise UsageError(f"cannot write the report {path}: name a file in a local folder that exists")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise UsageError(f"cannot write the report {path}: permission denied")
+
+
+async def save_report(remote: "Remote", path: str) -> None:
+    """A report that cannot be had changes nothing about how the run ended."""
+    from asyncmr.net.calling import Gone
+
+    try:
+        with suppress(Gone):  # No job was submitted.
+            Path(path).write_bytes(await remote.get(f"/status/drivers/{remote.client}/report"))
+            say(f"Report: {path}")
+    except (AsyncmrError, OSError) as error:
+        say(f"asyncmr: cannot write the report {path}: {error}")

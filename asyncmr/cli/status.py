@@ -1,0 +1,82 @@
+"""`asyncmr status`"""
+
+from textwrap import indent
+from typing import Any
+
+from asyncmr.cli import printable
+from asyncmr.cli.connection import ask_master
+from asyncmr.cli.documents import (
+    add_document_flags,
+    fetch,
+    job_path,
+    outlook,
+    print_json,
+    print_table,
+    state_of,
+)
+from asyncmr.cli.flags import Parser
+from asyncmr.client.remote import Remote
+from asyncmr.units import counted, duration, number, percent, size
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("status", "Show how a job is going, and why it is slow, stuck or failed.")
+    add_document_flags(parser, job=True)
+    flags = parser.parse_args(argv)
+
+    async def ask(remote: Remote) -> Any:
+        return await fetch(remote, await job_path(remote, flags.job))
+
+    (print_json if flags.json else _show)(ask_master(flags, ask))
+    return 0
+
+
+def _show(job: dict[str, Any]) -> None:
+    head = filter(None, [state_of(job), duration(job["seconds"]), outlook(job)])
+    print(printable(f"{job['name']} ({job['id']}): {', '.join(head)}"))
+    for finding in job["findings"]:
+        pointer = finding["attempt"] and f"See: asyncmr logs {job['id']} --attempt {finding['attempt']}"
+        body = "\n".join(filter(None, [finding["advice"], finding["detail"], pointer]))
+        print(printable(f"\n{finding['level']}: {finding['title']}\n{indent(body, '  ')}".rstrip()))
+    sections: dict[str, list[tuple[str, ...]]] = {
+        "Tasks": [_phase(name, phase) for name, phase in job["phases"].items()],
+        "Data": [
+            (flow, size(amounts["bytes"]), counted(amounts["records"], "record"))
+            for flow, amounts in job["data"].items()
+        ],
+        "Where the time went": [
+            (name, _stages(phase["stage_seconds"]))
+            for name, phase in job["phases"].items()
+            if any(phase["stage_seconds"].values())
+        ],
+        "Hottest keys": [
+            (hot["key"][:60], counted(hot["records"], "record"), f"partition {hot['partition']}")
+            for hot in job["hot_keys"][:5]
+            if hot["records"] > 1
+        ],
+        "Counters": [(name, number(value)) for name, value in job["counters"].items()],
+        "Steps of this driver": [
+            (f"{step['step']}.", step["id"], state_of(step), duration(step["seconds"]), step["name"][:60])
+            for step in job["steps"]
+            if len(job["steps"]) > 1
+        ],
+    }
+    for title, rows in sections.items():
+        if rows:
+            print(f"\n{title}")
+            print_table(rows, "  ")
+
+
+def _phase(name: str, phase: dict[str, Any]) -> tuple[str, ...]:
+    times = phase["quartile_seconds"]
+    return (
+        name,
+        percent(phase["fraction"]),
+        ", ".join(f"{phase[state]:,} {state}" for state in ("done", "running", "idle")),
+        f"median {duration(times[2])}, slowest {duration(times[4])}" if times else "",
+    )
+
+
+def _stages(stage_seconds: dict[str, float]) -> str:
+    total, longest_first = sum(stage_seconds.values()), sorted(stage_seconds.items(), key=lambda it: -it[1])
+    return ", ".join(f"{name} {percent(took / total)}" for name, took in longest_first if took >= total / 200)

@@ -1,0 +1,150 @@
+"""A job as the API and the pages show it. A summary costs the same however many tasks the job has."""
+
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from asyncmr.master.scheduler import views
+from asyncmr.master.scheduler.core import Scheduler
+from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.tasks import TaskSet
+from asyncmr.protocol.jobs import Counters
+from asyncmr.status.attempts import attempt_name, attempt_summary, is_in_slot, record_document
+from asyncmr.status.findings import findings
+from asyncmr.status.forecast import current_phase, seconds_left
+from asyncmr.status.partitions import partitions_document
+from asyncmr.status.rates import Rates
+from asyncmr.status.statistics import Statistics
+from asyncmr.status.timeline import Timeline
+
+_LISTED = 20
+_NEIGHBOURING_STEPS = 50
+
+
+def job_summary(scheduler: Scheduler, job: Job, now: float) -> dict[str, Any]:
+    running = job.state == "running"
+    return {
+        "id": job.id,
+        "name": job.spec.name,
+        "driver": job.spec.client,
+        "state": job.state,
+        "queued": running and not job.running and not job.history,
+        "waiting_for": views.waiting_for(scheduler, job),
+        "submitted_at": job.submitted_at,
+        "ended_at": job.ended_at or None,
+        "seconds": _seconds(job, now),
+        "phase": current_phase(job) if running else None,
+        "phase_seconds_left": seconds_left(job, now) if running else None,
+        "phases": {name: _tasks(tasks) for name, tasks in job.phases.items() if tasks.tasks or name == "map"},
+        "input_bytes": job.input_bytes,
+        "output": job.spec.output,
+        "error": job.error,
+    }
+
+
+def job_document(scheduler: Scheduler, job: Job, statistics: Statistics, now: float) -> dict[str, Any]:
+    document, counters = job_summary(scheduler, job, now), views.counters(job)
+    for name, phase in statistics.phases.items():
+        if name in document["phases"]:
+            document["phases"][name] |= {
+                "quartile_seconds": phase.quartiles(),
+                "slowest": attempt_name(phase.slowest) if phase.slowest else None,
+                "stage_seconds": dict(phase.stage_seconds),
+            }
+    rates, timeline = _with_running_attempts(job, statistics, now)
+    per_second = rates.bytes_per_second(document["seconds"])
+    skipped = (
+        record_document(bad)
+        for task, outcome in statistics.skipping.items()
+        for bad in outcome.skipped(task.trouble.skips if task.trouble else {})
+    )
+    longest = sorted(job.running.values(), key=lambda each: (not is_in_slot(each), each.stage_since))
+    return document | {
+        "findings": [asdict(each) for each in findings(scheduler, job, statistics, now)],
+        "data": data_document(job, statistics, counters),
+        "rates": {"bin_seconds": rates.bin_seconds, "bytes_per_second": per_second},
+        "timeline": timeline.lanes(),
+        "partitions": partitions_document(job, statistics, now),
+        "hot_keys": [
+            {"key": key, "records": rows, "partition": partition}
+            for (partition, key), rows in statistics.hot_keys()
+        ],
+        "counters": dict(sorted(counters.items())),
+        "settings": msgspec.to_builtins(job.settings),
+        "skipped_records": list(islice(skipped, _LISTED)),
+        "attempts": {
+            "running": len(job.running),
+            "ended": len(job.history),
+            "counted": statistics.seen,
+            "failed": len(statistics.failed),
+            "backups": statistics.backups + sum(each.start.backup for each in job.running.values()),
+        },
+        "running_attempts": [attempt_summary(job, each, now) for each in longest[:_LISTED]],
+        "failed_attempts": [attempt_summary(job, each, now) for each in statistics.failed[-_LISTED:][::-1]],
+        "steps": _steps(scheduler, job, now),
+    }
+
+
+def data_document(job: Job, statistics: Statistics, counters: Counters) -> dict[str, dict[str, float]]:
+    """Shuffled records are those that the maps emitted; `reduced_records` is what combining left."""
+    maps, reduces = statistics.phases["map"], statistics.phases["reduce"]
+    partly_read = sum(
+        each.progress.fraction * job.spec.maps[each.task.number].size_bytes
+        for each in job.maps.running.values()
+        if each.progress and each is each.task.running[0] and each.task.winner is None
+    )
+    data = {
+        "input": {
+            "bytes": maps.input_bytes + round(partly_read),
+            "records": counters.get("map_input_records", 0),
+        },
+        "shuffle": {
+            "bytes": maps.output_bytes,
+            "records": counters.get("map_output_records", 0),
+            "reduced_records": reduces.input_rows,
+        },
+        "output": {
+            "bytes": (reduces if job.spec.reducers else maps).output_bytes,
+            "records": counters.get("output_records", 0),
+        },
+    }
+    return {flow: amounts for flow, amounts in data.items() if flow != "shuffle" or job.spec.reducers}
+
+
+def steps_of(scheduler: Scheduler, driver: str) -> list[Job]:
+    return [job for job in scheduler.jobs.values() if job.spec.client == driver]
+
+
+def _steps(scheduler: Scheduler, job: Job, now: float) -> list[dict[str, Any]]:
+    steps = steps_of(scheduler, job.spec.client)
+    first = max(0, steps.index(job) - _NEIGHBOURING_STEPS)
+    return [
+        job_summary(scheduler, step, now) | {"step": number}
+        for number, step in enumerate(steps[first : first + 2 * _NEIGHBOURING_STEPS], first + 1)
+    ]
+
+
+def _seconds(job: Job, now: float) -> float:
+    return max(0.0, (job.ended_at or now) - job.submitted_at)
+
+
+def _tasks(tasks: TaskSet) -> dict[str, Any]:
+    return msgspec.structs.asdict(views.phase_status(tasks)) | {"idle": tasks.idle}
+
+
+def _with_running_attempts(job: Job, statistics: Statistics, now: float) -> tuple[Rates, Timeline]:
+    rates, timeline, end = statistics.rates.copy(), statistics.timeline.copy(), _seconds(job, now)
+    for attempt in job.running.values():
+        if (progress := attempt.progress) is None:
+            continue
+        start = min(end, max(0.0, attempt.stage_since - job.submitted_at))
+        if is_in_slot(attempt):
+            timeline.add(attempt, progress.slot, start, end)
+        if attempt.task.phase == "map":
+            rates.add("input", start, end, progress.fraction * job.spec.maps[attempt.task.number].size_bytes)
+        elif attempt.task.phase == "reduce":
+            assigned = min(start, max(0.0, attempt.start.at - job.submitted_at))
+            rates.add("shuffle", assigned, start, progress.input_bytes)
+    return rates, timeline
