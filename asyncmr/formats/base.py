@@ -89,11 +89,15 @@ class Writer(ABC):
     def write(self, records: Iterator[Any], file: BinaryIO) -> None:
         """Write all the records. Be done with each before taking the next: its maker may change it."""
 
-    def write_batches(self, batches: Iterator[Batch], file: BinaryIO) -> None:
-        """Write what `write` would for the records that `asyncmr.columns.records` finds in each batch."""
+    def write_batches(self, batches: Iterator[Batch], file: BinaryIO) -> int | None:
+        """Write what `write` would for the records that `asyncmr.columns.records` finds in each batch.
+
+        A writer that does not write one record for each that it gets returns how many it wrote.
+        """
         from asyncmr import columns
 
         self.write(chain.from_iterable(map(columns.records, batches)), file)
+        return None
 
     def reader(self) -> Reader | None:
         """What reads these files back, when a result is the input of another step."""

@@ -74,6 +74,16 @@ def by_function(function: Callable[[Any, int], int], reducers: int) -> Partition
     return partition
 
 
+def by_column(function: Callable[[pa.Array, int], Any], reducers: int) -> Partitioner:
+    def partition(keys: pa.Array) -> Numbers:
+        numbers = np.asarray(function(key_columns.shown(keys), reducers))
+        if numbers.shape != (len(keys),) or numbers.min() < 0 or numbers.max() >= reducers:
+            raise ContractError(f"it must return a number from 0 to {reducers - 1} for each key")
+        return numbers
+
+    return partition
+
+
 def choose_boundaries(sample: pa.Array, weights: Numbers, reducers: int) -> bytes:
     """The least key of each partition but the first, so that all get about the same weight.
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from asyncmr.errors import InputError, MachineError
+from asyncmr.context import FACTORY_FAILED
+from asyncmr.errors import InputError, JobFailed, MachineError
 from asyncmr.task.attempt import Attempt, Mark
 
 # Keeps one report small; a further attempt finds the rest.
@@ -45,9 +46,15 @@ def admitted(attempt: Attempt, items: Iterable[Any]) -> Iterator[Any]:
             yield item
 
 
+def can_be_a_records_fault(error: BaseException) -> bool:
+    """Not so what would fail for every record, or the whole input would be skipped."""
+    if isinstance(error, InputError | MachineError | JobFailed | ImportError):
+        return False
+    return FACTORY_FAILED not in getattr(error, "__notes__", ())
+
+
 def may_skip(attempt: Attempt, error: Exception) -> bool:
-    """Whether an error from a call can be the fault of its record."""
-    return attempt.run.settings.skip_bad_records > 0 and not isinstance(error, InputError | MachineError)
+    return attempt.run.settings.skip_bad_records > 0 and can_be_a_records_fault(error)
 
 
 def accuse(attempt: Attempt, mark: Mark, error: Exception) -> None:

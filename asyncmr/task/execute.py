@@ -13,12 +13,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from asyncmr.context import Running
-from asyncmr.errors import ContractError, InputError, MachineError
+from asyncmr.errors import ContractError, InputError, JobFailed, MachineError
 from asyncmr.protocol.attempts import Outcome, Verdict
 from asyncmr.protocol.slot import Finished
 from asyncmr.shuffle.spill import DamagedSegment, damaged
 from asyncmr.task.attempt import Attempt
-from asyncmr.task.bad_records import EnoughFound
+from asyncmr.task.bad_records import EnoughFound, can_be_a_records_fault
 from asyncmr.task.map_task import run_map, run_sample
 from asyncmr.task.reduce_task import run_reduce
 from asyncmr.task.writing import stage_side_files
@@ -82,11 +82,13 @@ def _failure(attempt: Attempt, error: BaseException) -> Outcome:
         )
     if isinstance(error, MachineError | InputError):
         return Outcome("machine" if isinstance(error, MachineError) else "input", str(error))
+    if isinstance(error, JobFailed):
+        return Outcome("user", str(error))
     if isinstance(error, ModuleNotFoundError):
         return Outcome("machine", f"{missing_module(error)}\n{attempt.explain(error)}")
     culprit = None
     with suppress(Exception):  # A custom reader's `position` must not hide the error itself.
-        culprit = attempt.culprit()
+        culprit = attempt.culprit() if can_be_a_records_fault(error) else None
     verdict: Verdict = "user"
     text = attempt.explain(error)
     if isinstance(error, MemoryError):

@@ -8,6 +8,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from asyncmr import reducers
+from asyncmr.batched import PerColumn
 from asyncmr.job import by_range, function_name
 from asyncmr.protocol.slot import spill_path
 from asyncmr.shuffle import partition, spill
@@ -46,6 +47,8 @@ class MapOutput:
         chosen, count = self._attempt.job.partition, self._run.reducers
         if chosen is by_range:
             return partition.by_range(self._run.boundaries)
+        if isinstance(chosen, PerColumn):
+            return partition.by_column(chosen, count)
         return partition.by_function(chosen, count) if callable(chosen) else partition.by_hash(count)
 
     def add(self, block: Block) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from asyncmr import columns, reducers
+from asyncmr.batched import PerFile
 from asyncmr.errors import ContractError
 from asyncmr.formats.base import Batch
 from asyncmr.formats.pairs import Pairs
@@ -108,6 +109,12 @@ class Mapping:
         attempt, function = self._attempt, self._job.map_batches
         assert function is not None
         attempt.function = f"map_batches function {function_name(function)}"
+        if isinstance(function, PerFile):
+            for _, alike in groupby(splits, lambda pair: (pair[0], pair[1].file)):
+                run = list(alike)
+                returned = function([split for _, split in run], self.input.batches(run))
+                yield from filter(len, map(convert, returned))
+            return
 
         def call(batch: Batch) -> list[Any]:
             returned = function(batch)

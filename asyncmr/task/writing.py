@@ -45,7 +45,9 @@ def write_batches(attempt: Attempt, batches: Iterator[Batch]) -> StagedFile:
             yield batch
 
     with _TimedStream(attempt, "part") as stream, attempt.stage("writing"):
-        attempt.program.writer.write_batches(source := counted(), cast(BinaryIO, stream))
+        written = attempt.program.writer.write_batches(source := counted(), cast(BinaryIO, stream))
+        if written is not None:
+            attempt.counts["output_records"] = written
         return _finish_part(attempt, stream, source)
 
 

@@ -5,6 +5,7 @@ import importlib
 import io
 import mmap
 import os
+import pickle
 import signal
 import socket
 import sys
@@ -20,7 +21,7 @@ from asyncmr.protocol.slot import LENGTH, Advance, Finished, Forget, Run, framed
 from asyncmr.protocol.wire import Malformed, unpack
 from asyncmr.task.attempt import Attempt
 from asyncmr.task.execute import execute, missing_module
-from asyncmr.task.program import Program, load_program
+from asyncmr.task.program import Program
 from asyncmr.tracebacks import format_user_frames
 
 _WATCH_SECONDS = 0.2
@@ -77,9 +78,11 @@ class _Slot:
                 os.chdir(run.work_dir)
             if job not in self._jobs:
                 if run.code_dir not in sys.path:
-                    sys.path.insert(0, run.code_dir)
+                    # Ahead of installed packages, but never in place of the standard library.
+                    installed = (place for place, entry in enumerate(sys.path) if entry.endswith("-packages"))
+                    sys.path.insert(next(installed, len(sys.path)), run.code_dir)
                 importlib.invalidate_caches()
-                self._jobs[job] = load_program(Path(program_path(run.scratch)).read_bytes()), {}
+                self._jobs[job] = pickle.loads(Path(program_path(run.scratch)).read_bytes()), {}
         except ModuleNotFoundError as error:
             return Finished(Outcome("machine", missing_module(error)))
         except (Exception, SystemExit) as error:
