@@ -1,5 +1,7 @@
 """The master's side of the protocol, under `/v1/`."""
 
+import asyncio
+import errno
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,7 @@ from asyncmr.master.runtime import Master
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import UnknownWorker
 from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.members import Worker
 from asyncmr.net.calling import NETWORK_ERRORS, reason
 from asyncmr.net.serving import receive, reply
 from asyncmr.protocol.jobs import ClusterInfo, JobSpec, Presence
@@ -22,6 +25,8 @@ from asyncmr.storage import absolute
 
 _MAX_WAIT_SECONDS = 60.0
 _PROBE_SECONDS = 5.0
+# A dying process closes its connections and its port in no fixed order.
+_DYING_SECONDS = 0.1
 # Many workers follow a job's locations, so each hears of new ones in batches, at this total rate.
 _LOCATION_REPLIES_PER_SECOND = 200
 
@@ -65,12 +70,8 @@ class Routes:
     async def _probe(self, join: Join) -> None:
         """If the master cannot reach a worker at its address, reducers will not either."""
         try:
-            timeout = aiohttp.ClientTimeout(total=_PROBE_SECONDS)
-            async with self._session.get(
-                f"{join.address}/healthz", timeout=timeout, allow_redirects=False
-            ) as answer:
-                if await answer.content.read(200) == f"ok {join.id}".encode():
-                    return
+            if await self._health(join) == f"ok {join.id}".encode():
+                return
             problem = "something else answers there"
         except NETWORK_ERRORS as error:
             problem = reason(error)
@@ -79,12 +80,37 @@ class Routes:
             "or give --advertise a host by which other machines know this one"
         )
 
+    async def _health(self, join: Join) -> bytes:
+        # With no token, since a mistyped address may be anybody's.
+        headers = {"Authorization": "", "Connection": "close"}
+        timeout = aiohttp.ClientTimeout(total=_PROBE_SECONDS)
+        async with self._session.get(
+            f"{join.address}/healthz", timeout=timeout, headers=headers, allow_redirects=False
+        ) as answer:
+            return await answer.content.read(200)
+
+    async def _look_for(self, worker: Worker) -> None:
+        """A worker's long-poll has broken off. If its port is closed too, it is dead."""
+        broken_at = self._master.now()
+        await asyncio.sleep(_DYING_SECONDS)
+        if worker.seen_at > broken_at or worker.id not in self._scheduler.workers:
+            return
+        try:
+            await self._health(worker.join)
+        except NETWORK_ERRORS as error:
+            if isinstance(error, OSError) and error.errno == errno.ECONNREFUSED:
+                self._master.decide(self._scheduler.died, worker.id)
+
     async def lease(self, request: web.Request) -> web.Response:
         """The long-poll. Nothing is taken by answering it, so an abandoned one costs no task."""
         lease = await receive(request, Lease)
         worker = self._scheduler.workers.get(lease.worker)
         if worker and worker.version <= lease.seen:
-            await self._master.wait(("orders", lease.worker), _wait_seconds(request))
+            try:
+                await self._master.wait(("orders", lease.worker), _wait_seconds(request))
+            except asyncio.CancelledError:
+                self._master.start(self._look_for(worker))
+                raise
         return self._orders(lease.worker, lease.seen)
 
     def _event(self, kind: type[Heartbeat | Report | Complaint], event: Callable[..., Any]) -> Handler:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +22,8 @@ from asyncmr.storage import store_for
 log = logging.getLogger("asyncmr.master")
 
 _TICK_SECONDS = 0.25
+# A commit that stops halfway leaves neither the old output nor the new, so a store gets time to recover.
+_COMMIT_RETRY_SECONDS = (0.1, 0.5, 2.0)
 
 
 class Master:
@@ -36,6 +38,7 @@ class Master:
         self._claims: dict[str, Claim] = {}
         self._submitting: dict[str, asyncio.Task[str]] = {}
         self._waiters: dict[Hashable, set[asyncio.Future[None]]] = defaultdict(set)
+        self._announced: dict[str, int] = {}
         self._failure: JournalError | None = None
         self.ready = asyncio.Event()
         self._stopping = False
@@ -72,12 +75,20 @@ class Master:
 
     async def submit(self, spec: JobSpec) -> None:
         """Take the job's output and start the job, once however often this is called."""
+        self.check()
         if spec.id in self.scheduler.jobs:
             return
         if spec.id not in self._submitting:
             self._submitting[spec.id] = self._tasks.create_task(self._submit(spec))
         if refusal := await asyncio.shield(self._submitting[spec.id]):
             raise UsageError(refusal)
+
+    def start(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do something in the background, unless the master is stopping."""
+        try:
+            self._tasks.create_task(work)
+        except RuntimeError:
+            work.close()
 
     async def wait(self, topic: Hashable, seconds: float) -> None:
         """Until `notify(topic)`, or the time is up."""
@@ -109,28 +120,38 @@ class Master:
                 case Record(job, fact):
                     self._announce(job, fact)
                 case Close(job):
-                    self._tasks.create_task(self._close(self.scheduler.jobs[job]))
+                    self.start(self._close(self.scheduler.jobs[job]))
                 case Sweep():
-                    self._tasks.create_task(self._sweep(effect))
+                    self.start(self._sweep(effect))
                 case SaveMember(_, Join() as join):
                     log.info("worker %s joined with %d slots", join.name, join.slots)
                 case SaveMember(name, None):
                     for lost in self.scheduler.lost_workers:
                         if lost.join.id == name:
-                            log.warning("worker %s %s", lost.join.name, "left" if lost.left else "is lost")
+                            log.warning(
+                                "worker %s %s",
+                                lost.join.name,
+                                "left" if lost.left else f"is lost: it {lost.why}",
+                            )
 
     def _announce(self, job_id: str, fact: Fact) -> None:
         if isinstance(fact, Closed):
             log.info("job ended", extra={"job": job_id})
+            self._announced.pop(job_id, None)
             self.notify(("end", job_id))
-        elif isinstance(fact, Ended | Dropped):
             self.notify(("locations", job_id))
-            if self.scheduler.jobs[job_id].maps.complete:
+        elif isinstance(fact, Ended | Dropped):
+            # Every worker follows the log, so waking them for each reducer's end would cost W x R.
+            job = self.scheduler.jobs[job_id]
+            if job.locations.cursor != self._announced.get(job_id):
+                self._announced[job_id] = job.locations.cursor
+                self.notify(("locations", job_id))
+            if job.maps.complete:
                 self.notify(("maps complete", job_id))
 
     async def _submit(self, spec: JobSpec) -> str:
-        claim = Claim(spec.output, spec.id)
         try:
+            claim = Claim(spec.output, spec.id)
             await asyncio.to_thread(claim.take, spec.settings.overwrite)
             self._claims[spec.id] = claim
             self.decide(self.scheduler.submit, spec)
@@ -160,9 +181,7 @@ class Master:
         claim, error = self._claims[job.id], ""
         try:
             if job.state == "committing":
-                await asyncio.to_thread(
-                    claim.commit, job.files(), job.final_counters(), job.skipped_records()
-                )
+                await _commit(claim, job)
             else:
                 await asyncio.to_thread(claim.abort)
         except (AsyncmrError, OSError) as failure:
@@ -181,6 +200,15 @@ class Master:
                 log.error("cannot delete the temporary results in %s: %s", folder, error)
         self.decide(self.scheduler.swept, sweep.client)
         self.notify(("swept", sweep.client))
+
+
+async def _commit(claim: Claim, job: Job) -> None:
+    contents = job.files(), job.final_counters(), job.skipped_records()
+    for pause in _COMMIT_RETRY_SECONDS:
+        with suppress(OSError):
+            return await asyncio.to_thread(claim.commit, *contents)
+        await asyncio.sleep(pause)
+    return await asyncio.to_thread(claim.commit, *contents)
 
 
 def _resolve(future: "asyncio.Future[None]") -> None:

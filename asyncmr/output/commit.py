@@ -9,6 +9,7 @@ to OUT until the last.
 """
 
 import json
+import logging
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ from asyncmr.output.staging import MARKER, TEMPORARY, StagedStream, staging_fold
 from asyncmr.protocol.attempts import BadRecord, StagedFile
 from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, Counters
 from asyncmr.storage import Lock, store_for
+
+log = logging.getLogger("asyncmr.output")
 
 SKIPPED = "_skipped.jsonl"
 
@@ -46,7 +49,7 @@ class Claim:
             try:
                 self.check_contents(overwrite)
             except UsageError:
-                self._leave(keep_leftovers=True)
+                self._leave()
                 raise
             for other in {name.split("/")[0] for name in self._names(self._temporary) if "/" in name}:
                 self._store.delete_tree(f"{self._temporary}/{other}")
@@ -63,36 +66,39 @@ class Claim:
         """Hold the output again after the master's restart."""
         self._acquire()
         if not self._is_committed() and self._store.stat(f"{self._staging}/{MARKER}") is None:
-            self._leave(keep_leftovers=True)
+            self._unstage()
+            self._leave()
             raise UsageError(f"the output {self._output} was deleted or taken over while the master was down")
 
     def commit(self, files: Sequence[StagedFile], counters: Counters, skipped: Sequence[BadRecord]) -> None:
         if not self._is_committed():
-            if self._lock is None:
-                raise UsageError("it was deleted or taken over while the master was down")
+            if not self._is_held():
+                raise UsageError("it was deleted, or taken over while the master was away")
             written, begun = self._written()
             files = [*files, *self._stage_skipped(skipped)]
             names = [file.name for file in files]
             if not begun:
                 written |= self._receipt_names()
                 self._check_staged(files, foreign=set(self._names(self._output)) - written)
-                self._store.put(
-                    f"{self._temporary}/_written", _json([self._job, sorted(written | set(names))])
-                )
+                self._put(f"{self._temporary}/_written", _json([self._job, sorted(written | set(names))]))
             self._store.delete([f"{self._output}/{receipts.NAME}"])
             delete_names(self._output, written - set(names))
             self._store.move([(f"{self._staging}/{f.staged}", f"{self._output}/{f.name}") for f in files])
-            self._store.put(f"{self._output}/{receipts.NAME}", self._receipt(files, counters).to_json())
-        if self._lock:
-            self._leave(keep_leftovers=False)
+            self._put(f"{self._output}/{receipts.NAME}", self._receipt(files, counters).to_json())
+        try:
+            self.abort()
+        except OSError as error:  # The output is complete, so the job has not failed.
+            log.warning("cannot delete %s: %s", self._temporary, error)
 
     def abort(self) -> None:
-        """Leave the output as it was before the job, unless a failed commit has begun to change it."""
+        """Delete what is staged, and let go. The output stays as it is: old, new, or half-committed."""
         if self._lock is None:
             return
         try:
             self._unstage()
-            self._leave(keep_leftovers=bool(self._written()[0]) and not self._receipt_names())
+            if self._is_held() and (self._receipt_names() or not self._written()[0]):
+                self._store.delete([f"{self._temporary}/_written"])
+            self._leave()
         finally:
             self.release()
 
@@ -112,18 +118,25 @@ class Claim:
         self._store.delete([f"{self._staging}/{MARKER}"])
         self._store.delete_tree(self._staging)
 
-    def _leave(self, keep_leftovers: bool) -> None:
-        if not keep_leftovers:
-            self._unstage()
-            self._store.delete([f"{self._temporary}/_written"])
-        self._store.delete([f"{self._temporary}/_lock"])
+    def _is_held(self) -> bool:
+        lock = self._lock
+        return lock is not None and lock.is_held()
+
+    def _put(self, path: str, data: bytes) -> None:
+        """By way of the staging folder, so that a crash leaves no draft outside it."""
+        self._store.put(draft := f"{self._staging}/_draft", data)
+        self._store.move([(draft, path)])
+
+    def _leave(self) -> None:
         self.release()
         self._store.prune(self._temporary)
         self._store.prune(self._output)
 
     def check_contents(self, overwrite: bool) -> None:
         """Raise `UsageError` if what is in the output stands in a new job's way."""
-        names = [name for name in self._names(self._output) if name != f"{TEMPORARY}/_lock"]
+        # The job's own staging folder is there if the master died as it took the output.
+        own = (f"{TEMPORARY}/_lock", f"{TEMPORARY}/{self._job}/")
+        names = [name for name in self._names(self._output) if not name.startswith(own)]
         if names and not overwrite:
             if receipts.NAME not in names and any(name.startswith(f"{TEMPORARY}/") for name in names):
                 raise UsageError(
@@ -182,7 +195,7 @@ class Claim:
 
     def _written(self) -> tuple[set[str], bool]:
         """The names that an unfinished commit may have left, and whether it is this job's."""
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, ValueError, TypeError):
             job, names = json.loads(self._store.get(f"{self._temporary}/_written"))
             return set(filter(is_inside, names)), job == self._job
         return set(), False

@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+import traceback
 from contextlib import suppress
 from glob import escape, glob
 
 from msgspec.structs import replace
 
-from asyncmr.errors import MachineError, first_cause
-from asyncmr.net.calling import MasterLink
+from asyncmr.errors import AsyncmrError, MachineError, first_cause
+from asyncmr.net.calling import Gone, MasterLink
 from asyncmr.protocol.attempts import Assignment, Outcome, Progress
 from asyncmr.protocol.slot import Advance, Run, Segment, part_digits
 from asyncmr.protocol.wire import PYTHON_VERSION
@@ -83,9 +84,11 @@ class HeldAttempt:
             return await self._run(pool, peers)
         except Exception as group:
             error = first_cause(group)
-            if not isinstance(error, MachineError | OSError):
+            if isinstance(error, Gone):
                 raise error from None
-            return Outcome("machine", str(error))
+            if isinstance(error, AsyncmrError | OSError):
+                return Outcome("machine", str(error))
+            return Outcome("bug", "".join(traceback.format_exception(error)))
         finally:
             self._slot = None
             # Fetched input, and the sorted runs of a slot that was killed.

@@ -18,6 +18,7 @@ from asyncmr.worker.pool import SlotPool
 log = logging.getLogger("asyncmr.worker")
 
 _POLL_SECONDS = 20
+_GIVEN_BACK = Outcome("withdrawn", "Its worker is leaving")
 
 
 class Membership:
@@ -36,15 +37,15 @@ class Membership:
 
     async def run(self) -> None:
         """Ends only by cancellation, or with `Gone` in an exception group."""
-        async with asyncio.TaskGroup() as self._tasks:
-            self._tasks.create_task(self._keep_beating())
-            while True:
-                path = f"/v1/lease?wait_ms={_POLL_SECONDS * 1000}"
-                self._follow(
-                    await self._link.call(
-                        path, Lease(self._id, self._seen), Orders, wait_seconds=_POLL_SECONDS
-                    )
-                )
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                self._tasks.create_task(self._keep_beating())
+                while True:
+                    path, lease = f"/v1/lease?wait_ms={_POLL_SECONDS * 1000}", Lease(self._id, self._seen)
+                    self._follow(await self._link.call(path, lease, Orders, wait_seconds=_POLL_SECONDS))
+        finally:
+            for job in self._jobs:
+                self._pool.forget(job)
 
     async def drain(self) -> None:
         """Take no more, give back what is not in a slot, and wait until nothing here is needed."""
@@ -53,8 +54,8 @@ class Membership:
         for attempt, (held, task) in list(self._held.items()):
             if not held.in_slot:
                 task.cancel()
-                await self._report(attempt, Outcome("withdrawn", "Its worker is leaving"))
-        while self._held or self._serving:
+                await self._report(attempt, _GIVEN_BACK)
+        while self._held or (self._serving and self._jobs):
             self._changed.clear()
             await self._changed.wait()
 
@@ -117,6 +118,8 @@ class Membership:
         except Gone:  # The job has ended, or the next request will find that this worker has.
             self._held.pop(held.order.id, None)
             return
+        if self._draining and outcome.verdict == "crash":  # Slurm and systemd signal the slots too.
+            outcome = _GIVEN_BACK
         _log_outcome(held.order, outcome)
         held.reporting = True
         await self._report(held.order.id, outcome)
@@ -132,7 +135,8 @@ class Membership:
                 os.rename(job.code_dir, f"{job.folder}/old-code")
         with suppress(OSError):
             os.rename(job.folder, f"{job.folder}.old")
-        await asyncio.to_thread(shutil.rmtree, f"{job.folder}.old", ignore_errors=True)
+        for folder in (f"{job.folder}.old", job.folder):  # A full disk may refuse even the new name.
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
 def _log_outcome(order: Assignment, outcome: Outcome) -> None:

@@ -6,6 +6,8 @@ from asyncmr.protocol.attempts import Outcome
 from asyncmr.protocol.jobs import Phase
 from asyncmr.protocol.wire import Message
 
+Result: TypeAlias = Literal["succeeded", "failed", "cancelled"]
+
 
 class Started(Message, frozen=True, tag=True):
     at: float
@@ -26,20 +28,24 @@ class Ended(Message, frozen=True, tag=True):
 
 
 class Dropped(Message, frozen=True, tag=True):
-    """A finished map's output is gone. A `planned` loss costs the task nothing."""
+    """A finished map's output is gone. A `planned` loss costs the task nothing.
+
+    If its holder is still there, it was `unreachable`, or the output was `damaged` or missing.
+    """
 
     at: float
     number: int
     error: str
     planned: bool = False
     unreachable: bool = False
+    damaged: bool = False
 
 
 class Closing(Message, frozen=True, tag=True):
     """No more attempts will run: the output is to be committed, or cleaned up."""
 
     at: float
-    result: Literal["succeeded", "failed", "cancelled"]
+    result: Result
     error: str = ""
 
 

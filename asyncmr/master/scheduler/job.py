@@ -40,6 +40,8 @@ class Job:
         self.locations = LocationLog(cursor_base)
         self.outputs: dict[str, dict[int, Task]] = defaultdict(dict)  # By worker, then attempt.
         self.maps_digest = 0
+        self.changed_outputs = 0
+        self.workers: dict[str, None] = {}  # All that have had an attempt, in that order.
         self.done_counters: Counters = {}
         self._final_counters: Counters | None = None
         self.skipped = 0
@@ -114,7 +116,9 @@ class Job:
             tasks.take(task)
         task.attempts += 1
         attempt = Attempt(self.id, task, task.attempts, fact, stage_since=fact.at)
+        attempt.skips = tuple(task.trouble.skips) if task.trouble else ()
         task.running += (attempt,)
+        self.workers[fact.worker] = None
         self.running[attempt.id] = tasks.running[attempt.id] = attempt
         if fact.phase == "reduce":
             self.fetching.add(attempt.id)
@@ -160,13 +164,14 @@ class Job:
 
     def _start_reducing_again(self, changed: Task) -> None:
         """A map's output has changed. Reducers that still run are checked by their digest as they end."""
+        self.changed_outputs += 1
         changed.troubled().changed_outputs += self.reduces.done > 0
         if not self.reduces.done and not self.settings.skip_bad_records:
             return
         for task in self.reduces.tasks:
             if task.trouble:  # Its keys have other positions now.
                 self.skipped -= len(task.trouble.skips)
-                task.trouble.skips, task.trouble.suspects = {}, set()
+                task.trouble.skips, task.trouble.suspects, task.trouble.new_suspects = {}, set(), set()
             if task.done:
                 self._undo(task)
 
@@ -177,6 +182,8 @@ class Job:
         self.locations.remove(task.number)
         if fact.unreachable:
             self.unreachable.add(task.winner.worker)
+        if fact.damaged:
+            task.troubled().failed_on.add(task.winner.worker)
         if not fact.planned:
             task.troubled().losses += 1
         self._undo(task)
@@ -195,7 +202,10 @@ class Job:
         if outcome.verdict in ("machine", "lost", "damaged", "stale"):
             trouble.losses += 1
         elif self.settings.skip_bad_records and (self._note_suspects(task, outcome) or first_crash):
+            trouble.uninformed = task.attempts
             return
+        elif attempt.number <= trouble.uninformed:
+            return  # A backup has met the same record as the attempt beside it.
         else:
             trouble.failures += 1
         if outcome.verdict in ("user", "crash", "machine", "bug"):
@@ -215,7 +225,7 @@ class Job:
         trouble.skips |= {bad.position: bad for bad in convicted}
         self.skipped += len(convicted)
         # A fault that strikes a different record each time is the task's, and must use up its attempts.
-        unconfirmed = len(trouble.suspects) - len(trouble.skips) - len(new)
+        unconfirmed, trouble.new_suspects = trouble.new_suspects - trouble.skips.keys(), new
         return bool(convicted or (new and not unconfirmed))
 
 

@@ -37,6 +37,7 @@ class LostWorker:
     left: bool
     attempts: tuple[Attempt, ...]
     map_outputs: int
+    why: str = ""
 
 
 @dataclass(slots=True, eq=False)

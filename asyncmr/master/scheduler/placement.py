@@ -16,26 +16,41 @@ _EARLY_REDUCERS_PER_SLOT = 4
 
 
 class Placement:
-    """A view of the scheduler's running jobs and of the workers that take tasks."""
+    """A view of the scheduler's running jobs and of the workers that take tasks.
+
+    `candidates` includes every worker with a free slot, so that a new task need not be offered to all.
+    """
 
     def __init__(self, jobs: Mapping[str, Job]) -> None:
         self._jobs = jobs
         self.workers: dict[str, Worker] = {}
+        self.candidates: dict[str, Worker] = {}
         self.slots = 0
 
     def add(self, worker: Worker) -> None:
-        self.workers[worker.id] = worker
+        self.workers[worker.id] = self.candidates[worker.id] = worker
         self.slots += worker.slots
 
     def remove(self, worker: Worker) -> None:
         if self.workers.pop(worker.id, None):
             self.slots -= worker.slots
+            self.candidates.pop(worker.id, None)
+
+    def reconsider(self, worker: Worker) -> None:
+        if worker.id in self.workers:
+            self.candidates[worker.id] = worker
+
+    def reconsider_all(self) -> None:
+        self.candidates = dict(self.workers)
 
     def has_work(self) -> bool:
         return any(tasks.idle for job in self._jobs.values() for tasks in job.phases.values())
 
     def busy(self, worker: Worker) -> int:
         return sum(not self._waits_for_maps(attempt) for attempt in worker.attempts.values())
+
+    def has_room(self, worker: Worker) -> bool:
+        return self.busy(worker) < worker.slots
 
     def choose(self, worker: Worker, now: float, local_only: bool = False) -> tuple[Job, Task] | None:
         if worker.draining:
@@ -48,13 +63,19 @@ class Placement:
             if busy < worker.slots or self._may_fetch_ahead(job, task, worker, busy):
                 return job, task
             break
-        for job in () if local_only else jobs:
+        if local_only:
+            return None
+        for job in jobs:
             if task := self._next_early_reducer(job, worker, now):
                 return job, task
+        if busy >= worker.slots:
+            self.candidates.pop(worker.id, None)
         return None
 
     def may_run(self, job: Job, task: Task, worker: Worker, now: float) -> bool:
         """A worker that has failed the job or the task gets it only if there is nobody else."""
+        if not (task.trouble or job.set_aside_until or job.unreachable):
+            return True
         barred = _barred(job, task.phase, now)
         if worker.id in barred and self._anyone_but(barred):
             return False

@@ -15,13 +15,8 @@ _QUEUED_SECONDS = 1.0
 
 def slow_attempts(job: Job, now: float) -> Iterator[Attempt]:
     """Attempts that a fresh one would probably overtake."""
-    tasks = job.reduces if job.maps.complete and job.spec.reducers else job.maps
-    if (
-        not job.settings.backups
-        or tasks.idle
-        or not tasks.recent
-        or (tasks is job.maps and not job.needs_maps)
-    ):
+    tasks = job.maps if job.needs_maps and not job.maps.complete else job.reduces
+    if not job.settings.backups or tasks.idle or not tasks.recent:
         return
     usual_seconds = median(sum(outcome.stage_seconds.values()) or outcome.seconds for outcome in tasks.recent)
     usual_bytes = max(1.0, median(outcome.input_bytes for outcome in tasks.recent))

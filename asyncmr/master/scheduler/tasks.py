@@ -16,7 +16,11 @@ _RETRIES_SEARCHED = 32
 
 @dataclass(slots=True, eq=False)
 class Trouble:
-    """What has gone wrong for a task. `failures` are its own; `losses` are the machines'."""
+    """What has gone wrong for a task. `failures` are its own; `losses` are the machines'.
+
+    `suspects` are the positions of records that have failed, `new_suspects` those that the last
+    failure added. Attempts up to the number `uninformed` began before the last thing was learned.
+    """
 
     failures: int = 0
     losses: int = 0
@@ -24,7 +28,9 @@ class Trouble:
     careful: bool = False
     failed_on: set[str] = field(default_factory=set)
     suspects: set[int] = field(default_factory=set)
+    new_suspects: set[int] = field(default_factory=set)
     skips: dict[int, BadRecord] = field(default_factory=dict)
+    uninformed: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -51,7 +57,10 @@ class Task:
 
 @dataclass(slots=True, eq=False)
 class Attempt:
-    """`number` counts the task's attempts from 1. `progress` is the last heartbeat's, at `progress_at`."""
+    """`number` counts the task's attempts from 1. `progress` is the last heartbeat's, at `progress_at`.
+
+    `skips` are the positions of the records that it is to leave out.
+    """
 
     job: str
     task: Task
@@ -63,6 +72,7 @@ class Attempt:
     log: str = ""
     outcome: Outcome | None = None
     ended_at: float = 0.0
+    skips: tuple[int, ...] = ()
 
     @property
     def id(self) -> int:
@@ -96,8 +106,11 @@ class TaskSet:
         self.idle += 1
         if task.trouble and task.trouble.failed_on:
             self._retries[task.number] = task
-        else:
-            self._queue.appendleft(task)
+            return
+        self._queue.appendleft(task)
+        if self._by_place is not None:
+            for place in places(self._inputs[task.number]):
+                self._by_place[place].appendleft(task)
 
     def take(self, task: Task) -> None:
         self.idle -= 1

@@ -8,6 +8,7 @@ from asyncmr.protocol.attempts import Outcome, describe_failure
 
 MAX_LOSSES = 16
 MAX_CHANGED_OUTPUTS = 4
+OUTDATED = "It read map output that a later attempt has replaced with a different one"
 # A job keeps this much of what its attempts print, and as much again for those that fail.
 _LOG_BYTES = 16 * 2**20
 
@@ -20,8 +21,7 @@ def judged(job: Job, attempt: Attempt, outcome: Outcome) -> Outcome:
         return replace(outcome, error=f"On the worker {attempt.start.worker_name}: {outcome.error}")
     had_input = outcome.verdict in ("done", "user", "crash", "bad-records")
     if attempt.task.phase == "reduce" and had_input and outcome.digest != job.maps_digest:
-        error = "It read map output that a later attempt has replaced with a different one"
-        return Outcome("stale", error, seconds=outcome.seconds, slot=outcome.slot)
+        return Outcome("stale", OUTDATED, seconds=outcome.seconds, slot=outcome.slot)
     return outcome
 
 

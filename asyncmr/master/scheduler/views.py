@@ -39,7 +39,7 @@ def _assignment(job: Job, attempt: Attempt) -> Assignment:
         task.number,
         attempt.number,
         splits=source.splits if source and task.phase != "reduce" else b"",
-        skips=tuple(trouble.skips) if trouble else (),
+        skips=attempt.skips,
         careful=bool(trouble and trouble.careful),
     )
 

@@ -1,0 +1,53 @@
+"""Clients come and go; their temporary results, and the jobs that make those, go with them."""
+
+from msgspec.structs import replace
+
+from asyncmr.master.scheduler.effects import SaveMember, Sweep
+from asyncmr.master.scheduler.ledger import Ledger
+from asyncmr.master.scheduler.members import Client
+from asyncmr.protocol.jobs import Presence
+
+
+class Clients:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.known: dict[str, Client] = {}
+
+    def hear(self, presence: Presence, now: float) -> None:
+        """A client that was only silent gets its results back, unless they are being deleted."""
+        name, before = presence.client, self.known.get(presence.client)
+        if before and before.sweeping:
+            return
+        dirs = tuple(sorted({*presence.temp_dirs, *(before.presence.temp_dirs if before else ())}))
+        client = self.known[name] = Client(Presence(name, dirs), now)
+        if presence.leaving:
+            self._dismiss(client, now)
+        elif (before.gone or before.presence != client.presence) if before else dirs:
+            self._ledger.effects.append(SaveMember(name, client.presence))
+
+    def dismiss_silent(self, patience_seconds: float, now: float) -> None:
+        for client in list(self.known.values()):
+            if not client.gone and now - client.seen_at > patience_seconds:
+                self._dismiss(client, now)
+
+    def sweep(self) -> None:
+        """A departed client's results stay until its last job, which may read them, has ended."""
+        for name, client in self.known.items():
+            if not client.gone or client.sweeping:
+                continue
+            if all(job.ended for job in self._ledger.jobs.values() if job.spec.client == name):
+                client.sweeping = True
+                self._ledger.effects.append(Sweep(name, client.presence.temp_dirs))
+
+    def forget(self, name: str) -> None:
+        if self.known.pop(name, None):
+            self._ledger.effects.append(SaveMember(name, None))
+
+    def _dismiss(self, client: Client, now: float) -> None:
+        """A job with a real output goes on without its client; a temporary one has no reader left."""
+        client.gone, name = True, client.presence.client
+        self._ledger.effects.append(SaveMember(name, replace(client.presence, leaving=True)))
+        for job in list(self._ledger.running_jobs.values()):
+            if job.spec.client == name and job.spec.temporary:
+                self._ledger.close(job, "cancelled", "its client is gone", now)
+        self.sweep()

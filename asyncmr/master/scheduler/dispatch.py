@@ -1,0 +1,48 @@
+"""Hands tasks to the workers that have room."""
+
+from asyncmr.master.scheduler import stragglers
+from asyncmr.master.scheduler.ledger import Ledger
+from asyncmr.master.scheduler.members import Worker
+
+
+def fill(ledger: Ledger, worker: Worker, now: float) -> None:
+    while _offer(ledger, worker, now, local_only=False):
+        pass
+
+
+def fill_all(ledger: Ledger, now: float) -> None:
+    """One task a worker in turn, so that a small job spreads out; local input first."""
+    placement = ledger.placement
+    for local_only in (True, False):
+        taking = list(placement.candidates.values()) if placement.has_work() else []
+        while taking:
+            taking = [
+                worker
+                for worker in taking
+                if placement.has_work() and _offer(ledger, worker, now, local_only)
+            ]
+
+
+def help_stragglers(ledger: Ledger, now: float) -> None:
+    """Give free slots the attempts that wait for a slot elsewhere, and backups of the slow ones."""
+    placement = ledger.placement
+    free = {worker.id: worker for worker in placement.candidates.values() if placement.has_room(worker)}
+    for job in ledger.running_jobs.values() if free else ():
+        needy = dict.fromkeys(stragglers.slow_attempts(job, now), False)
+        needy |= dict.fromkeys(stragglers.queued_attempts(job, now), True)
+        for attempt, is_queued in needy.items():
+            others = (worker for worker in free.values() if worker.id != attempt.worker)
+            worker = next((each for each in others if placement.may_run(job, attempt.task, each, now)), None)
+            if worker is None:
+                continue
+            if is_queued:
+                ledger.withdraw(attempt, "Moved to a worker with a free slot", now)
+            ledger.start(job, attempt.task, worker, now)
+            if not placement.has_room(worker):
+                del free[worker.id]
+
+
+def _offer(ledger: Ledger, worker: Worker, now: float, local_only: bool) -> bool:
+    if choice := ledger.placement.choose(worker, now, local_only):
+        ledger.start(*choice, worker, now)
+    return choice is not None
