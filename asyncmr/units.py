@@ -15,7 +15,9 @@ def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    if minutes < 60:
+        return f"{minutes} min" + f" {seconds} s" * bool(seconds)
+    return f"{minutes // 60} h" + f" {minutes % 60} min" * bool(minutes % 60)
 
 
 def counted(count: int, noun: str) -> str:

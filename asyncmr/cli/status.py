@@ -36,7 +36,7 @@ def _show(job: dict[str, Any]) -> None:
     print(printable(f"{job['name']} ({job['id']}): {', '.join(head)}"))
     for finding in job["findings"]:
         pointer = finding["attempt"] and f"See: asyncmr logs {job['id']} --attempt {finding['attempt']}"
-        body = "\n".join(filter(None, [finding["advice"], finding["detail"], pointer]))
+        body = "\n".join(filter(None, [finding["advice"], finding["record"], finding["detail"], pointer]))
         print(printable(f"\n{finding['level']}: {finding['title']}\n{indent(body, '  ')}".rstrip()))
     sections: dict[str, list[tuple[str, ...]]] = {
         "Tasks": [_phase(name, phase) for name, phase in job["phases"].items()],

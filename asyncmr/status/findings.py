@@ -35,7 +35,7 @@ _STAGE_ADVICE = {
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """`kind` is for programs. `detail` is preformatted, and `attempt` names the one to look at."""
+    """`kind` is for programs. `record` and `detail` are preformatted; `attempt` names the one to look at."""
 
     kind: str
     level: Literal["error", "warning", "note"]
@@ -43,6 +43,7 @@ class Finding:
     advice: str = ""
     detail: str = ""
     attempt: str | None = None
+    record: str = ""
 
 
 def findings(scheduler: Scheduler, job: Job, statistics: Statistics, now: float) -> list[Finding]:
@@ -69,7 +70,10 @@ def _ending(job: Job, statistics: Statistics) -> Iterator[Finding]:
             for each in reversed(statistics.failed[-100:])
             if title.startswith(f"{each.task.phase} task {each.task.number} ")
         )
-        yield Finding("failed", "error", _sentence(title), "", detail, _name(next(culprits, None)))
+        attempt, record = next(culprits, None), ""
+        if attempt and attempt.outcome and (bad := attempt.outcome.culprit) and bad.place in title:
+            title, record = title[: title.index(bad.place)] + bad.place, bad.record
+        yield Finding("failed", "error", _sentence(title), "", detail, _name(attempt), record)
 
 
 def _waiting(scheduler: Scheduler, job: Job) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ from asyncmr.status.rates import Rates
 from asyncmr.status.statistics import Statistics
 from asyncmr.status.timeline import Timeline
 
-_LISTED = 20
+_LISTED = 10
 _NEIGHBOURING_STEPS = 50
 
 
@@ -60,7 +60,7 @@ def job_document(scheduler: Scheduler, job: Job, statistics: Statistics, now: fl
         for task, outcome in statistics.skipping.items()
         for bad in outcome.skipped(task.trouble.skips if task.trouble else {})
     )
-    longest = sorted(job.running.values(), key=lambda each: (not is_in_slot(each), each.stage_since))
+    longest = sorted(job.running.values(), key=lambda each: (each.id in job.fetching, each.stage_since))
     return document | {
         "findings": [asdict(each) for each in findings(scheduler, job, statistics, now)],
         "data": data_document(job, statistics, counters),
@@ -137,14 +137,10 @@ def _tasks(tasks: TaskSet) -> dict[str, Any]:
 def _with_running_attempts(job: Job, statistics: Statistics, now: float) -> tuple[Rates, Timeline]:
     rates, timeline, end = statistics.rates.copy(), statistics.timeline.copy(), _seconds(job, now)
     for attempt in job.running.values():
-        if (progress := attempt.progress) is None:
+        if (progress := attempt.progress) is None or not is_in_slot(attempt):
             continue
         start = min(end, max(0.0, attempt.stage_since - job.submitted_at))
-        if is_in_slot(attempt):
-            timeline.add(attempt, progress.slot, start, end)
+        timeline.add(attempt, progress.slot, start, end)
         if attempt.task.phase == "map":
             rates.add("input", start, end, progress.fraction * job.spec.maps[attempt.task.number].size_bytes)
-        elif attempt.task.phase == "reduce":
-            assigned = min(start, max(0.0, attempt.start.at - job.submitted_at))
-            rates.add("shuffle", assigned, start, progress.input_bytes)
     return rates, timeline

@@ -1,5 +1,6 @@
 """Renders the templates. A page carries its own style and script, and its policy allows nothing else."""
 
+import re
 import time
 from base64 import b64encode
 from functools import cache
@@ -22,6 +23,8 @@ PRIVATE_HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+# Splitting on this puts commands and flags at the odd places.
+_CODE = re.compile(r"(`[^`]+`|(?<!\S)--[a-z][a-z-]+)")
 
 
 def page(template: str, **values: Any) -> web.Response:
@@ -61,6 +64,7 @@ def _environment() -> "Environment":
         "number": units.number,
         "percent": units.percent,
         "clip": _clip,
+        "around_code": _CODE.split,
         "utc": lambda at: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at)),
     }
     return environment

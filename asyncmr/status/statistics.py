@@ -114,11 +114,9 @@ class Statistics:
             self.skipping[task] = outcome
         if task.phase == "map":
             self.rates.add("input", start, end, outcome.input_bytes)
+            self.rates.add("shuffle" if job.spec.reducers else "output", start, end, outcome.output_bytes)
         elif task.phase == "reduce":
-            assigned = min(start, max(0.0, attempt.start.at - job.submitted_at))
-            self.rates.add("shuffle", assigned, start, outcome.input_bytes)
             self._add_partition(task.number, outcome)
-        if outcome.files and (task.phase == "reduce" or not job.spec.reducers):
             self.rates.add("output", start, end, outcome.output_bytes)
 
     def _add_partition(self, number: int, outcome: Outcome) -> None:

@@ -1,0 +1,68 @@
+"""The real scheduler with scripted workers and a clock set by hand, for states that are slow to come by."""
+
+from msgspec.structs import replace
+
+from asyncmr.master.scheduler.core import Scheduler
+from asyncmr.protocol.attempts import Outcome, Progress
+from asyncmr.protocol.jobs import Code, JobSpec, MapInput, Settings
+from asyncmr.protocol.wire import PYTHON_VERSION
+from asyncmr.protocol.workers import Heartbeat, Join, Report
+from asyncmr.status.jobs import job_document
+from asyncmr.status.statistics import Statistics
+
+MB = 2**20
+
+
+def job_spec(maps, reducers, job="job", output="/out", **fields):
+    code = Code(b"", {}, "0", PYTHON_VERSION)
+    inputs = [MapInput(b"", MB, f"/in/{number}") for number in range(maps)]
+    return replace(JobSpec(job, job, "client", code, inputs, reducers, output, Settings()), **fields)
+
+
+class Stage:
+    """`on_effects` hears what the scheduler decides, as a journal would."""
+
+    def __init__(self, workers=1, slots=2, now=1000.0, on_effects=lambda effects: None):
+        self.now, self._on_effects = now, on_effects
+        self.scheduler = Scheduler(15.0, 1, now)
+        for number in range(workers):
+            name = f"w{number}"
+            self.decide(
+                self.scheduler.join, Join(name, name, f"http://{name}.invalid", slots, PYTHON_VERSION)
+            )
+
+    def decide(self, event, *arguments):
+        self._on_effects(event(*arguments, self.now))
+
+    def submit(self, maps, reducers, **fields):
+        spec = job_spec(maps, reducers, **fields)
+        self.decide(self.scheduler.submit, spec)
+        self.job = self.scheduler.jobs[spec.id]
+        self.statistics = Statistics(self.job)
+
+    def running(self, phase):
+        return list(self.job.phases[phase].running.values())
+
+    def advance(self, attempt, stage="running", **fields):
+        beat = Heartbeat(attempt.worker, 0, (Progress(attempt.id, stage, **fields),))
+        self.decide(self.scheduler.heartbeat, beat)
+
+    def finish(self, attempt, verdict="done", **fields):
+        usual = Outcome(verdict, input_bytes=MB, output_bytes=MB, seconds=self.now - attempt.start.at)
+        if attempt.task.phase == "reduce":
+            usual = replace(usual, digest=self.job.maps_digest)
+        self.decide(self.scheduler.report, Report(attempt.worker, 0, attempt.id, replace(usual, **fields)))
+
+    def finish_all(self, phase, step_seconds=1.0, fields=lambda attempt: {}):
+        while running := self.job.phases[phase].running:
+            self.now += step_seconds
+            attempt = next(iter(running.values()))
+            self.finish(attempt, **fields(attempt))
+
+    def document(self):
+        self.statistics.advance(self.job, len(self.job.history))
+        self.statistics.settle()
+        return job_document(self.scheduler, self.job, self.statistics, self.now)
+
+    def findings(self):
+        return {finding["kind"]: finding for finding in self.document()["findings"]}
