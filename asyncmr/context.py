@@ -3,7 +3,8 @@
 import inspect
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -13,11 +14,13 @@ from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, Counters
 
 MAX_COUNTERS = 1000
 MAX_COUNTER_NAME = 500
+FACTORY_FAILED = "This came from the factory of an mr.per_slot value, so no record is to blame."
 
 T = TypeVar("T")
 
 call_path: ContextVar[str | None] = ContextVar("call_path", default=None)
 """The input file of one async call, which may be behind the file that is being read."""
+_in_factory: ContextVar[bool] = ContextVar("in_factory", default=False)
 
 
 @dataclass(slots=True)
@@ -66,7 +69,7 @@ def current_task() -> Task:
 def increment(name: str, by: float = 1) -> None:
     """Add to a counter. Outside a task this does nothing, so that a function can be tested alone."""
     task = Running.task
-    if task is None:
+    if task is None or _in_factory.get():
         return
     if type(by) is not int and type(by) is not float:
         if not isinstance(by, numbers.Real):
@@ -92,27 +95,55 @@ def _new_name(name: object, counters: Counters) -> str:
 
 
 class PerSlot(Generic[T]):
-    """A callable whose value is built once a slot and job: a model, a connection, a table to join."""
+    """A callable whose value is built once a slot and job: a model, a connection, a table to join.
+
+    If the factory is an `async def`, await the call.
+    """
 
     def __init__(self, factory: Callable[[], T]) -> None:
+        if not callable(factory):
+            raise UsageError(f"mr.per_slot needs a function that makes the value, not {factory!r:.100}")
         self._factory = factory
 
     def __call__(self) -> T:
         values = Running.slot_values
         if self not in values:
-            # Which task comes first in a slot is chance, so the factory's counters do not count.
-            task = Running.task
-            counters = task._counters.copy() if task else {}
-            value: Any = self._factory()
-            if task:
-                task._counters = counters
-            if inspect.iscoroutine(value):
-                import asyncio
-
-                value = asyncio.ensure_future(value)  # A future can be awaited by every call.
-            values[self] = value
-        result: T = values[self]
+            with _building():
+                value: Any = self._factory()
+            values[self] = _Awaited(self._factory, value) if inspect.iscoroutine(value) else value
+        result: T = values[self]() if type(values[self]) is _Awaited else values[self]
         return result
+
+
+class _Awaited:
+    """The value of an async factory. The first caller builds it; if that one fails, the next tries."""
+
+    def __init__(self, factory: Callable[[], Any], unstarted: Any) -> None:
+        import asyncio
+
+        unstarted.close()
+        self._factory, self._turn, self._built = factory, asyncio.Lock(), list[Any]()
+
+    async def __call__(self) -> Any:
+        async with self._turn:
+            if not self._built:
+                with _building():
+                    self._built.append(await self._factory())
+        return self._built[0]
+
+
+@contextmanager
+def _building() -> Iterator[None]:
+    """Which task comes first in a slot is chance, so a factory's counters do not count."""
+    token = _in_factory.set(True)
+    try:
+        yield
+    except Exception as error:
+        if FACTORY_FAILED not in getattr(error, "__notes__", ()):
+            error.add_note(FACTORY_FAILED)
+        raise
+    finally:
+        _in_factory.reset(token)
 
 
 per_slot = PerSlot

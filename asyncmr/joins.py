@@ -1,15 +1,13 @@
 """`mr.join`: inner, left and outer joins of two inputs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from types import GeneratorType
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from asyncmr.client.cluster import Cluster
-from asyncmr.client.options import Keywords, PathName
-from asyncmr.client.result import Result
-from asyncmr.client.sources import OneInput
 from asyncmr.columns.pickles import snapshot
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
@@ -17,6 +15,12 @@ from asyncmr.formats.tsv import Tsv
 from asyncmr.job import Input, Job, function_name, is_async
 from asyncmr.task.plain_calls import results
 from asyncmr.task.spool import Spool
+
+if TYPE_CHECKING:  # Slots load this module too, and need none of the client.
+    from asyncmr.client.cluster import Cluster
+    from asyncmr.client.options import Keywords, PathName
+    from asyncmr.client.result import Result
+    from asyncmr.client.sources import Inputs
 
 How = Literal["inner", "left", "outer"]
 
@@ -26,8 +30,8 @@ _HELD_BYTES = 2**20
 
 async def join(
     cluster: Cluster,
-    left: OneInput,
-    right: OneInput,
+    left: Inputs,
+    right: Inputs,
     output: PathName | None = None,
     *,
     how: How = "inner",
@@ -46,7 +50,7 @@ async def join(
     return await cluster.run(job, [_tagged(right, _RIGHT), _tagged(left, _LEFT)], output, **keywords)
 
 
-def _tagged(side: OneInput, tag: int) -> Input:
+def _tagged(side: Inputs, tag: int) -> Input:
     given = side if isinstance(side, Input) else Input(side)
     if is_async(given.map):
         raise UsageError("a join's map cannot be async: run it as a step of its own, and join its result")

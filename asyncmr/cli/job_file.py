@@ -2,24 +2,29 @@
 
 import argparse
 import inspect
+import logging
 import os
 import re
 import sys
 import types
-import typing
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from importlib.util import decode_source, find_spec, module_from_spec, spec_from_file_location
+from io import StringIO
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
+from asyncmr.arrival import pin_source
+from asyncmr.cli.parameters import flag_of, value_of
+from asyncmr.client.local_modules import imports_of
 from asyncmr.errors import AsyncmrError, UsageError
 from asyncmr.job import Job
 from asyncmr.tracebacks import format_user_frames
+
+log = logging.getLogger("asyncmr.cli")
 
 _DRIVER_ARGUMENTS = 3
 _PARAMETER = "parameter_"
@@ -44,7 +49,7 @@ class JobFile:
         for parameter in self._parameters():
             flag = "--" + parameter.name.replace("_", "-")
             try:
-                group.add_argument(flag, dest=_PARAMETER + parameter.name, **_flag_of(parameter))
+                group.add_argument(flag, dest=_PARAMETER + parameter.name, **flag_of(parameter))
             except argparse.ArgumentError:
                 raise UsageError(
                     f"the parameter {parameter.name} of {self.entry.__name__}() in {self.name} would be "
@@ -52,7 +57,13 @@ class JobFile:
                 ) from None
 
     def arguments(self, flags: argparse.Namespace) -> dict[str, Any]:
-        return {each.name: getattr(flags, _PARAMETER + each.name) for each in self._parameters()}
+        parameters = self._parameters()
+        return {each.name: value_of(each, getattr(flags, _PARAMETER + each.name)) for each in parameters}
+
+    def describe_arguments(self, flags: argparse.Namespace) -> str:
+        """The same text for the same flags, in any process. The file's digest covers the defaults."""
+        given = {each.name: (getattr(flags, _PARAMETER + each.name), each) for each in self._parameters()}
+        return ascii({name: value for name, (value, each) in given.items() if value is not each.default})
 
     def job(self, flags: argparse.Namespace) -> Job[Any, Any]:
         try:
@@ -101,27 +112,46 @@ def load_job_file(given: str) -> JobFile:
         source = Path(path).read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read the job file {given}: {error.strerror}") from None
-    # Appended, so that a neighbour called csv.py or select.py cannot replace what asyncmr imports.
-    sys.path.append(os.path.dirname(os.path.realpath(path)))
-    # Cached bytecode is judged by whole seconds, so a quick edit would be missed.
-    sys.dont_write_bytecode = True
-    spec = spec_from_file_location(
-        _module_name(path), path, loader=SourceFileLoader(_module_name(path), path)
-    )
+    # Last, so that a neighbour called csv.py or select.py cannot replace what asyncmr imports.
+    folders = [os.path.dirname(os.path.realpath(path)), os.getcwd()]
+    sys.path[:] = [entry for entry in sys.path if entry not in folders] + list(dict.fromkeys(folders))
+    name = _module_name(path)
+    spec = spec_from_file_location(name, path, loader=SourceFileLoader(name, path))
     assert spec is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
-    try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    except Exception as error:
-        raise UsageError(f"the job file {given} does not import\n{_explain(error)}") from None
+    _execute(source, path, module, given)
     main, job = vars(module).get("main"), vars(module).get("job")
-    if inspect.iscoroutinefunction(main):
+    has_job = isinstance(job, Job) or callable(job)
+    # A main() with no parameters is the file's own way to run as a script.
+    if inspect.iscoroutinefunction(main) and (inspect.signature(main).parameters or not has_job):
         return JobFile(path, xxh3_64_hexdigest(source), module, main, is_driver=True)
-    if isinstance(job, Job) or callable(job):
+    if has_job:
         return JobFile(path, xxh3_64_hexdigest(source), module, job, is_driver=False)
     raise UsageError(
-        f"{given} has no job: define `job = mr.Job(...)`, `def job(...)` or `async def main(...)`"
+        f"{given} has no job: define `job = mr.Job(...)`, `def job(...)` "
+        "or `async def main(cluster, inputs, output)`"
     )
+
+
+def _execute(source: bytes, path: str, module: types.ModuleType, given: str) -> None:
+    # Cached bytecode is judged by whole seconds, so a quick edit of a local module would be missed.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        code = compile(source, path, "exec", dont_inherit=True)
+        pin_source(path, list(StringIO(decode_source(source))))
+        _note_hidden_neighbours(code, path)
+        exec(code, vars(module))
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"the job file {given} does not import\n{_explain(error)}") from None
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def _note_hidden_neighbours(code: types.CodeType, path: str) -> None:
+    for name in sorted({name.partition(".")[0] for name in imports_of(code)} - {Path(path).stem}):
+        neighbour = Path(path).resolve().with_name(f"{name}.py")
+        if neighbour.is_file() and (found := find_spec(name)) and found.origin != str(neighbour):
+            log.warning("Note: `import %s` finds the installed module, not %s", name, neighbour)
 
 
 def _module_name(path: str) -> str:
@@ -134,34 +164,5 @@ def _module_name(path: str) -> str:
     return "_job_" + re.sub(r"\W", "_", stem)
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: BaseException) -> str:
     return str(error) if isinstance(error, AsyncmrError) else format_user_frames(error)
-
-
-def _flag_of(parameter: inspect.Parameter) -> dict[str, Any]:
-    kind, default = parameter.annotation, parameter.default
-    required = default is parameter.empty
-    if kind is parameter.empty:
-        kind = str if required or default is None else type(default)
-    if typing.get_origin(kind) in (typing.Union, types.UnionType):
-        kind = next(each for each in typing.get_args(kind) if each is not types.NoneType)
-    flag: dict[str, Any] = {"required": required, "default": None if required else default}
-    flag["help"] = "(required)" if required else f"(default {default!r})".replace("%", "%%")
-    if kind is bool:
-        return flag | {"action": argparse.BooleanOptionalAction}
-    if (typing.get_origin(kind) or kind) in (list, tuple, set, Sequence):
-        kind, flag["nargs"] = (*typing.get_args(kind), str)[0], "+"
-    if typing.get_origin(kind) is typing.Literal:
-        return flag | {"choices": typing.get_args(kind), "type": type(typing.get_args(kind)[0])}
-    return flag | {"type": _converter(parameter.name, kind), "metavar": parameter.name.upper()}
-
-
-def _converter(name: str, kind: Any) -> Callable[[str], Any]:
-    if kind is Any or kind is bytes:
-        return str if kind is Any else os.fsencode
-    if not isinstance(kind, type) or kind is dict:
-        raise UsageError(
-            f"the parameter {name} cannot be a flag of type {kind}: use str, int, float, bool or a list"
-        )
-    converter: Callable[[str], Any] = getattr(kind, "fromisoformat", kind)
-    return converter

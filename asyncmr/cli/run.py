@@ -35,7 +35,7 @@ def _run(argv: list[str], template: TemplateProcess | None) -> int:
         else:
             await job_file.entry(cluster, flags.inputs, flags.output, **job_file.arguments(flags))
 
-    makings = {"code": job_file.digest, "parameters": ascii(job_file.arguments(flags))}
+    makings = {"code": job_file.digest, "parameters": job_file.describe_arguments(flags)}
     return run_driver(
         flags, Driver(job_file.name, drive, bool(job), job_file.module.__name__, makings), template
     )

@@ -44,7 +44,7 @@ class Cluster:
     def __init__(self, engine: Engine, options: Options, host: Host = Host()) -> None:
         self._engine, self._options, self._host = engine, options, host
         self._shipper = Shipper(host.job_module)
-        self._open = False
+        self._open = self._used = False
 
     @staticmethod
     def local(slots: int | None = None, **keywords: Unpack[Keywords]) -> "Cluster":
@@ -75,6 +75,9 @@ class Cluster:
         return Cluster(Sequential(only_maps), Options().updated(keywords))
 
     async def __aenter__(self) -> Self:
+        if self._used:
+            raise UsageError("a cluster opens once: make a new one for each `async with`")
+        self._used = True
         await self._engine.start()
         self._open = True
         return self
@@ -112,7 +115,7 @@ class Cluster:
             raise JobFailed(
                 status.error if status.state == "failed" else f"job {job_id} was cancelled: {status.error}"
             )
-        return Result(path, Counters(sorted(status.counters.items())), job_id, program.writer.reader())
+        return Result(path, Counters(sorted(status.counters.items())), status.id, program.writer.reader())
 
     def _name_step(self, program: Program, sources: list[Source], output: PathName | None) -> str:
         return f"{time.strftime('%m%d-%H%M%S')}-{os.urandom(3).hex()}"

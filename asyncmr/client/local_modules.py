@@ -11,7 +11,10 @@ from functools import cache, lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from traceback import walk_stack
 from types import CodeType
+
+from asyncmr.errors import UsageError
 
 # A package's data travels with it up to this size a file; `--include` takes any.
 _DATA_FILE_BYTES = 2**20
@@ -40,11 +43,23 @@ def local_files(modules: Iterable[str]) -> dict[str, bytes]:
         if spec is None or spec.name in seen:
             continue
         seen.add(spec.name)
+        if spec.name.partition(".")[0] in sys.stdlib_module_names:
+            raise UsageError(
+                f"the job uses {spec.origin}, but on a worker `import {spec.name}` finds Python's own "
+                "module of that name: rename yours"
+            )
         for name, path in _files_of(spec):
             files[name] = path.read_bytes()
             if name.endswith(".py"):
                 waiting += _imports_in(files[name], name.rpartition("/")[0].replace("/", "."))
     return files
+
+
+def modules_being_imported() -> set[str]:
+    """The user's own modules whose top level is running now, on any thread."""
+    frames = [frame for top in sys._current_frames().values() for frame, _ in walk_stack(top)]
+    names = {str(frame.f_globals.get("__name__")) for frame in frames if frame.f_code.co_name == "<module>"}
+    return {name for name in names if name in sys.modules and _local_spec(name)}
 
 
 def _local_spec(name: str) -> ModuleSpec | None:

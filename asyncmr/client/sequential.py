@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import time
 from collections.abc import Collection
 from contextlib import ExitStack, chdir
@@ -71,6 +72,8 @@ class Sequential:
             if spec.code.includes:
                 spec.code.write_files(f"{scratch}/code")
                 cleanup.enter_context(chdir(f"{scratch}/code"))
+                sys.path.append(f"{scratch}/code")
+                cleanup.callback(sys.path.remove, f"{scratch}/code")
             job = _Job(spec, program, scratch, watcher)
             job.run(numbers if self._only_maps is None else sorted(set(self._only_maps)))
             claim.commit(job.files, job.counters, job.skipped)

@@ -1,23 +1,21 @@
 """Packs a job's code for workers that have never seen it.
 
-Functions of the job file, a script or a notebook travel by value, with the globals that they use as
-those are now. Other local modules travel as files, and installed packages not at all.
+Scripts travel by value, other local modules as files, and installed packages not at all.
 """
 
 import os
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from io import BytesIO
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from types import FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
 import xxhash
 
-from asyncmr.client.local_modules import imports_of, local_files
+from asyncmr.arrival import Classes, arrive
+from asyncmr.client.local_modules import local_files, modules_being_imported
+from asyncmr.client.pickling import Fingerprinter, Pickler
 from asyncmr.errors import UsageError
 from asyncmr.job import function_name
 from asyncmr.protocol.jobs import Code
@@ -30,115 +28,102 @@ _TOO_LARGE = (
 )
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the modules that the pickle leans on, and the classes of `__main__` in it."""
+@dataclass(frozen=True, slots=True)
+class _Parcel:
+    """Unpickles as the program. The pickler has met the program's classes by the time it takes the rest."""
 
-    def __init__(self, file: BytesIO, job_module: str | None) -> None:
-        super().__init__(file)
-        self._job_module = job_module
-        self.modules: set[str] = set()
-        self.main_classes: dict[str, type] = {}
+    program: Program
+    earlier: Classes
+    pickler: Pickler
 
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, ModuleType):
-            self.modules.add(value.__name__)
-            if value.__name__ == self._job_module:
-                return __import__, (value.__name__,)
-        elif isinstance(module := getattr(value, "__module__", None), str):
-            self.modules.add(module)
-        if isinstance(value, type) and _is_top_level(value):
-            if value.__module__ == self._job_module:
-                return NotImplemented  # By name, so that its instances can be values.
-            if value.__module__ == "__main__":
-                self.main_classes[value.__name__] = value
-        reduced = super().reducer_override(value)
-        if isinstance(value, FunctionType) and reduced is not NotImplemented:
-            self.modules.update(imports_of(value.__code__, value.__globals__.get("__package__") or ""))
-        return reduced
-
-
-def _is_top_level(kind: type) -> bool:
-    return bool(getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind)
-
-
-class _Fingerprinter(_Pickler):
-    """Pickles alike in every process, although a set's order and a dynamic class's tag are chance."""
-
-    def persistent_id(self, value: Any) -> str | None:
-        if isinstance(value, set | frozenset):
-            return repr(sorted(map(repr, value)))
-        return value.__qualname__ if isinstance(value, type) and "<locals>" in value.__qualname__ else None
+    def __reduce__(self) -> tuple[Any, ...]:
+        return arrive, (self.program, self.earlier, self.pickler.classes, self.pickler.sources)
 
 
 class Shipper:
     """One client's code. What an earlier step needed goes with the later ones, which read its values."""
 
     def __init__(self, job_module: str | None) -> None:
-        self.job_module = job_module
         self.modules: set[str] = set()
-        self._main_classes: dict[str, type] = {}
+        self._job_module = job_module or ""
+        self._scripts = {"__main__", *filter(None, [job_module]), *modules_being_imported()}
+        self._first_globals = dict(vars(sys.modules[job_module])) if job_module else {}
+        self._classes: Classes = {}
+        self._by_name: dict[int, tuple[str, str]] = {}
+        self._files: dict[str, bytes] = {}
 
     def pack(self, program: Program, includes: Sequence[str]) -> Code:
-        data = self._pickle(program, _Pickler)
-        files = local_files(self.modules) | included_files(includes)
-        code = Code(data, files, files_digest(files), PYTHON_VERSION, includes=bool(includes))
+        data = self._pickle(program)
+        files = self._files | included_files(includes)
+        code = Code(
+            data + pickle.dumps([]), files, files_digest(files), PYTHON_VERSION, includes=bool(includes)
+        )
         if code.size_bytes > MAX_CODE_BYTES:
             raise UsageError(_TOO_LARGE)
         return code
 
     def fingerprint(self, program: Program) -> str:
-        return xxhash.xxh3_128_hexdigest(self._pickle(program, _Fingerprinter))
+        self._pickle(program)  # Settles what goes by name.
+        pickler = Fingerprinter(self._scripts, self._imported(), self._by_name)
+        return xxhash.xxh3_128_hexdigest(pickler.dumps(program))
 
-    def _pickle(self, program: Program, kind: type[_Pickler]) -> bytes:
+    def _imported(self) -> set[str]:
+        """The scripts that workers import after all: another module or an unpicklable global needs them."""
+        return {name for name in self._scripts if f"{name}.py" in self._files}
+
+    def _pickle(self, program: Program) -> bytes:
+        imported = self._imported()
+        pickler = Pickler(self._scripts, imported, self._by_name)
+        earlier = {key: kind for key, kind in self._classes.items() if key[0] not in imported}
         try:
-            with _by_value(self.job_module):
-                return self._dump(program, kind)
-        except Exception:
-            pass  # A global such as a lock cannot travel, but importing the job file makes it anew.
-        try:
-            return self._dump(program, kind)
+            data = pickler.dumps(_Parcel(program, earlier, pickler))
         except Exception as error:
+            if not self._by_name and self._find_unpicklable_globals():
+                return self._pickle(program)
             raise UsageError(
-                f"{_unpicklable(program)} cannot be sent to the workers: {error}. "
+                f"{self._unpicklable_part(program)} cannot be sent to the workers: {error}. "
                 "Make such a thing inside the function, or once a slot with mr.per_slot"
             ) from None
+        self._classes |= pickler.classes
+        self._add_modules(pickler.modules)
+        return data if self._imported() == imported else self._pickle(program)
 
-    def _dump(self, program: Program, kind: type[_Pickler]) -> bytes:
-        pickler = kind(file := BytesIO(), self.job_module)
-        pickler.dump(program)
-        if kind is _Pickler:
-            self._main_classes |= pickler.main_classes
-            pickler.dump(list(self._main_classes.values()))
-            self.modules |= pickler.modules
-        return file.getvalue()
+    def _add_modules(self, modules: set[str]) -> None:
+        if not self._job_module:
+            self._files = local_files(self.modules | modules)
+        elif not modules <= self.modules:
+            # A command goes on with the code that it began with, whatever is edited between its steps.
+            self._files = local_files(modules - self.modules) | self._files
+        self.modules |= modules
 
+    def _find_unpicklable_globals(self) -> bool:
+        """A global such as a lock cannot travel, but importing the job file on a worker makes it anew."""
+        home, found = self._job_module, self._first_globals
+        names = {id(found[name]): (home, name) for name in found if not self._can_pickle(found[name], {})}
+        # A function that only uses such a global still travels by value, with its other globals.
+        self._by_name = {
+            key: (home, name)
+            for key, (_, name) in names.items()
+            if not self._can_pickle(found[name], {other: names[other] for other in names.keys() - {key}})
+        }
+        return bool(self._by_name)
 
-@contextmanager
-def _by_value(name: str | None) -> Iterator[None]:
-    if name is None:
-        yield
-        return
-    cloudpickle.register_pickle_by_value(sys.modules[name])
-    try:
-        yield
-    finally:
-        cloudpickle.unregister_pickle_by_value(sys.modules[name])
-
-
-def _unpicklable(program: Program) -> str:
-    roles = ("map", "map_split", "map_batches", "combine", "partition", "sort_values", "reduce")
-    parts = [(f"the {role} function", getattr(program.job, role)) for role in roles]
-    parts += [
-        part
-        for feed in program.feeds
-        for part in (("the map function", feed.map), ("the reader", feed.reader))
-    ]
-    for label, part in [*parts, ("the writer", program.writer)]:
+    def _can_pickle(self, value: object, by_name: Mapping[int, tuple[str, str]]) -> bool:
         try:
-            cloudpickle.dumps(part, pickle.HIGHEST_PROTOCOL)
+            Pickler(self._scripts, self._imported(), by_name).dumps(value)
         except Exception:
-            return f"{label} {function_name(part)}"
-    return "the job"
+            return False
+        return True
+
+    def _unpicklable_part(self, program: Program) -> str:
+        roles = ("map", "map_split", "map_batches", "combine", "partition", "sort_values", "reduce")
+        parts = [(f"the {role} function", getattr(program.job, role)) for role in roles]
+        for feed in program.feeds:
+            parts += [("the map function", feed.map), ("the reader", feed.reader)]
+        for label, part in [*parts, ("the writer", program.writer)]:
+            if not self._can_pickle(part, self._by_name):
+                return f"{label} {function_name(part)}"
+        return "the job"
 
 
 def included_files(includes: Sequence[str]) -> dict[str, bytes]:

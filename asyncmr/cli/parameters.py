@@ -1,0 +1,86 @@
+"""A parameter of `job()` or `main()` as a flag, parsed by its annotation or else by its default."""
+
+import argparse
+import os
+from collections import abc
+from collections.abc import Callable
+from enum import Enum
+from inspect import Parameter
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from asyncmr.errors import UsageError
+
+_COLLECTIONS: dict[Any, type] = {kind: kind for kind in (list, tuple, set, frozenset)}
+_COLLECTIONS |= dict.fromkeys((abc.Sequence, abc.Collection, abc.Iterable), list)
+
+
+def flag_of(parameter: Parameter) -> dict[str, Any]:
+    """The keywords of `add_argument`."""
+    kind, default, name = _kind(parameter), parameter.default, parameter.name
+    required = default is parameter.empty
+    flag: dict[str, Any] = {"required": required, "default": None if required else default}
+    flag["help"] = "(required)" if required else f"(default {default!r})".replace("%", "%%")
+    if kind is bool:
+        return flag | {"action": argparse.BooleanOptionalAction}
+    if (get_origin(kind) or kind) in _COLLECTIONS:
+        members = set(get_args(kind)) - {...} or {type(each) for each in flag["default"] or ()} or {str}
+        kind, flag["nargs"] = members.pop() if len(members) == 1 else object, "+"
+    if choices := _choices(kind):
+        return flag | {"type": _chooser(choices), "metavar": "{" + ",".join(choices) + "}"}
+    return flag | {"type": _converter(name, kind), "metavar": name.upper()}
+
+
+def value_of(parameter: Parameter, parsed: Any) -> Any:
+    kind = _kind(parameter)
+    collection = _COLLECTIONS.get(get_origin(kind) or kind)
+    return collection(parsed) if collection and parsed is not parameter.default else parsed
+
+
+def _kind(parameter: Parameter) -> Any:
+    kind, default = parameter.annotation, parameter.default
+    if kind is parameter.empty:
+        return str if default is parameter.empty or default is None else type(default)
+    while get_origin(kind) in (Union, UnionType, Annotated):
+        members = [each for each in get_args(kind) if each is not NoneType]
+        kind = float if members == [int, float] else members[0]
+    return kind
+
+
+def _choices(kind: Any) -> dict[str, Any]:
+    if kind is bool:
+        return {"true": True, "false": False}
+    if get_origin(kind) is Literal:
+        return {str(each): each for each in get_args(kind)}
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return {each.value if isinstance(each.value, str) else each.name: each for each in kind}
+    return {}
+
+
+def _chooser(choices: dict[str, Any]) -> Callable[[str], Any]:
+    def choose(text: str) -> Any:
+        if isinstance(text, Enum):  # argparse also converts a default that is a str.
+            return text
+        if text not in choices:
+            raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(choices)}")
+        return choices[text]
+
+    return choose
+
+
+def _converter(name: str, kind: Any) -> Callable[[str], Any]:
+    if kind is Any or kind is bytes:
+        return str if kind is Any else os.fsencode
+    if not isinstance(kind, type) or kind in (dict, object):
+        raise UsageError(
+            f"the type of the parameter {name} does not fit a flag: "
+            "use str, int, float, bool, or a list of one of them"
+        )
+
+    def convert(text: str) -> Any:
+        try:
+            return getattr(kind, "fromisoformat", kind)(text)
+        except (ValueError, TypeError, ArithmeticError):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a valid {kind.__name__}") from None
+
+    return convert

@@ -1,0 +1,101 @@
+"""Pickles a program, and notes what the pickle leans on.
+
+A script is a module that workers should not have to import, since that would run its top level
+again: `__main__`, the job file, or a module whose import is running this very job. What a script
+defines travels by value, with the globals that it uses as those are now.
+"""
+
+import functools
+import linecache
+import sys
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from importlib import import_module
+from io import BytesIO
+from types import FunctionType, ModuleType
+from typing import Any, NewType
+
+import cloudpickle
+
+from asyncmr import arrival
+from asyncmr.client.local_modules import imports_of
+
+_CACHED_FUNCTION = type(functools.cache(len))
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Workers do import the scripts in `imported`; `by_name` has the ids of globals to take from there."""
+
+    def __init__(
+        self, scripts: Collection[str], imported: Collection[str], by_name: Mapping[int, tuple[str, str]]
+    ) -> None:
+        super().__init__(file := BytesIO())
+        self._file, self._scripts, self._imported, self._by_name = file, scripts, imported, by_name
+        self.modules: set[str] = set()
+        self.classes: arrival.Classes = {}
+        self.sources: dict[str, list[str]] = {}
+
+    def dumps(self, value: object) -> bytes:
+        with ExitStack() as by_value:
+            for name in set(self._scripts) - {"__main__", *cloudpickle.list_registry_pickle_by_value()}:
+                cloudpickle.register_pickle_by_value(sys.modules[name])
+                by_value.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+            self.dump(value)
+        return self._file.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in self._by_name:
+            self.modules.add(self._by_name[id(value)][0])
+            return arrival.imported_global, self._by_name[id(value)]
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+            if value.__name__ in self._scripts:
+                return import_module, (value.__name__,)
+        elif isinstance(home := getattr(value, "__module__", None), str):
+            if home not in self._scripts:
+                self.modules.add(home)
+            elif (reduced := self._reduce_from_script(value, home)) is not None:
+                return reduced
+        if type(value) is functools.cached_property:  # It holds a lock before Python 3.12.
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        reduced = super().reducer_override(value)
+        if isinstance(value, FunctionType) and reduced is not NotImplemented:
+            self.modules.update(imports_of(value.__code__, value.__globals__.get("__package__") or ""))
+            if value.__module__ in self._scripts:
+                self.sources[value.__code__.co_filename] = linecache.getlines(value.__code__.co_filename)
+        return reduced
+
+    def _reduce_from_script(self, value: Any, home: str) -> Any:
+        """None leaves it to cloudpickle, which would look for some of these by name."""
+        if isinstance(value, _CACHED_FUNCTION):
+            return arrival.with_cache, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, NewType):
+            return NewType, (value.__name__, value.__supertype__)
+        if isinstance(value, FunctionType) or not _is_top_level(value, home):
+            return None
+        if not isinstance(value, type):
+            if isinstance(value.__reduce_ex__(self.proto), str):
+                self.modules.add(home)
+        elif home in self._imported:
+            return NotImplemented  # By name, or a worker would have two classes where there is one.
+        else:
+            self.classes[home, value.__name__] = value
+        return None
+
+
+class Fingerprinter(Pickler):
+    """Pickles alike in every process, although a set's order and the tag of a class by value are chance."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        if isinstance(value, set | frozenset):
+            return repr(sorted(map(repr, value)))
+        if isinstance(value, type) and (
+            "<locals>" in value.__qualname__ or value.__module__ in self._scripts
+        ):
+            return value.__qualname__
+        return None
+
+
+def _is_top_level(value: Any, home: str) -> bool:
+    name = getattr(value, "__name__", None)
+    return isinstance(name, str) and getattr(sys.modules[home], name, None) is value
