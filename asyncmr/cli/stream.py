@@ -1,0 +1,120 @@
+"""`asyncmr stream`"""
+
+import argparse
+from typing import TYPE_CHECKING, get_args
+
+from asyncmr.cli.head_start import head_start
+from asyncmr.errors import UsageError
+from asyncmr.streaming import settings as names
+from asyncmr.streaming.settings import Commands, Settings, read_settings
+from asyncmr.worker.launch import TemplateProcess
+
+if TYPE_CHECKING:
+    from asyncmr.client.cluster import Cluster
+
+_USAGE = "asyncmr stream INPUT... -o OUT --mapper CMD [--combiner CMD] [--reducer CMD] [flags]"
+_DESCRIPTION = """\
+Run programs in any language, by the Hadoop Streaming protocol. Each command is run by bash, reads
+lines and prints lines. A line's key is what comes before its first tab, and a reducer reads its lines
+sorted by key. Without a reducer, what the mapper prints is the output.
+
+  asyncmr stream books/ -o counts/ --mapper "tr -s ' ' '\\n'" --reducer 'cut -f1 | uniq -c'
+  asyncmr stream logs/ -o hits/ --include map.py --include sum.rb --mapper map.py --reducer sum.rb"""
+
+
+def main(argv: list[str]) -> int:
+    with head_start(argv) as template:
+        return _stream(argv, template)
+
+
+def _stream(argv: list[str], template: TemplateProcess | None) -> int:
+    from asyncmr.cli.flags import Parser, add_run_flags
+    from asyncmr.cli.progress import say
+    from asyncmr.cli.session import Driver, run_driver
+    from asyncmr.streaming.job import streaming_job
+
+    parser = Parser("stream", _DESCRIPTION, _USAGE)
+    _add_flags(parser)
+    add_run_flags(parser)
+    flags = parser.parse_intermixed_args(argv)
+    settings = _settings(flags)
+    if settings.reducers == 0 and (settings.commands.reducer or settings.commands.combiner):
+        say("With 0 reducers, only the mapper runs")
+    flags.reducers = settings.reducers or None
+    job = streaming_job(settings, flags.compress)
+
+    async def drive(cluster: "Cluster") -> None:
+        await cluster.run(job, flags.inputs, flags.output)
+
+    makings = {
+        "commands": ascii(settings.commands),
+        "parameters": ascii((settings.properties, flags.compress)),
+    }
+    return run_driver(flags, Driver("stream", drive, single_job=True, makings=makings), template)
+
+
+def _add_flags(parser: argparse.ArgumentParser) -> None:
+    from asyncmr.formats.compression import Codec
+
+    add = parser.add_argument_group("commands").add_argument
+    add("--mapper", metavar="CMD", required=True, help="runs once for a task's share of each input file")
+    add("--combiner", metavar="CMD", help="shrinks a mapper's sorted output, and may run many times")
+    add("--reducer", metavar="CMD", help="runs once for each output file, on lines sorted by key")
+    add("--env", metavar="NAME=VALUE", action="append", default=[], help="a variable for the commands")
+    add("--compress", choices=get_args(Codec), help="compress the output files")
+    add(
+        "-D",
+        metavar="NAME=VALUE",
+        dest="properties",
+        action="append",
+        default=[],
+        help="a Hadoop property; the commands get it as a variable, with _ for each dot",
+    )
+    add = parser.add_argument_group(
+        "keys", "SPEC is as for `sort -k`: 1,1 is the first field, and 2,2nr the second as a falling number."
+    ).add_argument
+    add("--separator", metavar="TEXT", help="what separates fields (default: a tab)")
+    add("--key-fields", metavar="N", type=int, help="how many fields make up the key (default 1)")
+    add("--partition-key", metavar="SPEC", action="append", help="the part of the key that picks the reducer")
+    add("--sort-key", metavar="SPEC", action="append", help="a part of the key to sort by; can be repeated")
+
+
+def _settings(flags: argparse.Namespace) -> Settings:
+    from asyncmr.client.options import Options, check_whole, parse_size
+
+    if flags.skip_bad_records:
+        raise UsageError(
+            "--skip-bad-records cannot tell which line a command failed on: skip it in the command"
+        )
+    for role in ("mapper", "combiner", "reducer"):
+        if (text := getattr(flags, role)) is not None and not text.strip():
+            raise UsageError(f"--{role} is empty: give a command, such as cat")
+    if flags.key_fields is not None:
+        check_whole("key_fields", flags.key_fields, 1, 999_999)
+    if flags.reducer == "NONE":
+        flags.reducer, flags.reducers = None, 0
+    from_flags = {
+        names.REDUCERS: flags.reducers,
+        names.KEY_FIELDS: flags.key_fields,
+        names.PARTITION_KEYS: _key_options(flags.partition_key),
+        names.SORT_KEYS: _key_options(flags.sort_key),
+        **dict.fromkeys(
+            [names.MAPPER_SEPARATOR, names.REDUCER_SEPARATOR, names.KEY_SEPARATOR], flags.separator
+        ),
+    }
+    properties = _assignments("-D", flags.properties)
+    properties |= {name: str(value) for name, value in from_flags.items() if value is not None}
+    variables = _assignments("--env", flags.env)
+    commands = Commands(flags.mapper, flags.combiner, flags.reducer, variables, bool(flags.include))
+    return read_settings(commands, properties, parse_size(flags.memory or Options().memory))
+
+
+def _key_options(specs: list[str] | None) -> str | None:
+    return " ".join(f"-k{spec}" for spec in specs) if specs else None
+
+
+def _assignments(flag: str, given: list[str]) -> dict[str, str]:
+    for each in given:
+        if each.find("=") < 1:
+            raise UsageError(f"{flag} takes NAME=VALUE, not {each!r}")
+    return dict(each.split("=", 1) for each in given)

@@ -1,0 +1,1 @@
+"""Programs in any language as a job's mapper, combiner and reducer: the Hadoop Streaming protocol."""

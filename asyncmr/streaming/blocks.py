@@ -1,0 +1,32 @@
+"""Blocks of whole lines, each ending in LF alone."""
+
+from collections.abc import Iterable, Iterator
+
+from asyncmr.errors import JobFailed
+from asyncmr.formats.limits import MAX_RECORD_BYTES
+
+
+def with_plain_endings(lines: bytes) -> bytes:
+    """CRLF and a lone CR end a line too, as they do in Hadoop, and so does the end of the data."""
+    if b"\r" in lines:
+        lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return lines if lines.endswith(b"\n") else lines + b"\n"
+
+
+def even_blocks(pieces: Iterable[bytes], block_bytes: int) -> Iterator[bytes]:
+    """A command's output, cut at places that do not depend on how a pipe happened to deliver it.
+
+    Two attempts of a map must write the same segments, or its reducers would have to run again.
+    """
+    held, searched = bytearray(), block_bytes
+    for piece in pieces:
+        held += piece
+        while end := held.find(b"\n", searched) + 1:
+            yield with_plain_endings(bytes(memoryview(held)[:end]))
+            del held[:end]
+            searched = block_bytes
+        searched = max(searched, len(held))
+        if len(held) > block_bytes + MAX_RECORD_BYTES:
+            raise JobFailed(f"A command printed more than {MAX_RECORD_BYTES:,} bytes without a line feed")
+    if held:
+        yield with_plain_endings(bytes(held))

@@ -1,0 +1,35 @@
+"""The variables that a command finds: its job's properties and its task's, named as Hadoop names them."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from asyncmr.context import current_task
+from asyncmr.formats.base import Split
+from asyncmr.streaming.settings import OLD_NAMES, REDUCERS, Settings
+
+
+def environment(settings: Settings, splits: Sequence[Split] = ()) -> dict[str, str]:
+    """`splits` are a mapper's share of one file."""
+    task = current_task()
+    name = f"{task.job}_{task.phase[0]}_{task.number:06}"
+    properties = {
+        **settings.properties,
+        REDUCERS: str(task.reducers),
+        "mapreduce.job.id": f"job_{task.job}",
+        "mapreduce.task.id": f"task_{name}",
+        "mapreduce.task.attempt.id": f"attempt_{name}_{task.attempt - 1}",
+        "mapreduce.task.ismap": str(task.phase == "map").lower(),
+        "mapreduce.task.partition": str(task.number),
+        "mapreduce.task.output.dir": task.folder,
+    }
+    if splits:
+        properties["mapreduce.map.input.file"] = splits[0].path
+        properties["mapreduce.map.input.start"] = str(splits[0].start)
+        properties["mapreduce.map.input.length"] = str(sum(split.end - split.start for split in splits))
+    properties |= {old: properties[new] for old, new in OLD_NAMES.items() if new in properties}
+    variables = os.environ | {re.sub("[^0-9A-Za-z]", "_", key): value for key, value in properties.items()}
+    variables |= settings.commands.variables
+    if settings.commands.shipped:
+        variables["PATH"] = os.pathsep.join([os.getcwd(), *os.get_exec_path(variables)])
+    return variables

@@ -1,0 +1,84 @@
+"""A streaming job as an ordinary `mr.Job`. The client loads this, so Arrow is imported on use."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, BinaryIO
+
+from asyncmr import reducers
+from asyncmr.batched import PerColumn, PerFile
+from asyncmr.formats import compression
+from asyncmr.formats.base import Batch, Reader, Split, Writer
+from asyncmr.formats.lines import Lines
+from asyncmr.job import Job
+from asyncmr.storage import File
+from asyncmr.streaming.blocks import with_plain_endings
+from asyncmr.streaming.settings import NAME, Settings
+
+_INPUT_BLOCK_BYTES = 256 * 1024
+
+
+def streaming_job(settings: Settings, codec: compression.Codec | None) -> Job[Any, Any]:
+    commands = settings.commands
+    shuffle: dict[str, Any] = {}
+    if settings.reducers != 0:
+        shuffle["reduce"] = reducers.values
+        shuffle["partition"] = PerColumn(_partition) if settings.keying.partition else None
+    texts = [text[:40] for text in (commands.mapper, commands.reducer) if text]
+    return Job(
+        read=_RawLines(),
+        map_batches=PerFile(partial(_map, settings)),
+        write=_ReducerOutput(settings, codec),
+        name=settings.properties.get(NAME) or f"stream: {', '.join(texts)}",
+        **shuffle,
+    )
+
+
+def _map(settings: Settings, splits: Sequence[Split], batches: Iterator[Batch]) -> Iterator[object]:
+    from asyncmr.streaming.stages import map_file
+
+    return map_file(settings, splits, batches)
+
+
+def _partition(keys: Batch, _reducers: int) -> Any:
+    from asyncmr.streaming.pairs import partitions_of
+
+    return partitions_of(keys)
+
+
+@dataclass(frozen=True)
+class _RawLines(Reader):
+    """Lines as `bytes` that end in LF, in whatever encoding they are."""
+
+    def split(self, file: File, target_bytes: int) -> Iterable[Split]:
+        return Lines().split(file, target_bytes)
+
+    def read(self, split: Split) -> Iterable[bytes]:
+        return (line for batch in self.batches(split, _INPUT_BLOCK_BYTES) for line in batch.to_pylist())
+
+    def batches(self, split: Split, target_bytes: int) -> Iterator[Batch]:
+        from asyncmr.streaming.fields import line_array
+
+        for block in Lines().blocks(split, min(target_bytes, _INPUT_BLOCK_BYTES)):
+            yield line_array(with_plain_endings(block.data))
+
+
+@dataclass(frozen=True)
+class _ReducerOutput(Writer):
+    settings: Settings
+    codec: compression.Codec | None
+
+    @property
+    def extension(self) -> str:
+        return compression.extension(self.codec)
+
+    def write(self, records: Iterator[bytes], file: BinaryIO) -> None:
+        from asyncmr.columns import collect_records
+
+        self.write_batches(collect_records(records), file)
+
+    def write_batches(self, batches: Iterator[Batch], file: BinaryIO) -> int:
+        from asyncmr.streaming.stages import write_part
+
+        with compression.compressing(file, self.codec) as write:
+            return write_part(self.settings, batches, write)

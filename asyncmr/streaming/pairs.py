@@ -1,0 +1,90 @@
+"""Turns a block of a command's lines into pairs for the shuffle.
+
+A value is the whole line as a reducer will read it. A key is bytes that sort as the line should:
+
+    [its partition]  [each part to sort by, in a form that sorts as bytes]  the line's own key
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asyncmr.columns.text import Numbers, from_rows, offsets_and_data, words
+from asyncmr.context import current_task
+from asyncmr.shuffle.block import Block
+from asyncmr.shuffle.partition import by_hash
+from asyncmr.streaming.fields import Fields, Spans, line_array
+from asyncmr.streaming.key_spec import KeySpec
+from asyncmr.streaming.settings import Cut, Keying, Settings
+
+_PARTITION = np.dtype("<u4")
+_DECIMAL = r"^ *(?P<sign>-?)0*(?P<whole>[0-9]*)(?:\.(?P<fraction>[0-9]*[1-9]))?"
+
+
+def pairs_of(block: bytes, cut: Cut, settings: Settings) -> Block:
+    lines = line_array(block)
+    whole = Spans.of_lines(block, lines)
+    keys = Spans(block, whole.starts, Fields(whole, cut.separator).end(cut.fields))
+    key_array = keys.array()
+    if cut.separator != settings.reducer_separator or (keys.ends == whole.ends).any():
+        values = whole.narrowed(keys.ends + len(cut.separator), whole.ends).array()
+        lines = _join(key_array, settings.reducer_separator, values, b"\n")
+    prefixes = _prefixes(keys, settings.keying)
+    return Block(_join(*prefixes, key_array) if prefixes else key_array, lines)
+
+
+def partitions_of(keys: pa.Array) -> Numbers:
+    offsets, data = offsets_and_data(keys)
+    return words(data, offsets[:-1], np.full(len(keys), _PARTITION.itemsize))
+
+
+def _prefixes(keys: Spans, keying: Keying) -> list[pa.Array]:
+    if not keying.partition and not keying.order:
+        return []
+    fields = Fields(keys, keying.separator)
+
+    def part(spec: KeySpec) -> pa.Array:
+        ends = keys.ends
+        if spec.last_field:
+            ends = (
+                fields.start(spec.last_field) + spec.last_byte
+                if spec.last_byte
+                else fields.end(spec.last_field)
+            )
+        return keys.narrowed(fields.start(spec.first_field) + (spec.first_byte - 1), ends).array()
+
+    prefixes = []
+    if keying.partition:
+        numbers = by_hash(current_task().reducers)(_join(*map(part, keying.partition)))
+        prefixes.append(from_rows(numbers.astype(_PARTITION)))
+    for spec in keying.order:
+        ascending = _sortable_numbers(part(spec)) if spec.numeric else _sortable_text(part(spec))
+        prefixes.append(_inverted(ascending) if spec.reverse else ascending)
+    return prefixes
+
+
+def _sortable_text(text: pa.Array) -> pa.Array:
+    """No result begins with another, so it can be inverted, and more can follow it."""
+    return _join(pc.replace_substring(text, b"\0", b"\0\xff"), b"\0\0")
+
+
+def _sortable_numbers(text: pa.Array) -> pa.Array:
+    """By digits and not as floats, which would tie large ids. What is no number counts as zero."""
+    sign, whole, fraction = pc.extract_regex(text, _DECIMAL).flatten()
+    digits = pc.binary_length(whole).to_numpy()
+    size = _join(from_rows(digits.astype(">u4")), whole, fraction, b"\0")
+    is_negative = (pc.binary_length(sign).to_numpy() > 0) & (
+        digits + pc.binary_length(fraction).to_numpy() > 0
+    )
+    # A count of digits begins with a low byte, and an inverted one with a high byte, so a mark must lead.
+    marks = from_rows((~is_negative).astype(np.uint8))
+    return _join(marks, pc.if_else(is_negative, _inverted(size), size) if is_negative.any() else size)
+
+
+def _inverted(column: pa.Array) -> pa.Array:
+    offsets, data = offsets_and_data(column)
+    return pa.Array.from_buffers(pa.binary(), len(column), [None, pa.py_buffer(offsets), pa.py_buffer(~data)])
+
+
+def _join(*parts: pa.Array | bytes) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, b"")
