@@ -28,7 +28,8 @@ by_range = Partitioning.BY_RANGE
 """Partition at sampled boundaries, so that the output files in name order are one sorted sequence."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, init=False)
+# With slots, `Job[K, V](...)` would fail on Python 3.11.
+@dataclass(frozen=True, kw_only=True, init=False)
 class Job(Generic[K, V]):
     """One MapReduce step, with keys of type `K` and values of type `V`.
 

@@ -8,17 +8,18 @@ from contextlib import contextmanager
 from asyncmr.worker.launch import TemplateProcess
 
 
+def fix_hash_seed(argv: list[str]) -> None:
+    """Start this command again with the slots' hash seed, so that one process gives the same bytes."""
+    if argv and sys.orig_argv[-len(argv) :] == argv and os.environ.get("PYTHONHASHSEED") != "0":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
+
+
 @contextmanager
 def head_start(argv: list[str]) -> Iterator[TemplateProcess | None]:
     """For a run on this machine, start the slots' template, so that it loads on another core."""
     names = {word.partition("=")[0] for word in argv}
-    if (
-        "--sequential" in names
-        and os.environ.get("PYTHONHASHSEED") != "0"
-        and sys.orig_argv[-len(argv) :] == argv
-    ):
-        # Slots fix the hash seed, and one process should give the same bytes as they do.
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
+    if "--sequential" in names:
+        fix_hash_seed(argv)
     if names & {"--sequential", "--master", "--help", "-h"} or os.environ.get("ASYNCMR_MASTER"):
         yield None
         return

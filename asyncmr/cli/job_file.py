@@ -98,6 +98,8 @@ def parse_with_job_file(
     """Load the job file first, since its parameters are flags. The parser has the argument `job_file`."""
     if argv and not argv[0].startswith("-"):
         path = argv[0]
+        if not path.endswith(".py") and argv[1:] and argv[1].endswith(".py") and Path(path).suffix:
+            parser.error(f"the job file comes first: put {argv[1]} before {path}")
     else:
         named = [word for before, word in pairwise(argv) if word.endswith(".py") and before != "--include"]
         path = named[0] if named else parser.parse_intermixed_args(argv).job_file

@@ -96,6 +96,8 @@ class Cluster:
             raise UsageError("the cluster is not open: use it inside `async with`")
         if not isinstance(job, Job):
             raise UsageError(f"run() needs an mr.Job first, not {job!r:.100}")
+        if not isinstance(output, str | os.PathLike | None):
+            raise UsageError(f"the output is a path, not {output!r:.100}: put several inputs in a list")
         options, sources = self._options.updated(keywords), sources_of(job, inputs)
         program = Program(
             job, tuple(source.feed for source in sources), Pairs() if output is None else job.write

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -77,7 +77,7 @@ def _local_spec(name: str) -> ModuleSpec | None:
             inner.name = f"{spec.name}.{rest.pop(0)}"
         spec = inner
     if spec and spec.has_location and spec.origin and os.path.isfile(spec.origin):
-        return None if os.path.realpath(spec.origin).startswith(_installed_folders()) else spec
+        return None if os.path.realpath(spec.origin).startswith(_installed_folders(*sys.path)) else spec
     return None
 
 
@@ -109,9 +109,11 @@ def _imports_in(source: bytes, package: str) -> tuple[str, ...]:
         return ()
 
 
-@cache
-def _installed_folders() -> tuple[str, ...]:
+@lru_cache(maxsize=1)
+def _installed_folders(*search_path: str) -> tuple[str, ...]:
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
     folders += [*site.getsitepackages(), site.getusersitepackages()]
-    folders += [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
+    folders += [
+        entry for entry in search_path if os.path.basename(entry) in ("site-packages", "dist-packages")
+    ]
     return tuple(os.path.realpath(folder) + os.sep for folder in folders)

@@ -7,12 +7,13 @@ defines travels by value, with the globals that it uses as those are now.
 
 import functools
 import linecache
+import marshal
 import sys
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from importlib import import_module
 from io import BytesIO
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NewType
 
 import cloudpickle
@@ -47,6 +48,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(value) in self._by_name:
             self.modules.add(self._by_name[id(value)][0])
             return arrival.imported_global, self._by_name[id(value)]
+        if isinstance(value, CodeType):
+            return self._reduce_code(value)
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
             if value.__name__ in self._scripts:
@@ -64,6 +67,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if value.__module__ in self._scripts:
                 self.sources[value.__code__.co_filename] = linecache.getlines(value.__code__.co_filename)
         return reduced
+
+    def _reduce_code(self, code: CodeType) -> Any:
+        """cloudpickle would drop the file's name, which tracebacks need."""
+        return marshal.loads, (marshal.dumps(code),)
 
     def _reduce_from_script(self, value: Any, home: str) -> Any:
         """None leaves it to cloudpickle, which would look for some of these by name."""
@@ -85,6 +92,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class Fingerprinter(Pickler):
     """Pickles alike in every process, although a set's order and the tag of a class by value are chance."""
+
+    def _reduce_code(self, code: CodeType) -> Any:
+        return NotImplemented  # marshal's bytes depend on reference counts.
 
     def persistent_id(self, value: Any) -> str | None:
         if isinstance(value, set | frozenset):

@@ -4,7 +4,6 @@ Scripts travel by value, other local modules as files, and installed packages no
 """
 
 import os
-import pickle
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -55,9 +54,7 @@ class Shipper:
     def pack(self, program: Program, includes: Sequence[str]) -> Code:
         data = self._pickle(program)
         files = self._files | included_files(includes)
-        code = Code(
-            data + pickle.dumps([]), files, files_digest(files), PYTHON_VERSION, includes=bool(includes)
-        )
+        code = Code(data, files, files_digest(files), PYTHON_VERSION, includes=bool(includes))
         if code.size_bytes > MAX_CODE_BYTES:
             raise UsageError(_TOO_LARGE)
         return code

@@ -1,0 +1,111 @@
+"""`mr.Job`'s own checks, its types, and `mr.testing`."""
+
+import asyncio
+import dataclasses
+import os
+from unittest.mock import Mock
+
+import pytest
+from mypy import api as mypy
+
+import asyncmr as mr
+from tests.fleet import ROOT, WORKLOADS
+from tests.user import write
+
+
+def words(line):
+    mr.increment("lines")
+    for word in line.split():
+        yield word, 1
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"mapper": words}, "no argument mapper="),
+        ({"map": "words"}, "needs a function"),
+        ({"map": words, "map_split": words}, "only one of"),
+        ({"map_split": asyncio.sleep}, "only map and reduce"),
+        ({"reduce": sum}, r"use mr\.sum"),
+        ({"combine": mr.sum}, "needs a reduce"),
+        ({"reduce": mr.sum, "combine": mr.max}, "its own combiner"),
+        ({"reduce": mr.values, "combine": mr.count}, "cannot be a combiner"),
+        ({"reduce": mr.sum, "reducers": 0}, "at least 1"),
+        ({"reduce": mr.sum, "partition": "range"}, r"mr\.by_range"),
+        ({"read": mr.csv}, "call it"),
+        ({"write": mr.documents()}, r"needs an mr\.Writer"),
+    ],
+)
+def test_a_wrong_job_is_refused_where_it_is_made(given, message):
+    with pytest.raises(mr.UsageError, match=message):
+        mr.Job(**given)
+
+
+def test_a_job_is_frozen_and_generic():
+    job = mr.Job[str, int](map=words, reduce=mr.sum)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        job.map = None
+    assert dataclasses.replace(job, reducers=2) == mr.Job(map=words, reduce=mr.sum, reducers=2)
+
+
+def test_mypy_rejects_a_map_and_a_reduce_that_disagree_and_accepts_every_workload(here):
+    source = """
+        from collections.abc import AsyncIterator, Iterator
+        def words(line: str) -> Iterator[tuple[str, int]]: yield line, 1
+        async def fetched(line: str) -> AsyncIterator[tuple[str, int]]: yield line, 1
+        def total(key: str, values: Iterator[int]) -> Iterator[tuple[str, int]]: yield key, sum(values)
+        def joined(key: str, values: Iterator[str]) -> Iterator[str]: yield "".join(values)
+        def by_number(key: int, values: Iterator[int]) -> Iterator[int]: yield key
+        mr.Job(map=words, combine=total, reduce=total)
+        mr.Job(map=fetched, reduce=total)
+        mr.Job(map=words, reduce=joined)  # wrong
+        mr.Job(map=fetched, reduce=joined)  # wrong
+        mr.Job(map=words, reduce=by_number)  # wrong
+        mr.Job(map=words, combine=joined, reduce=total)  # wrong
+        mr.Job(map=str.split, reduce=mr.sum)  # wrong"""
+    write({"typed.py": source})
+    lines = (here / "typed.py").read_text().splitlines()
+    config = f"--config-file={ROOT}/pyproject.toml"
+    os.environ["MYPYPATH"], cache = str(ROOT), f"--cache-dir={ROOT}/.mypy_cache/tests"
+    try:
+        report, _, _ = mypy.run([config, cache, "--follow-imports=silent", "typed.py", str(WORKLOADS)])
+    finally:
+        del os.environ["MYPYPATH"]
+    faulted = {tuple(line.split(":")[:2]) for line in report.splitlines() if ": error:" in line}
+    assert faulted == {("typed.py", str(n)) for n, line in enumerate(lines, 1) if "# wrong" in line}, report
+
+
+def test_testing_runs_a_job_on_a_list():
+    output = mr.testing.run(mr.Job(map=words, reduce=mr.sum), iter(["b a", "a"]))
+    assert (output, output.counters["lines"], output.counters["absent"]) == ([("a", 2), ("b", 1)], 2, 0)
+    assert mr.testing.run(mr.Job(map=words, reduce=mr.sum), []) == []
+
+
+async def test_testing_takes_every_kind_of_map_even_under_a_running_loop():
+    async def later(number):
+        await asyncio.sleep(0)
+        return [number + 1]
+
+    assert mr.testing.run(mr.Job(map=later), [1, 2]) == [2, 3]
+    assert mr.testing.run(mr.Job(map_split=lambda numbers: [sum(numbers)]), [1, 2, 3, 4], maps=2) == [3, 7]
+    columns = mr.Job(map_batches=lambda batch: (batch["k"], batch["v"]), reduce=mr.max)
+    assert mr.testing.run(columns, [{"k": "a", "v": 1}, {"k": "a", "v": 5}]) == [("a", 5)]
+    sides = [mr.Input([1], map=lambda n: [("k", n)]), mr.Input([("k", "x")])]
+    assert mr.testing.run(mr.Job(reduce=mr.values), sides) == [1, "x"]
+
+
+def test_testing_lets_functions_call_mocks():
+    service = Mock(return_value="answer")
+    assert mr.testing.run(mr.Job(map=lambda line: [service(line)]), ["question"]) == ["answer"]
+    service.assert_called_once_with("question")
+
+
+def test_testing_names_the_record_that_fails():
+    with pytest.raises(mr.JobFailed, match=r"record 2: 0\n(?s:.*)ZeroDivisionError"):
+        mr.testing.run(mr.Job(map=lambda number: [1 / number]), [1, 0])
+
+
+def test_a_function_can_be_called_outside_a_job():
+    assert list(words("a")) == [("a", 1)]
+    with pytest.raises(mr.UsageError, match="only inside"):
+        mr.current_task()

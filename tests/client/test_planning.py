@@ -1,0 +1,56 @@
+"""Splitting, and the choice of M and R."""
+
+import pickle
+
+import pytest
+
+import asyncmr as mr
+from asyncmr.client.options import Options
+from asyncmr.client.planning import plan
+from asyncmr.storage import File
+
+MB = 2**20
+SORT = mr.Job(reduce=mr.values)
+
+
+def planned(sizes, slots, job=SORT, suffix=".bin", reader=None, **options):
+    reader = reader or mr.fixed(1)
+    files = [(0, reader, File(f"/in/{number:06}{suffix}", size, "1")) for number, size in enumerate(sizes)]
+    return plan(job, files, Options(**options), slots)
+
+
+@pytest.mark.parametrize("slots", [1, 2, 16, 400])
+@pytest.mark.parametrize(
+    "sizes", [[10_000 * MB], [300 * MB] * 7, [50_000] * 20_000, [2000 * MB, *[MB] * 500]], ids=len
+)
+def test_tasks_are_even_fill_the_slots_and_cover_the_input_in_order(sizes, slots):
+    tasks = planned(sizes, slots).maps
+    splits = [split for task in tasks for _, split in pickle.loads(task.splits)]
+    assert [(split.path, split.start) for split in splits] == sorted((s.path, s.start) for s in splits)
+    assert sum(task.size_bytes for task in tasks) == sum(sizes)
+    assert slots * 0.9 <= len(tasks) <= max(4 * slots, sum(sizes) / (100 * MB))
+    assert max(task.size_bytes for task in tasks) <= 1.6 * sum(sizes) / len(tasks)
+
+
+def test_a_tiny_input_is_one_task_and_one_file():
+    tiny = planned([1000], 64)
+    assert (len(tiny.maps), tiny.reducers) == (1, 1)
+
+
+def test_partitions_fit_the_budget_and_come_in_whole_waves():
+    reducers = planned([4000 * MB], 6).reducers
+    assert reducers % 6 == 0
+    assert 16 <= 4000 / reducers <= 64
+    assert planned([4000 * MB], 6, mr.Job(reduce=mr.sum)).reducers < reducers / 2
+
+
+def test_what_is_given_is_kept_and_the_job_outranks_the_run():
+    given = planned([100 * MB, 30 * MB], 2, maps=37, reducers=5)
+    assert (len(given.maps), given.reducers) == (37, 5)
+    assert planned([MB], 2, mr.Job(reduce=mr.sum, reducers=1), reducers=5).reducers == 1
+    assert planned([MB], 2, mr.Job(), reducers=5).reducers == 0
+
+
+def test_a_large_file_that_cannot_be_split_gets_a_note():
+    (note,) = planned([500 * MB, MB], 4, suffix=".gz", reader=mr.lines()).notes
+    assert "gzip file cannot be split" in note
