@@ -75,9 +75,10 @@ class HeldAttempt:
         slot = self._slot
         log = (slot.stdout.text() + slot.stderr.text())[-_LIVE_LOG_CHARACTERS:] if slot else ""
         fresh, self._log_sent = log != self._log_sent, log
-        return replace(
-            self._progress, seconds=asyncio.get_running_loop().time() - self._since, log=log * fresh
-        )
+        # While its report waits for the master, an attempt must not look like a straggler.
+        fraction = 1.0 if self.reporting else self._progress.fraction
+        seconds = asyncio.get_running_loop().time() - self._since
+        return replace(self._progress, fraction=fraction, seconds=seconds, log=log * fresh)
 
     async def run(self, pool: SlotPool, peers: Peers) -> Outcome:
         try:

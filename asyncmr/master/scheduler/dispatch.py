@@ -38,6 +38,7 @@ def help_stragglers(ledger: Ledger, now: float) -> None:
             if is_queued:
                 ledger.withdraw(attempt, "Moved to a worker with a free slot", now)
             ledger.start(job, attempt.task, worker, now)
+            ledger.more_work |= not job.maps.complete  # A new reducer may need maps that were lost.
             if not placement.has_room(worker):
                 del free[worker.id]
 

@@ -182,8 +182,8 @@ class Job:
         self.locations.remove(task.number)
         if fact.unreachable:
             self.unreachable.add(task.winner.worker)
-        if fact.damaged:
-            task.troubled().failed_on.add(task.winner.worker)
+        if fact.damaged or fact.unreachable:
+            task.troubled().failed_on[task.winner.worker] += 1
         if not fact.planned:
             task.troubled().losses += 1
         self._undo(task)
@@ -209,7 +209,7 @@ class Job:
         else:
             trouble.failures += 1
         if outcome.verdict in ("user", "crash", "machine", "bug"):
-            trouble.failed_on.add(attempt.worker)
+            trouble.failed_on[attempt.worker] += 1
             self._failing[attempt.worker].add(task)
             if len(self._failing[attempt.worker]) >= SET_ASIDE_AFTER:
                 self.set_aside_until[attempt.worker] = attempt.ended_at + SET_ASIDE_SECONDS

@@ -4,7 +4,8 @@ The job with the fewest running attempts goes first, which shares the slots fair
 still waits for maps takes no slot, so it can fetch early and never starves the maps that it needs.
 """
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from math import ceil
 
 from asyncmr.master.scheduler.job import Job
@@ -73,19 +74,15 @@ class Placement:
         return None
 
     def may_run(self, job: Job, task: Task, worker: Worker, now: float) -> bool:
-        """A worker that has failed the job or the task gets it only if there is nobody else."""
+        """A task goes to the workers with the least against them: failures at it, and being set aside."""
         if not (task.trouble or job.set_aside_until or job.unreachable):
             return True
-        barred = _barred(job, task.phase, now)
-        if worker.id in barred and self._anyone_but(barred):
-            return False
-        failed_on = task.trouble.failed_on if task.trouble else set()
-        if worker.id not in failed_on:
+        marks = Counter(_barred(job, task.phase, now))
+        marks.update(task.trouble.failed_on if task.trouble else ())
+        if not marks[worker.id]:
             return True
-        return not self._anyone_but(failed_on | barred if self._anyone_but(barred) else failed_on)
-
-    def _anyone_but(self, workers: Iterable[str]) -> bool:
-        return sum(worker in self.workers for worker in workers) < len(self.workers)
+        present = [count for name, count in marks.items() if name in self.workers]
+        return len(present) == len(self.workers) and marks[worker.id] == min(present)
 
     def _waits_for_maps(self, attempt: Attempt) -> bool:
         job = self._jobs[attempt.job]

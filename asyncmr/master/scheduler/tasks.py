@@ -1,7 +1,7 @@
 """Tasks, their attempts, and the queue of those that wait."""
 
 import posixpath
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -26,7 +26,7 @@ class Trouble:
     losses: int = 0
     changed_outputs: int = 0
     careful: bool = False
-    failed_on: set[str] = field(default_factory=set)
+    failed_on: Counter[str] = field(default_factory=Counter)
     suspects: set[int] = field(default_factory=set)
     new_suspects: set[int] = field(default_factory=set)
     skips: dict[int, BadRecord] = field(default_factory=dict)
