@@ -20,20 +20,37 @@ def number_keys(block: Block) -> tuple[Numbers, pa.Array]:
     return codes, block.keys.take(np.flatnonzero(np.diff(highest, prepend=-1)))
 
 
+def is_exact(name: str, values: pa.Array) -> bool:
+    """Whether NumPy folds these values as Python does."""
+    if values.type == pa.int64():
+        return name != "sum" or sum_bound(values) < 2**63
+    if values.type != pa.float64():
+        return False
+    numbers = values.to_numpy()
+    # Python keeps whichever of NaN and a number, or of two zeros, comes first.
+    return name == "sum" or not (np.isnan(numbers).any() or np.signbit(numbers[numbers == 0]).any())
+
+
+def sum_bound(values: pa.Array) -> int:
+    """No sum of these integers is further from zero."""
+    numbers = values.to_numpy()
+    return max(-int(numbers.min()), int(numbers.max())) * len(numbers) if values.type == pa.int64() else 0
+
+
 def fold(name: str, values: pa.Array, codes: Numbers, groups: int) -> pa.Array | None:
     """The sum, min or max for each code; None for values that only Python folds exactly."""
     if values.type == pa.bool_() and name == "sum":
         values = values.cast(pa.int64())
-    if values.type != pa.int64() and values.type != pa.float64():
+    if not is_exact(name, values):
         return None
     numbers = values.to_numpy()
-    least, most = numbers.min(), numbers.max()
-    if values.type == pa.int64():
-        if name == "sum" and max(-int(least), int(most)) * len(numbers) >= 2**63:
-            return None
-    elif name != "sum" and (least != least or np.signbit(numbers[numbers == 0]).any()):
-        return None  # Python keeps whichever of NaN and a number, or of two zeros, comes first.
-    result = np.full(groups, {"sum": 0, "min": most, "max": least}[name], numbers.dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
-        _UFUNCS[name].at(result, codes, numbers)
+    result = np.zeros(groups, numbers.dtype)
+    if name != "sum":
+        result[codes] = numbers
+    fold_into(name, result, codes, numbers)
     return pa.array(result)
+
+
+def fold_into(name: str, totals: Numbers, places: Numbers, numbers: Numbers) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        _UFUNCS[name].at(totals, places, numbers)

@@ -13,6 +13,7 @@ from asyncmr.job import by_range, function_name
 from asyncmr.protocol.slot import spill_path
 from asyncmr.shuffle import partition, spill
 from asyncmr.shuffle.block import MAX_FOOTPRINT_BYTES, Block
+from asyncmr.shuffle.hot_keys import HotKeys
 from asyncmr.shuffle.ordering import order_of_codes
 from asyncmr.task.attempt import Attempt
 from asyncmr.task.combining import combine
@@ -23,6 +24,9 @@ _SEGMENT_BYTES = 4 * 2**20
 _PLAIN_FOOTPRINT_BYTES = 16 * 2**20
 _FOOTPRINT_BYTES_PER_REDUCER = 2**20
 _BLOCK_OVERHEAD_BYTES = 1024
+_FOLDED_AT_ONCE_BYTES = 384 * 1024
+# A job whose types keep changing would spend its time on making tables.
+_MAX_TABLES = 4
 
 
 def combiner_of(attempt: Attempt) -> Callable[..., Any] | None:
@@ -41,6 +45,10 @@ class MapOutput:
         self._partitioner = self._choose_partitioner()
         self._held: list[Block] = []
         self._held_bytes = 0
+        self._fresh: list[Block] = []
+        self._fresh_bytes = 0
+        self._hot: HotKeys | None = None
+        self._tables_left = _MAX_TABLES
         self._segments: list[tuple[int, int, int, int]] = []
 
     def _choose_partitioner(self) -> partition.Partitioner:
@@ -55,13 +63,48 @@ class MapOutput:
         self._attempt.count("map_output_records", len(block))
         if self._attempt.job.reduce is reducers.count:
             block = Block(block.keys, pa.array(np.ones(len(block), np.int64)))
-        self._held.append(block)
-        self._held_bytes += block.footprint_bytes + _BLOCK_OVERHEAD_BYTES
-        if self._held_bytes >= self._limit_bytes():
+        if not isinstance(self._combiner, reducers.Fold):
+            self._hold(block)
+            return
+        # A few small blocks at a time, or a large one in pieces: NumPy is quickest on what fits the cache.
+        self._fresh.append(block.spelled_out())
+        self._fresh_bytes += block.size_bytes + _BLOCK_OVERHEAD_BYTES
+        if self._fresh_bytes >= min(_FOLDED_AT_ONCE_BYTES, self._limit_bytes() // 8):
+            self._fold_fresh(self._combiner.name)
+
+    def _fold_fresh(self, name: str) -> None:
+        with self._attempt.stage("combining"):
+            for block in self._take_fresh().pieces(2 * _FOLDED_AT_ONCE_BYTES):
+                if self._hot and not self._hot.takes(block):
+                    self._empty_hot_keys()
+                elif self._hot:
+                    block = self._hot.absorb(block)
+                elif self._tables_left:
+                    self._tables_left -= 1
+                    self._hot = HotKeys.suiting(name, block, self._limit_bytes() // 8)
+                self._hold(block)
+
+    def _take_fresh(self) -> Block:
+        fresh, self._fresh, self._fresh_bytes = self._fresh, [], 0
+        return Block.concat(fresh)
+
+    def _empty_hot_keys(self) -> None:
+        hot, self._hot = self._hot, None
+        if hot:
+            self._hold(hot.contents())
+
+    def _hold(self, block: Block) -> None:
+        if len(block):
+            self._held.append(block)
+            self._held_bytes += block.footprint_bytes + _BLOCK_OVERHEAD_BYTES
+        if self._held_bytes + (self._hot.size_bytes if self._hot else 0) >= self._limit_bytes():
             self._flush(last=False)
 
     def finish(self) -> tuple[bytes, int, int]:
         """The table of segments, the digest of their contents, and their bytes."""
+        self._empty_hot_keys()
+        if self._fresh:
+            self._hold(self._take_fresh())
         self._flush(last=True)
         table = np.array(self._segments, np.uint64).reshape(-1, 4)
         table = table[np.argsort(table[:, 0], kind="stable")]
