@@ -39,9 +39,12 @@ def words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
         data = np.concatenate([data, np.zeros(8, np.uint8)])
     last = len(data) - 8
     unaligned: Numbers = np.ndarray((last + 1,), "<u8", data, strides=(1,))
-    result = unaligned[np.minimum(starts, last)]
-    near_end = np.flatnonzero(starts > last)
-    result[near_end] >>= (np.minimum(starts[near_end] - last, 7) * 8).astype(np.uint64)
+    if len(starts) and starts.max() > last:
+        result = unaligned[np.minimum(starts, last)]
+        near_end = np.flatnonzero(starts > last)
+        result[near_end] >>= (np.minimum(starts[near_end] - last, 7) * 8).astype(np.uint64)
+    else:
+        result = unaligned[starts]
     if len(lengths) and lengths.min() < 8:
         result &= _KEEP_BYTES.take(lengths, mode="clip")
     return result

@@ -4,20 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from asyncmr.columns.text import Numbers
-from asyncmr.shuffle import keys
-from asyncmr.shuffle.block import Block
 
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
-
-
-def number_keys(block: Block) -> tuple[Numbers, pa.Array]:
-    """A number for each row's key, and the distinct keys in the order and form in which they first come."""
-    coded = keys.comparable(block.keys).dictionary_encode()
-    codes = coded.indices.to_numpy()
-    if keys.is_native(block.keys):
-        return codes, coded.dictionary
-    highest = np.maximum.accumulate(codes)
-    return codes, block.keys.take(np.flatnonzero(np.diff(highest, prepend=-1)))
 
 
 def is_exact(name: str, values: pa.Array) -> bool:
@@ -37,18 +25,14 @@ def sum_bound(values: pa.Array) -> int:
     return max(-int(numbers.min()), int(numbers.max())) * len(numbers) if values.type == pa.int64() else 0
 
 
-def fold(name: str, values: pa.Array, codes: Numbers, groups: int) -> pa.Array | None:
-    """The sum, min or max for each code; None for values that only Python folds exactly."""
+def fold(name: str, values: pa.Array, starts: Numbers) -> pa.Array | None:
+    """The sum, min or max from each start to the next; None for values that only Python folds exactly."""
     if values.type == pa.bool_() and name == "sum":
         values = values.cast(pa.int64())
     if not is_exact(name, values):
         return None
-    numbers = values.to_numpy()
-    result = np.zeros(groups, numbers.dtype)
-    if name != "sum":
-        result[codes] = numbers
-    fold_into(name, result, codes, numbers)
-    return pa.array(result)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return pa.array(_UFUNCS[name].reduceat(values.to_numpy(), starts))
 
 
 def fold_into(name: str, totals: Numbers, places: Numbers, numbers: Numbers) -> None:

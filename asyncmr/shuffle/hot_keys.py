@@ -5,6 +5,8 @@ takes the place, and common keys come early; rows of any other key are handed ba
 path. Text is held as a few 64-bit words, which compare in one pass and need no pointer chasing.
 """
 
+from functools import reduce
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,8 +14,8 @@ import pyarrow.compute as pc
 from asyncmr.columns.text import Numbers, is_text, offsets_and_data, words
 from asyncmr.shuffle import fold
 from asyncmr.shuffle.block import Block
+from asyncmr.shuffle.hashing import mix
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _MAX_WORDS = 4
 _MAX_BITS = 20
 _LENGTH_SHIFT = np.uint64(56)
@@ -54,9 +56,7 @@ class HotKeys:
     def absorb(self, block: Block) -> Block:
         """Fold what the table can hold; returns the other rows."""
         keys, values = self._key_words(block.keys), block.values.to_numpy()
-        hashes = keys[0] * _ODD
-        for word in keys[1:]:
-            hashes = (hashes ^ (hashes >> np.uint64(32)) ^ word) * _ODD
+        hashes = reduce(mix, keys, np.zeros(len(values), np.uint64))
         places = (hashes >> self._shift).view(np.int64)
         held, fits, width = self._rows.take(places, axis=0), keys[-1] != 0, self._width
         wanting = np.flatnonzero((held[:, width - 1] == 0) & fits)

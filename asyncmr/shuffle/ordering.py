@@ -38,13 +38,13 @@ def sort_order(column: pa.Array, within: Numbers | None = None) -> Numbers:
     return sort.order
 
 
-def order_of_codes(codes: Numbers) -> Numbers:
-    """The stable order of non-negative numbers below 2**32."""
-    packed = codes.astype(np.uint64)
-    packed <<= np.uint64(32)
-    packed |= np.arange(len(codes), dtype=np.uint64)
+def order_by_high_bits(numbers: Numbers) -> Numbers:
+    """The stable order of uint64s, by as many of their high bits as leave room for a row number."""
+    rows = np.uint64(2 ** len(numbers).bit_length() - 1)
+    packed = numbers & ~rows
+    packed |= np.arange(len(numbers), dtype=np.uint64)
     packed.sort()
-    packed &= np.uint64(2**32 - 1)
+    packed &= rows
     return packed.view(np.int64)
 
 

@@ -7,56 +7,26 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_64_intdigest
 
 from asyncmr import columns
 from asyncmr.columns import frames
 from asyncmr.columns.text import Numbers, is_text, offsets_and_data, words
 from asyncmr.errors import ContractError
 from asyncmr.shuffle import keys as key_columns
+from asyncmr.shuffle.hashing import hashes_of
 from asyncmr.shuffle.ordering import sort_order
 
 Partitioner = Callable[[pa.Array], Numbers]
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
-# Past this length one call for a key is cheaper than a pass over the column for each eight bytes.
-_LONG_KEY_BYTES = 128
 _TABLE_BITS = 16
 
 
 def by_hash(reducers: int) -> Partitioner:
     def partition(keys: pa.Array) -> Numbers:
-        return ((_hashes(keys) >> _HALF) * np.uint64(reducers)) >> _HALF
+        return ((hashes_of(keys) >> _HALF) * np.uint64(reducers)) >> _HALF
 
     return partition
-
-
-def _hashes(keys: pa.Array) -> Numbers:
-    """A hash of each key's encoding without its first byte, which for text is the text itself."""
-    offsets, data = offsets_and_data(keys if is_text(keys) else key_columns.encoded(keys))
-    starts = offsets[:-1] + (0 if is_text(keys) else 1)
-    lengths = offsets[1:] - starts
-    hashes = _mix(lengths.astype(np.uint64) * _ODD, words(data, starts, lengths))
-    rows = np.flatnonzero((lengths > 8) & (lengths <= _LONG_KEY_BYTES))
-    for depth in range(8, _LONG_KEY_BYTES, 8):
-        if not len(rows):
-            break
-        left = lengths[rows] - depth
-        hashes[rows] = _mix(hashes[rows], words(data, starts[rows] + depth, left))
-        rows = rows[left > 8]
-    rows, view = np.flatnonzero(lengths > _LONG_KEY_BYTES), data.data
-    spans = zip(starts[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
-    hashes[rows] = np.array([xxh3_64_intdigest(view[start:end]) for start, end in spans], np.uint64)
-    hashes *= _ODD
-    return hashes
-
-
-def _mix(hashes: Numbers, word: Numbers) -> Numbers:
-    hashes ^= word
-    hashes *= _ODD
-    hashes ^= hashes >> _HALF
-    return hashes
 
 
 def by_function(function: Callable[[Any, int], int], reducers: int) -> Partitioner:

@@ -1,19 +1,18 @@
 """Shrinks a block by combining each key's values: on columns for the built-ins, else in Python."""
 
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import GeneratorType
 from typing import Any
-
-import numpy as np
 
 from asyncmr.errors import ContractError
 from asyncmr.job import function_name
 from asyncmr.reducers import Fold
-from asyncmr.shuffle import fold, key_rule
+from asyncmr.shuffle import fold, key_rule, keys
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.groups import Grouped, Groups
-from asyncmr.shuffle.ordering import order_of_codes
+from asyncmr.shuffle.hashing import hashes_of
+from asyncmr.shuffle.ordering import order_by_high_bits
 from asyncmr.task.attempt import Attempt
 from asyncmr.task.key_cursor import KeyMark
 from asyncmr.task.mapping import blocks_of
@@ -23,15 +22,20 @@ _PIECE_BYTES = 2**20
 
 
 def combine(attempt: Attempt, combiner: Callable[..., Any], block: Block) -> list[Block]:
-    """The combined block, its keys in the order in which they first came."""
-    block = block.spelled_out()
-    codes, distinct = fold.number_keys(block)
-    if isinstance(combiner, Fold):
-        folded = fold.fold(combiner.name, block.values, codes, len(distinct))
-        if folded is not None:
-            return [Block(distinct, folded)]
-    starts = np.concatenate([[0], np.cumsum(np.bincount(codes))[:-1]])
-    groups = Groups(_grouped(block.pieces(_PIECE_BYTES, order_of_codes(codes)), starts))
+    """Combine the values of keys that are anywhere in the block.
+
+    Sorting by hash brings equal keys together for far less than a hash table or a true sort. Two keys
+    with one hash may interleave, and are then only partly combined, which a combiner has to allow.
+    """
+    pieces = block.spelled_out().pieces(_PIECE_BYTES, order_by_high_bits(hashes_of(block.keys)))
+    return [part for piece in pieces for part in combine_neighbours(attempt, combiner, piece)]
+
+
+def combine_neighbours(attempt: Attempt, combiner: Callable[..., Any], block: Block) -> list[Block]:
+    starts = keys.group_starts(block.keys)
+    if isinstance(combiner, Fold) and (folded := fold.fold(combiner.name, block.values, starts)) is not None:
+        return [Block(block.keys.take(starts), folded)]
+    groups = Groups([Grouped(block, starts)])
     caller, attempt.function = attempt.function, f"combine function {function_name(combiner)}"
     try:
         blocks = list(blocks_of(_combined(attempt, combiner, groups)))
@@ -40,14 +44,6 @@ def combine(attempt: Attempt, combiner: Callable[..., Any], block: Block) -> lis
         raise
     attempt.function = caller
     return blocks
-
-
-def _grouped(pieces: Iterable[Block], starts: Any) -> Iterator[Grouped]:
-    offset = 0
-    for piece in pieces:
-        first, last = starts.searchsorted([offset, offset + len(piece)])
-        yield Grouped(piece, starts[first:last] - offset)
-        offset += len(piece)
 
 
 def _combined(attempt: Attempt, combiner: Callable[..., Any], groups: Groups) -> Iterator[Any]:

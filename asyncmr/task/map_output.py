@@ -14,7 +14,7 @@ from asyncmr.protocol.slot import spill_path
 from asyncmr.shuffle import partition, spill
 from asyncmr.shuffle.block import MAX_FOOTPRINT_BYTES, Block
 from asyncmr.shuffle.hot_keys import HotKeys
-from asyncmr.shuffle.ordering import order_of_codes
+from asyncmr.shuffle.ordering import order_by_high_bits
 from asyncmr.task.attempt import Attempt
 from asyncmr.task.combining import combine
 
@@ -145,7 +145,7 @@ class MapOutput:
         )
         numbers = self._partitioner(block.keys).astype(np.int64, copy=False)
         attempt.function = caller
-        order = order_of_codes(numbers)
+        order = order_by_high_bits(numbers.view(np.uint64) << np.uint64(32))
         counts = np.bincount(numbers)
         ends = np.cumsum(counts)
         for number in np.flatnonzero(counts).tolist():

@@ -3,21 +3,19 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-import numpy as np
-
 from asyncmr import columns, reducers
 from asyncmr.errors import ContractError
 from asyncmr.formats.base import Batch
 from asyncmr.job import function_name
 from asyncmr.protocol.attempts import Outcome, StagedFile
-from asyncmr.shuffle import fold, keys, spill
+from asyncmr.shuffle import keys, spill
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.external_sort import ExternalSort
 from asyncmr.shuffle.groups import Census, Grouped, Groups
 from asyncmr.task import bad_records
 from asyncmr.task.attempt import Attempt, show
 from asyncmr.task.calls import calls
-from asyncmr.task.combining import combine
+from asyncmr.task.combining import combine_neighbours
 from asyncmr.task.key_cursor import KeyCursor
 from asyncmr.task.map_output import combiner_of
 from asyncmr.task.mapping import blocks_of
@@ -81,15 +79,7 @@ def _folded(attempt: Attempt, reduce: reducers.Fold, blocks: Iterable[Grouped]) 
     """Each block's keys with their folded values. The last waits for the next block, which may go on."""
     carried: list[Block] = []
     for grouped in blocks:
-        block = Block.concat([*carried, grouped.block])
-        begins = np.zeros(len(block), np.int32)
-        begins[grouped.starts + len(carried)] = begins[0] = 1
-        starts = np.flatnonzero(begins)
-        values = fold.fold(reduce.name, block.values, np.cumsum(begins) - 1, len(starts))
-        if values is None:
-            block = Block.concat(combine(attempt, reduce, block))
-        else:
-            block = Block(block.keys.take(starts), values)
+        block = Block.concat(combine_neighbours(attempt, reduce, Block.concat([*carried, grouped.block])))
         carried = [block[-1:]]
         if len(block) > 1:
             yield _as_pairs(block[:-1])

@@ -1,5 +1,6 @@
 """Inside a slot: runs one attempt at a time, and tells the worker as it moves on."""
 
+import ctypes
 import faulthandler
 import importlib
 import io
@@ -25,6 +26,7 @@ from asyncmr.task.program import Program
 from asyncmr.tracebacks import format_user_frames
 
 _WATCH_SECONDS = 0.2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Board:
@@ -107,6 +109,13 @@ class _Slot:
                     self._control.sendall(framed(Advance(max(0.0, fraction), attempt.counters())))
 
 
+def _keep_freed_memory() -> None:
+    """By default glibc returns each batch's arrays to the kernel, and the next batch faults them in again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+
+
 def serve(control: socket.socket, board: Board) -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
@@ -115,6 +124,7 @@ def serve(control: socket.socket, board: Board) -> None:
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR2, all_threads=False)
     pa.set_cpu_count(1)
+    _keep_freed_memory()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # Or every slot would draw the template's numbers.
     _Slot(control, board).serve()
