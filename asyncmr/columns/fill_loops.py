@@ -106,7 +106,11 @@ def fill_loop(shape: Shape) -> Fill:
 
     visit(shape, "item")
     body += [f"if not ({' and '.join(tests) or True}): return (item,)", *keeps, *counts]
-    head = [f"def fill(items, plain, {', '.join(lists)}):", f" room = {_LONG_TEXT_BYTES}", " for item in items:"]
+    head = [
+        f"def fill(items, plain, {', '.join(lists)}):",
+        f" room = {_LONG_TEXT_BYTES}",
+        " for item in items:",
+    ]
     exec(compile("\n".join([*head, *(f"  {line}" for line in body)]), __file__, "exec"), scope)
     fill: Fill = scope["fill"]
     return fill

@@ -28,7 +28,8 @@ class HotKeys:
         bits = max(1, min(_MAX_BITS, (budget_bytes // (8 * width + 8)).bit_length() - 1))
         self._shift = np.uint64(64 - bits)
         # A row has a key's words and its value, on one cache line. It is free while its last word is 0.
-        self._rows = np.zeros((2**bits, width + 1), np.uint64)
+        # The last row is no key's: folding the other rows into it is cheaper than leaving them out.
+        self._rows = np.zeros((2**bits + 1, width + 1), np.uint64)
         self._numbers = self._rows.view(like.values.to_numpy().dtype)
         self._sum_bound = 0
         self.size_bytes = self._rows.nbytes
@@ -69,9 +70,10 @@ class HotKeys:
             held[wanting] = self._rows.take(places[wanting], axis=0)
         for number, word in enumerate(keys):
             fits &= held[:, number] == word
-        cells = places * (width + 1) + width
-        fold.fold_into(self._name, self._numbers.reshape(-1), cells[fits], values[fits])
-        return block.take(np.flatnonzero(~fits))
+        others = np.flatnonzero(~fits)
+        places[others] = len(self._rows) - 1
+        fold.fold_into(self._name, self._numbers.reshape(-1), places * (width + 1) + width, values)
+        return block.take(others)
 
     def contents(self) -> Block:
         places = np.flatnonzero(self._rows[:, self._width - 1])

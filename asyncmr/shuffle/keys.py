@@ -15,6 +15,7 @@ from asyncmr import columns
 from asyncmr.columns import arrays
 from asyncmr.columns.text import Numbers, from_rows, is_text, offsets_and_data
 from asyncmr.shuffle import key_rule
+from asyncmr.shuffle.ordering import changes
 
 _NUMBER_ROW = np.dtype([("tag", "u1"), ("nearest", ">u8"), ("remainder", ">u2")])
 _SIGN = np.uint64(2**63)
@@ -69,9 +70,7 @@ def concat(parts: Sequence[pa.Array]) -> pa.Array:
 
 def group_starts(keys: pa.Array) -> Numbers:
     """The rows at which a new key begins."""
-    values = comparable(keys)
-    changes = pc.not_equal(values[1:], values[:-1]).to_numpy(zero_copy_only=False)
-    return np.flatnonzero(np.concatenate([[True], changes]))
+    return changes(comparable(keys))
 
 
 def _general(order: pa.Array, column: pa.Array) -> pa.Array:

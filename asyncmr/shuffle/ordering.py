@@ -28,14 +28,25 @@ def sort_order(column: pa.Array, within: Numbers | None = None) -> Numbers:
     """
     if len(column) <= _FEW_ROWS and within is None:
         return np.asarray(pc.sort_indices(column)).view(np.int64)
+    if within is None and len(column) >= 4 * _SAMPLE_ROWS:
+        rows = np.linspace(0, len(column) - 2, _SAMPLE_ROWS).astype(np.int64)
+        sample = column.take(rows)
+        if pc.equal(sample, column.take(rows + 1)).true_count > 0.75 * _SAMPLE_ROWS:
+            return _order_of_stretches(column)
+        if column.type != pa.int64() and len(sample.unique()) < 0.8 * _SAMPLE_ROWS:
+            return order_by_high_bits(_ranks(column, sort_distinct=sort_order) << np.uint64(32))
     sort = _Rounds(len(column), within)
     if column.type == pa.int64():
         sort.refine(column.to_numpy().view(np.uint64) ^ np.uint64(2**63))
-    elif _repeats(column):
-        sort.refine(_ranks(column, sort_distinct=sort_order))
     else:
         _refine_by_text(sort, column)
     return sort.order
+
+
+def changes(column: pa.Array) -> Numbers:
+    """The rows that differ from the row before, and the first."""
+    differs = pc.not_equal(column[1:], column[:-1]).to_numpy(zero_copy_only=False)
+    return np.flatnonzero(np.concatenate([[True], differs]))
 
 
 def order_by_high_bits(numbers: Numbers) -> Numbers:
@@ -139,16 +150,19 @@ def _refine_by_text(sort: _Rounds, column: pa.Array) -> None:
         sort.refine(_ranks(column.take(sort.tied_rows()), sort_distinct=pc.sort_indices))
 
 
-def _repeats(column: pa.Array) -> bool:
-    if len(column) < 4 * _SAMPLE_ROWS:
-        return False
-    sample = column.take(np.linspace(0, len(column) - 1, _SAMPLE_ROWS).astype(np.int64))
-    return len(sample.unique()) < 0.8 * _SAMPLE_ROWS
+def _order_of_stretches(column: pa.Array) -> Numbers:
+    """Where equal values mostly come together, as in a merge, only the first of each stretch is sorted."""
+    starts = changes(column)
+    order = sort_order(column.take(starts))
+    lengths = np.diff(starts, append=len(column))[order]
+    rows = np.repeat(starts[order] - (np.cumsum(lengths) - lengths), lengths)
+    rows += np.arange(len(column))
+    return rows
 
 
 def _ranks(column: pa.Array, sort_distinct: Callable[[pa.Array], Any]) -> Numbers:
     """For each row, the place of its value among the distinct ones."""
     coded = column.dictionary_encode()
-    ranks = np.empty(len(coded.dictionary), np.uint64)
-    ranks[np.asarray(sort_distinct(coded.dictionary))] = np.arange(len(ranks), dtype=np.uint64)
-    return np.asarray(ranks.take(coded.indices.to_numpy()))
+    ranks = np.empty(len(coded.dictionary), np.uint32)
+    ranks[np.asarray(sort_distinct(coded.dictionary))] = np.arange(len(ranks), dtype=np.uint32)
+    return np.asarray(ranks.take(coded.indices.to_numpy()), np.uint64)

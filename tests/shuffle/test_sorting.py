@@ -47,6 +47,13 @@ def test_the_column_sort_is_pythons_stable_sort(shape, rows):
     assert sort_order(column, np.array(within)).tolist() == expected
 
 
+@pytest.mark.parametrize("shape", ["random bytes", "few words", "small integers"])
+def test_stretches_of_equal_values_sort_like_any_others(shape):
+    rng = random.Random(1)
+    values = [value for _ in range(600) for value in [SHAPES[shape](rng)] * rng.randrange(1, 60)]
+    assert sort_order(pa.array(values)).tolist() == sorted(range(len(values)), key=values.__getitem__)
+
+
 def sorted_groups(pairs, folder, budget_bytes, block_rows, ranked=False):
     sort = ExternalSort(budget_bytes, f"{folder}/run-")
     for start in range(0, len(pairs), block_rows):
