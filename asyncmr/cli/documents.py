@@ -10,7 +10,6 @@ from asyncmr.cli import printable
 from asyncmr.cli.connection import add_connection_flags
 from asyncmr.client.remote import Remote
 from asyncmr.errors import UsageError
-from asyncmr.units import duration
 
 
 def add_document_flags(parser: argparse.ArgumentParser, job: bool) -> None:
@@ -35,13 +34,6 @@ async def job_path(remote: Remote, job: str | None) -> str:
     if not job.strip(".") or not job.isascii():
         raise UsageError(f"{job!r} is not a job's id: `asyncmr jobs` lists them")
     return f"/api/jobs/{quote(job, safe='')}"
-
-
-def outlook(job: dict[str, Any]) -> str:
-    if job["waiting_for"]:
-        return f"waiting for {job['waiting_for'].partition(':')[0]}"
-    left = job["phase_seconds_left"]
-    return "" if left is None else f"about {duration(max(1, left))} left in {job['phase']}"
 
 
 def state_of(job: dict[str, Any]) -> str:

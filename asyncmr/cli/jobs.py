@@ -3,7 +3,7 @@
 from typing import Any
 
 from asyncmr.cli.connection import ask_master
-from asyncmr.cli.documents import add_document_flags, fetch, outlook, print_json, print_table, state_of
+from asyncmr.cli.documents import add_document_flags, fetch, print_json, print_table, state_of
 from asyncmr.cli.flags import Parser
 from asyncmr.units import duration
 
@@ -25,4 +25,4 @@ def main(argv: list[str]) -> int:
 def _row(job: dict[str, Any]) -> tuple[str, ...]:
     phases = (job["phases"].get(name) for name in ("map", "reduce"))
     done = (f"{phase['done']}/{phase['tasks']}" if phase else "-" for phase in phases)
-    return job["id"], state_of(job), *done, duration(job["seconds"]), job["name"][:60], outlook(job)
+    return job["id"], state_of(job), *done, duration(job["seconds"]), job["name"][:60], job["outlook"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from asyncmr.cli import printable
 from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, ENDED, JobStatus, PhaseStatus
-from asyncmr.units import duration, size
+from asyncmr.units import counted, duration, number, size
 
 _LINE_SECONDS = 5.0
 _SHOWN_COUNTERS = 20
@@ -25,6 +25,7 @@ class Progress:
         self._bars: Any = None
         self._rows: dict[tuple[str, str], Any] = {}
         self._last_line: dict[str, tuple[float, str]] = {}
+        self._cures_told: set[str] = set()
         self._lock = threading.Lock()
 
     def __call__(self, status: JobStatus) -> None:
@@ -40,20 +41,20 @@ class Progress:
         with self._lock:
             if self._bars:
                 self._bars.stop()
-            self._bars, self._wants_bars = None, False
+            self._bars, self._wants_bars, self._rows = None, False, {}
 
     def _draw(self, status: JobStatus) -> None:
         if self._bars is None:
             self._bars = _start_bars()
+        waiting_for, _, cure = status.waiting_for.partition(": ")
+        if cure and cure not in self._cures_told:  # It would not fit beside a bar.
+            self._cures_told.add(cure)
+            say(f"Waiting for {status.waiting_for}")
         for name, phase in _phases(status):
             if (status.id, name) not in self._rows:
-                label = printable(f"{status.name:.40}") if name == "map" else ""
+                label = printable(f"{status.name:.28}") if name == "map" else ""
                 self._rows[status.id, name] = self._bars.add_task(label, total=1, phase=name, note="")
-            note = (
-                f"waiting for {status.waiting_for}"
-                if status.waiting_for
-                else f"{phase.done}/{phase.tasks} tasks"
-            )
+            note = f"waiting for {waiting_for}" if waiting_for else f"{phase.done}/{phase.tasks} tasks"
             self._bars.update(self._rows[status.id, name], completed=phase.fraction, note=note)
 
     def _line(self, status: JobStatus) -> None:
@@ -88,9 +89,9 @@ def summary(status: JobStatus) -> str:
         f"{counters.get('output_records', 0):,} out; {tasks} tasks, {duration(status.seconds)}"
     )
     own = [(name, value) for name, value in sorted(counters.items()) if name not in BUILT_IN_COUNTERS]
-    lines += [f"  {name} = {value:,}" for name, value in own[:_SHOWN_COUNTERS]]
+    lines += [f"  {name} = {number(value)}" for name, value in own[:_SHOWN_COUNTERS]]
     if skipped := counters.get("skipped_records"):
-        lines.append(f"  {skipped:,} bad record(s) skipped: see _skipped.jsonl in the output")
+        lines.append(f"  {counted(int(skipped), 'bad record')} skipped: see _skipped.jsonl in the output")
     return "\n".join(lines)
 
 

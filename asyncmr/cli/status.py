@@ -9,7 +9,6 @@ from asyncmr.cli.documents import (
     add_document_flags,
     fetch,
     job_path,
-    outlook,
     print_json,
     print_table,
     state_of,
@@ -32,7 +31,7 @@ def main(argv: list[str]) -> int:
 
 
 def _show(job: dict[str, Any]) -> None:
-    head = filter(None, [state_of(job), duration(job["seconds"]), outlook(job)])
+    head = filter(None, [state_of(job), duration(job["seconds"]), job["outlook"]])
     print(printable(f"{job['name']} ({job['id']}): {', '.join(head)}"))
     for finding in job["findings"]:
         pointer = finding["attempt"] and f"See: asyncmr logs {job['id']} --attempt {finding['attempt']}"

@@ -47,7 +47,7 @@ class Finding:
 
 
 def findings(scheduler: Scheduler, job: Job, statistics: Statistics, now: float) -> list[Finding]:
-    return [
+    found = [
         *_ending(job, statistics),
         *_waiting(scheduler, job),
         *_failures(job, statistics),
@@ -58,6 +58,7 @@ def findings(scheduler: Scheduler, job: Job, statistics: Statistics, now: float)
         *_memory(job, statistics),
         *_bottleneck(statistics),
     ]
+    return sorted(found, key=lambda each: each.level == "note" and each.kind != "cancelled")
 
 
 def _ending(job: Job, statistics: Statistics) -> Iterator[Finding]:
@@ -92,10 +93,10 @@ def _failures(job: Job, statistics: Statistics) -> Iterator[Finding]:
             for each in reversed(statistics.failed)
             if each.outcome and each.outcome.verdict in _OWN_FAULTS
         )
-        where = f" on {outcome.culprit.place}" if outcome.culprit else ""
         title = f"{counted(count, 'attempt')} failed" + (" so far" if job.state == "running" else "")
-        advice = f"The latest was {_task(latest)}{where}: {last_line(outcome.error)}"
-        yield Finding("retries", "warning", title, advice, attempt=_name(latest))
+        advice = f"{'The latest' if count > 1 else 'It'} was {_task(latest)}: {last_line(outcome.error)}"
+        mended = job.state == "succeeded"
+        yield Finding("retries", "note" if mended else "warning", title, advice, attempt=_name(latest))
     if job.skipped:
         advice = "They add nothing to the output, whose _skipped.jsonl lists them."
         yield Finding("skipped", "warning", f"{counted(job.skipped, 'bad record')} skipped", advice)

@@ -18,25 +18,29 @@ from asyncmr.status.partitions import partitions_document
 from asyncmr.status.rates import Rates
 from asyncmr.status.statistics import Statistics
 from asyncmr.status.timeline import Timeline
+from asyncmr.units import duration
 
 _LISTED = 10
 _NEIGHBOURING_STEPS = 50
 
 
 def job_summary(scheduler: Scheduler, job: Job, now: float) -> dict[str, Any]:
-    running = job.state == "running"
+    running, waiting_for = job.state == "running", views.waiting_for(scheduler, job)
+    left = seconds_left(job, now) if running else None
+    outlook = "" if left is None else f"about {duration(max(1, left))} left in {current_phase(job)}"
     return {
         "id": job.id,
         "name": job.spec.name,
         "driver": job.spec.client,
         "state": job.state,
         "queued": running and not job.running and not job.history,
-        "waiting_for": views.waiting_for(scheduler, job),
+        "waiting_for": waiting_for,
+        "outlook": f"waiting for {waiting_for.partition(':')[0]}" if waiting_for else outlook,
         "submitted_at": job.submitted_at,
         "ended_at": job.ended_at or None,
         "seconds": _seconds(job, now),
         "phase": current_phase(job) if running else None,
-        "phase_seconds_left": seconds_left(job, now) if running else None,
+        "phase_seconds_left": left,
         "phases": {name: _tasks(tasks) for name, tasks in job.phases.items() if tasks.tasks or name == "map"},
         "input_bytes": job.input_bytes,
         "output": job.spec.output,

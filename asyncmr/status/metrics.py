@@ -20,7 +20,7 @@ from asyncmr.status.workers import workers_document
 _COUNTERS_PER_JOB = 100
 _HELP = {
     "workers": "Workers that have joined",
-    "lost_workers": "Workers given up for silence, of the last 100 that went",
+    "lost_workers": "Workers that died or fell silent, of the last 100 that went",
     "slots": "Slots that take tasks",
     "busy_slots": "Slots that have a task",
     "waiting_tasks": "Tasks that could run now, but have no slot",

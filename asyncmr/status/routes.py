@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 
 from asyncmr.master.runtime import Master
 from asyncmr.net.access import Access
-from asyncmr.status.sign_in import SignIn
+from asyncmr.status.sign_in import SIGN_IN_PATH, SignIn
 
 if TYPE_CHECKING:
     from asyncmr.status.board import Board
@@ -28,6 +28,7 @@ class Dashboard:
         routes = [
             web.get("/", _to_overview),
             web.get("/status/", _to_overview),
+            web.get(SIGN_IN_PATH, _to_overview),
             web.get("/status", self._handler("overview")),
             web.post("/status/jobs/{job}/cancel", self._handler("cancel")),
             web.get("/status/jobs/{job}/report", self._handler("report")),
@@ -49,10 +50,10 @@ class Dashboard:
         jobs = self._master.scheduler.jobs
         try:
             while True:
-                await asyncio.sleep(_LOOK_SECONDS)
                 for large in [job.id for job in jobs.values() if len(job.history) > _LARGE_JOB_ATTEMPTS]:
                     if large in jobs:
                         await self._board.prepare(jobs[large])
+                await asyncio.sleep(_LOOK_SECONDS)
         except Exception:  # Jobs must not end with a fault in their statistics.
             logging.getLogger("asyncmr.status").exception("statistics are now gathered only on request")
 

@@ -12,6 +12,7 @@ from asyncmr.status.rates import Rates
 from asyncmr.status.timeline import Timeline
 
 _HOT_KEYS = 10
+_UNSORTED_TIMES = 20_000
 
 
 class PhaseStatistics:
@@ -21,7 +22,8 @@ class PhaseStatistics:
         self.counted: list[Attempt | None] = [None] * tasks
         self.input_bytes = self.output_bytes = self.input_rows = self.tasks_on_disk = self.reruns = 0
         self.stage_seconds: dict[str, float] = defaultdict(float)
-        self.seconds: list[float] = []
+        self._sorted_seconds: list[float] = []
+        self._new_seconds: list[float] = []
         self.slowest: Attempt | None = None
         self._slowest_seconds = -1.0
 
@@ -32,15 +34,24 @@ class PhaseStatistics:
             self.reruns += 1
             self._add(replaced.outcome, -1)
         self._add(outcome, 1)
-        self.seconds.append(outcome.seconds)
+        self._new_seconds.append(outcome.seconds)
+        if len(self._new_seconds) >= _UNSORTED_TIMES:
+            self._sort_times()
         if outcome.seconds > self._slowest_seconds:
             self.slowest, self._slowest_seconds = attempt, outcome.seconds
         return replaced
 
     def quartiles(self) -> list[float]:
         """The least time of a successful attempt, the three quartiles and the most; empty before any."""
-        last = len(self.seconds) - 1
-        return [self.seconds[round(last * quarter / 4)] for quarter in range(5)] if self.seconds else []
+        self._sort_times()
+        times = self._sorted_seconds
+        return [times[round((len(times) - 1) * quarter / 4)] for quarter in range(5)] if times else []
+
+    def _sort_times(self) -> None:
+        if self._new_seconds:
+            self._sorted_seconds += self._new_seconds
+            self._sorted_seconds.sort()  # Quick, since the earlier ones are in order.
+            self._new_seconds = []
 
     def _add(self, outcome: Outcome, sign: int) -> None:
         self.input_bytes += sign * outcome.input_bytes
@@ -73,11 +84,6 @@ class Statistics:
             self.seen += 1
             if attempt.outcome:
                 self._add(job, attempt, attempt.outcome)
-
-    def settle(self) -> None:
-        """Call this before reading. It is quick, since all but the newest times are in order already."""
-        for phase in self.phases.values():
-            phase.seconds.sort()
 
     def attempts_at(self, task: Task) -> list[Attempt]:
         counted = self.phases[task.phase].counted[task.number]

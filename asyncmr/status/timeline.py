@@ -18,10 +18,11 @@ _Lane = tuple[str, str, int]  # A worker's name and id, and one of its slots.
 
 @dataclass(slots=True)
 class _Bar:
-    """`count` attempts of one phase and kind, of which `attempt` is the first."""
+    """`count` attempts of one phase and kind, which took `seconds` together. `attempt` is the first."""
 
     start: float
     end: float
+    seconds: float
     attempt: Attempt
     count: int = 1
 
@@ -47,7 +48,7 @@ class Timeline:
                 return
             self._lanes.add(lane)
         key = lane, int(start / self._cell_seconds), attempt.task.phase, _kind(attempt)
-        self._merge([(key, _Bar(start, end, attempt))])
+        self._merge([(key, _Bar(start, end, end - start, attempt))])
         while len(self._bars) > MAX_BARS:
             bars, self._bars = self._bars, {}
             self._cell_seconds *= 2
@@ -59,7 +60,8 @@ class Timeline:
             bars[lane].append(
                 {
                     "start": bar.start,
-                    "end": bar.end,
+                    # Drawn over their whole span, a few scattered failures would hide all that went well.
+                    "end": bar.end if kind == "first" else min(bar.end, bar.start + bar.seconds),
                     "phase": phase,
                     "kind": kind,
                     "attempts": bar.count,
@@ -74,6 +76,7 @@ class Timeline:
             if (known := self._bars.setdefault(key, bar)) is not bar:
                 known.start, known.end = min(known.start, bar.start), max(known.end, bar.end)
                 known.count += bar.count
+                known.seconds += bar.seconds
 
 
 def _kind(attempt: Attempt) -> str:

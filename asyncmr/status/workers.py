@@ -46,6 +46,7 @@ def _lost(worker: LostWorker) -> dict[str, Any]:
         "address": worker.join.address,
         "at": worker.at,
         "left": worker.left,
+        "why": worker.why,
         "map_outputs": worker.map_outputs,
         "attempt_count": len(worker.attempts),
         "attempts": [

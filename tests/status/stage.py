@@ -61,7 +61,6 @@ class Stage:
 
     def document(self):
         self.statistics.advance(self.job, len(self.job.history))
-        self.statistics.settle()
         return job_document(self.scheduler, self.job, self.statistics, self.now)
 
     def findings(self):

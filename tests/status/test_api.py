@@ -54,10 +54,12 @@ def test_bad_requests_get_short_answers(site, root):
             site.fleet.get(path)
         with refused.value:
             assert refused.value.code == status, path
+            is_page = root == "/status" and status == 404
+            assert refused.value.headers.get_content_type() == ("text/html" if is_page else "text/plain")
 
 
 def test_a_lost_worker_shows_with_its_task_whose_log_outlives_it_and_the_master(fleet, tmp_path):
-    fleet.start(workers=1, worker_timeout=3)
+    fleet.start(workers=1)
     inputs, _ = gates(tmp_path, 3)
     (tmp_path / "gated.py").write_text(GATED)
     job = fleet.detach(tmp_path / "gated.py", inputs, "-o", tmp_path / "out", "--maps", 3)

@@ -60,7 +60,7 @@ def test_a_failure_has_its_record_and_traceback_and_points_to_the_attempt():
         "culprit": BadRecord(3, "a, line 4", "'x'"),
     }
     stage.finish(stage.running("map")[0], **failure)
-    assert stage.findings()["retries"]["advice"] == "The latest was map task 0 on a, line 4: KeyError: 1"
+    assert stage.findings()["retries"]["advice"] == "It was map task 0: KeyError: 1"
     stage.finish_all("map", fields=lambda _: failure)
     (finding,) = stage.findings().values()
     assert finding["title"] == "Map task 0 failed 4 times on a, line 4"
@@ -83,7 +83,8 @@ def test_a_straggler_and_the_backup_that_overtakes_it():
     assert "A backup is running" in straggler["advice"]
     stage.finish(stage.running("map")[-1])
     assert set(stage.findings()) == {"backups"}
-    assert "backup" in [bar["kind"] for lane in stage.document()["timeline"] for bar in lane["bars"]]
+    lanes = [[bar["kind"] for bar in lane["bars"]] for lane in stage.document()["timeline"]]
+    assert lanes == [["first", "backup"], ["withdrawn"]]
 
 
 def test_a_task_that_never_gets_going_and_a_fetch_that_never_ends():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncmr.status.ledger import Ledger
+from asyncmr.status.gatherer import Gatherer
 from asyncmr.status.pages import page
 from asyncmr.status.rates import Rates
 from asyncmr.status.timeline import MAX_BARS, MAX_LANES
@@ -65,17 +65,19 @@ def test_a_page_stays_small_and_its_timeline_loses_no_attempt(workers):
     assert sum(bar["attempts"] for bar in bars) == len(history)
     failed = sum(bar["attempts"] for bar in bars if bar["kind"] == "failed")
     assert failed == sum(each.outcome.verdict == "lost" for each in history) > 0
+    drawn_seconds = sum(bar["end"] - bar["start"] for bar in bars if bar["kind"] == "failed")
+    assert drawn_seconds <= sum(it.outcome.seconds for it in history if it.outcome.verdict == "lost") + 1e-6
     assert len(page("job", now=stage.now, job=document, form_proof="").body) < 500_000
 
 
 async def test_a_long_history_is_read_in_slices_with_the_master_served_between():
-    stage, ledger = Stage(), Ledger()
+    stage, gatherer = Stage(), Gatherer()
     stage.submit(maps=2000, reducers=0)
     stage.finish_all("map")
-    assert 0 < (await ledger.read(stage.job, patience_seconds=0)).seen < 2000
+    assert 0 < (await gatherer.read(stage.job, patience_seconds=0)).seen < 2000
     served = []
-    asyncio.get_running_loop().call_soon(lambda: served.append(ledger.backlog(stage.job)))
-    assert (await ledger.read(stage.job)).seen == 2000
+    asyncio.get_running_loop().call_soon(lambda: served.append(gatherer.backlog(stage.job)))
+    assert (await gatherer.read(stage.job)).seen == 2000
     assert served[0] > 0
 
 
@@ -90,6 +92,7 @@ def test_time_left_follows_running_tasks_and_then_the_pace_of_finished_ones():
         stage.now += 2 if number else 1
         stage.finish(stage.running("map")[0])
     assert stage.document()["phase_seconds_left"] == pytest.approx(40)
+    assert stage.document()["outlook"] == "about 40.0 s left in map"
 
 
 def test_waiting_tasks_are_those_that_a_new_slot_could_run():

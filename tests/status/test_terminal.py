@@ -10,17 +10,17 @@ from contextlib import suppress
 
 import pytest
 
-from tests.fleet import command, wait_until
+from tests.fleet import WORKLOADS, command, wait_until
 from tests.status.samples import GATED, gates
 
 HIDE_CURSOR, SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
 
 
 class Terminal:
-    def __init__(self, arguments, folder):
+    def __init__(self, arguments, folder, env=os.environ):
         self._ours, theirs = pty.openpty()
         termios.tcsetwinsize(theirs, (24, 80))
-        env = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "TTY_COMPATIBLE")}
+        env = {name: value for name, value in env.items() if name not in ("COLUMNS", "TTY_COMPATIBLE")}
         self.process = subprocess.Popen(
             arguments, stdin=theirs, stdout=theirs, stderr=theirs, cwd=folder, env=env | {"TERM": "xterm"}
         )
@@ -68,3 +68,14 @@ def test_bars_advance_and_leave_the_terminal_as_it_was(tmp_path, ending):
     assert "Traceback" not in text
     state = "cancelled" if ending == "interrupted" else "succeeded"
     assert f'class="badge {state}"' in (tmp_path / "run.html").read_text()
+
+
+def test_a_run_with_no_worker_says_how_to_start_one(fleet, tmp_path):
+    fleet.start_master()
+    job = WORKLOADS / "wordcount.py"
+    terminal = Terminal(command("run", job, job, "-o", "out", "--master", fleet.url), tmp_path, fleet.env)
+    try:
+        terminal.wait_for("waiting for a worker")
+        assert terminal.text().count("asyncmr.worker") == 1
+    finally:
+        terminal.close()

@@ -11,7 +11,7 @@ from asyncmr.status.statistics import Statistics
 _SLICE_ATTEMPTS = 500
 
 
-class Ledger:
+class Gatherer:
     def __init__(self) -> None:
         self._statistics: WeakKeyDictionary[Job, Statistics] = WeakKeyDictionary()
 
@@ -26,6 +26,5 @@ class Ledger:
         while True:
             statistics.advance(job, _SLICE_ATTEMPTS)
             if not self.backlog(job) or time.monotonic() >= deadline:
-                statistics.settle()
                 return statistics
             await asyncio.sleep(0)

@@ -1,0 +1,142 @@
+"""The dashboard's pages for a job of 200,000 tasks, and what an open dashboard costs a job."""
+
+import json
+import random
+import threading
+import time
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from asyncmr.master.journal import Journal
+from asyncmr.output.commit import Claim
+from asyncmr.protocol.jobs import ENDED, JobStatus
+from asyncmr.protocol.wire import unpack
+from tests.fleet import WORKLOADS, Fleet
+from tests.status.stage import Stage
+
+PAGE_MS, PAGE_BYTES, OVERHEAD = 200, 2**20, 0.03
+
+
+def run(work: Path, tasks: int = 200_000, words: int = 12_000_000, rounds: int = 5) -> None:
+    _pages(work / "pages", tasks)
+    _overhead(work / "overhead", words, rounds)
+
+
+def _write_journal(state_dir, output, tasks):
+    """The real scheduler takes scripted workers to the last reducers, with one attempt in 100 lost."""
+    journal, effects, chance = Journal(str(state_dir)), [], random.Random(1)
+    journal.boot()
+    stage = Stage(workers=50, slots=4, now=time.time() - tasks / 100, on_effects=effects.extend)
+    reducers = tasks // 100
+    stage.submit(tasks - reducers, reducers, output=str(output))
+
+    def fields(attempt):
+        return {
+            "verdict": "lost" if chance.random() < 0.01 else "done",
+            "seconds": min(stage.now - attempt.start.at, 1 + chance.random()),
+            "slot": chance.randrange(4),
+            "counters": {"map_input_records": 1000, "map_output_records": 9000},
+            "stage_seconds": {"reading": 0.2, "user code": chance.random(), "spilling": 0.1},
+            "hot_keys": ((f"key {attempt.id}", chance.randrange(1000)),) * (attempt.task.phase == "reduce"),
+        }
+
+    stage.finish_all("map", 0.009, fields)
+    while stage.job.reduces.done < 0.8 * reducers:
+        stage.now += 0.009
+        stage.finish(attempt := stage.running("reduce")[0], **fields(attempt))
+    journal.write(effects)
+    journal.close()
+    claim = Claim(str(output), stage.job.id)
+    claim.take(overwrite=False)
+    claim.release()
+    return stage.job.id, len(stage.job.history)
+
+
+def _timed(fleet, path):
+    began = time.perf_counter()
+    body = fleet.get(path)
+    return 1000 * (time.perf_counter() - began), body
+
+
+def _pages(folder, tasks):
+    with Fleet(folder) as fleet:
+        job, attempts = _write_journal(folder / "state", folder / "out", tasks)
+        fleet.start_master(worker_timeout=3600)
+        # The master catches up with the job here, as it does bit by bit while a job runs.
+        waits, until = [], time.monotonic() + 6
+        while time.monotonic() < until:
+            waits.append(_timed(fleet, "/healthz")[0])
+            time.sleep(0.005)
+        print(f"A running job of {tasks:,} tasks on 50 scripted workers (targets: {PAGE_MS} ms, 1 MB)")
+        print(f"  longest wait of another request while its statistics were gathered: {max(waits):.0f} ms")
+        page = f"/status/jobs/{job}"
+        others = [f"{page}/attempts", f"{page}/attempts/map-7-1", f"/api/jobs/{job}", "/metrics"]
+        for path in (page, "/status", *others):
+            times, bodies = zip(*(_timed(fleet, path) for _ in range(10)), strict=True)
+            largest = max(map(len, bodies))
+            assert b"the statistics cover" not in bodies[0]
+            verdict = "ok" if max(times) <= PAGE_MS and largest < PAGE_BYTES else "MISSED"
+            figures = f"first {times[0]:4.0f} ms, median {median(times):4.0f} ms, {largest / 1024:4.0f} KB"
+            print(f"  {path:36} {figures}  {verdict}")
+        assert json.loads(fleet.get(f"/api/jobs/{job}"))["attempts"]["counted"] == attempts
+        fleet.master.kill()
+        fleet.start_master(worker_timeout=3600)
+        print(
+            f"  the job's page at the instant of a restart, partly gathered: {_timed(fleet, page)[0]:.0f} ms"
+        )
+
+
+@contextmanager
+def _watching(fleet, path):
+    """Fetch a page as its script does: every second, or less often if the answer is slow."""
+    stop = threading.Event()
+
+    def watch():
+        while not stop.wait(min(10, max(1, 50 * _timed(fleet, path)[0] / 1000))):
+            pass
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _wait_quietly(fleet, job):
+    """Polling would itself load the master."""
+    while (status := unpack(fleet.get(f"/v1/jobs/{job}?wait_ms=30000"), JobStatus)).state not in ENDED:
+        pass
+    return status
+
+
+def _overhead(folder, words, rounds):
+    with Fleet(folder) as fleet:
+        chance, vocabulary = random.Random(2), [f"word{number}" for number in range(20_000)]
+        block = "".join(" ".join(chance.choices(vocabulary, k=10)) + "\n" for _ in range(10_000))
+        (folder / "in.txt").write_text(block * (words // 100_000))
+        fleet.start(workers=2)
+        master = psutil.Process(fleet.master.process.pid)
+
+        def measure(watched):
+            flags = ["-o", folder / "out", "--overwrite", "--maps", 400]
+            before = sum(master.cpu_times()[:2])
+            job = fleet.detach(WORKLOADS / "wordcount.py", folder / "in.txt", *flags)
+            with _watching(fleet, f"/status/jobs/{job}") if watched else nullcontext():
+                status = _wait_quietly(fleet, job)
+            assert status.counters["map_output_records"] == words
+            return status.seconds, sum(master.cpu_times()[:2]) - before
+
+        measure(watched=True)  # Slots and templates load here.
+        runs = [(measure(watched=False), measure(watched=True)) for _ in range(rounds)]
+    (alone, alone_cpu), (watched, watched_cpu) = (
+        map(median, zip(*side, strict=True)) for side in zip(*runs, strict=True)
+    )
+    cost = watched / alone - 1
+    print(f"Word count in 400 map tasks, median of {rounds} (target: under {OVERHEAD:.0%})")
+    print(f"  unwatched {alone:.2f} s, with its page open {watched:.2f} s: {cost:+.1%}", end="  ")
+    print("ok" if cost < OVERHEAD else "MISSED")
+    print(f"  the master's processor time: {alone_cpu:.2f} s and {watched_cpu:.2f} s")
