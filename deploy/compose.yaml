@@ -1,0 +1,94 @@
+# A master and workers on one machine. `make fleet` writes the FLEET_* settings, with a new token,
+# to .env beside this file; after that, plain `docker compose` works in this folder too.
+name: asyncmr
+
+x-environment: &environment
+  ASYNCMR_TOKEN: ${FLEET_TOKEN:?run `make fleet`, which generates it}
+  ASYNCMR_MASTER: http://master:7420
+  ASYNCMR_WORKER_TIMEOUT: ${FLEET_WORKER_TIMEOUT:-15}
+  AWS_ENDPOINT_URL: http://s3:9000
+  AWS_ALLOW_HTTP: "true"
+  AWS_REGION: us-east-1
+  AWS_ACCESS_KEY_ID: asyncmr
+  AWS_SECRET_ACCESS_KEY: ${FLEET_S3_SECRET:?run `make fleet`, which generates it}
+
+# At the same path as on the host, so that paths in commands and errors hold on both sides.
+x-data: &data
+  type: bind
+  source: ${FLEET_DATA:?run `make fleet`}
+  target: ${FLEET_DATA}
+
+x-asyncmr: &asyncmr
+  image: ${FLEET_IMAGE:-asyncmr}
+  pull_policy: never
+  # The host's user, who can then read and delete the output.
+  user: ${FLEET_USER:?run `make fleet`}
+  # Reaps the processes that tasks leave behind.
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  environment: *environment
+  volumes: [*data]
+  logging:
+    driver: json-file
+    options: {max-size: 20m, max-file: "3"}
+
+x-healthcheck: &healthcheck
+  interval: 5s
+  timeout: 10s
+  retries: 3
+  start_period: 60s
+
+services:
+  master:
+    <<: *asyncmr
+    command: [python, -m, asyncmr.master]
+    ports: ["127.0.0.1:${FLEET_PORT:-7420}:7420"]
+    volumes: [*data, "journal:/state"]
+    restart: unless-stopped
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, python, -Sc, "import urllib.request as r; r.urlopen('http://127.0.0.1:7420/healthz')"]
+
+  worker:
+    <<: *asyncmr
+    scale: ${FLEET_WORKERS:-2}
+    # A worker takes its number of slots from these two.
+    cpus: ${FLEET_CPUS:-1}
+    mem_limit: ${FLEET_MEMORY:-2g}
+    # Not needed to start. It makes `down` stop the workers while the master can still hear them leave.
+    depends_on: [master]
+    stop_grace_period: 30s
+    restart: unless-stopped
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, python, -Sc, "import urllib.request as r; r.urlopen('http://127.0.0.1:7421/healthz')"]
+
+  # docker compose run --rm client jobs
+  client:
+    <<: *asyncmr
+    profiles: [client]
+    entrypoint: [asyncmr]
+    command: [--help]
+    working_dir: ${FLEET_DATA}
+
+  # Serves the bucket s3://asyncmr.
+  s3:
+    profiles: [s3]
+    image: ${FLEET_S3_IMAGE:-quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z}
+    entrypoint: [sh, -c, "mkdir -p /data/asyncmr && exec minio server --quiet /data"]
+    environment:
+      MINIO_ROOT_USER: asyncmr
+      MINIO_ROOT_PASSWORD: ${FLEET_S3_SECRET}
+      MINIO_BROWSER: "off"
+      MINIO_UPDATE: "off"
+    ports: ["127.0.0.1:${FLEET_S3_PORT:-9000}:9000"]
+    volumes: ["objects:/data"]
+    restart: unless-stopped
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, bash, -c, ": </dev/tcp/127.0.0.1/9000"]
+
+volumes:
+  journal:
+  objects:

@@ -1,0 +1,92 @@
+import socket
+import ssl
+
+import pytest
+import trustme
+from yarl import URL
+
+from asyncmr.errors import UsageError
+from asyncmr.net.access import Access
+from asyncmr.net.calling import MasterLink, open_session
+from asyncmr.net.serving import application, listening
+from tests.fleet import command
+from tests.worker.gated import GatedJob
+
+
+@pytest.fixture
+def pem(tmp_path):
+    """Certificates by name, each in one file with its key."""
+    ours, other = trustme.CA(), trustme.CA()
+    blobs = {
+        "ca": ours.cert_pem,
+        "master": ours.issue_cert("127.0.0.1", "fleet.test").private_key_and_cert_chain_pem,
+        "worker": ours.issue_cert("fleet.test").private_key_and_cert_chain_pem,
+        "stranger": other.issue_cert("127.0.0.1", "fleet.test").private_key_and_cert_chain_pem,
+    }
+    for name, blob in blobs.items():
+        blob.write_to_path(tmp_path / f"{name}.pem")
+    return {name: str(tmp_path / f"{name}.pem") for name in blobs}
+
+
+def test_a_job_runs_with_tls_to_the_master_and_in_the_shuffle(fleet, tmp_path, pem):
+    job = GatedJob(tmp_path / "job")
+    fleet.env |= {"ASYNCMR_TLS_CA": pem["ca"], "ASYNCMR_TLS_NAME": "fleet.test"}
+    fleet.start_master("--tls-cert", pem["master"])
+    flags = ["--tls-cert", pem["worker"], "--tls-key", pem["worker"]]
+    workers = [fleet.start_worker(*flags, wait=False) for _ in range(2)]
+    stranger = fleet.start_worker("--tls-cert", pem["stranger"], wait=False)
+    addresses = [URL(worker.wait_for_log(r"serving on (\S+)")[1]) for worker in workers]
+    for url in (URL(fleet.url), *addresses):
+        context = ssl.create_default_context(cafile=pem["ca"])
+        with context.wrap_socket(
+            socket.create_connection((url.host, url.port)), server_hostname="fleet.test"
+        ):
+            assert url.scheme == "https"
+    assert stranger.process.wait(60) == 2
+    assert "CERTIFICATE_VERIFY_FAILED" in stranger.log
+
+    client = fleet.spawn("client", command("run", *job.arguments, "--master", fleet.url))
+    job.wait_for_starts(2)  # One on each worker, so every reducer has to fetch from the other.
+    job.open_gate()
+    assert client.process.wait(120) == 0, client.log
+    job.check_output()
+    assert len(job.starts()) == job.maps
+
+
+@pytest.mark.parametrize(
+    ("certificate", "trusts", "name", "scheme", "error"),
+    [
+        ("master", True, None, "https", None),
+        ("worker", True, "fleet.test", "https", None),
+        ("worker", True, None, "https", "mismatch"),
+        ("master", True, "other.test", "https", "mismatch"),
+        ("stranger", True, "fleet.test", "https", "CERTIFICATE_VERIFY_FAILED"),
+        ("master", False, None, "https", "--tls-ca"),
+        ("master", False, "fleet.test", "https", "--tls-ca"),
+        ("master", True, None, "http", "starts with https://"),
+        (None, True, None, "https", "that it serves TLS"),
+    ],
+)
+async def test_a_caller_checks_the_certificate(pem, certificate, trusts, name, scheme, error):
+    server = Access("token", pem.get(certificate))
+    caller = Access("token", tls_ca=pem["ca"] if trusts else None, tls_name=name)
+    async with (
+        listening(application(server, identity=lambda: ""), "127.0.0.1", 0, server) as port,
+        open_session(caller) as session,
+    ):
+        link = MasterLink(f"{scheme}://127.0.0.1:{port}", session, print)
+        asking = link.call("/healthz", answer=bytes, patience_seconds=0)
+        if error:
+            with pytest.raises(UsageError, match=error):
+                await asking
+        else:
+            assert await asking == b"ok"
+
+
+def test_files_that_do_not_load_are_named(pem, tmp_path):
+    with pytest.raises(UsageError, match=r"certificate .*master\.pem with the key in .*worker\.pem"):
+        Access("token", pem["master"], pem["worker"]).server_tls()
+    with pytest.raises(UsageError, match=r"authority .*absent"):
+        Access("token", tls_ca=f"{tmp_path}/absent").client_tls()
+    with pytest.raises(UsageError, match="--tls-key needs --tls-cert"):
+        Access("token", tls_key=pem["master"])
