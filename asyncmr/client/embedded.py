@@ -1,6 +1,7 @@
 """A master and a worker in this process: the same code as a cluster's, on loopback."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
@@ -18,6 +19,9 @@ from asyncmr.worker.server import Worker, WorkerConfig
 
 # Master, worker and client stand still together or not at all, so nobody needs to be given up.
 _TIMEOUT_SECONDS = 3600.0
+
+# A failed attempt reaches the user through the job's error and the dashboard, not the worker's log.
+logging.getLogger("asyncmr.worker").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +82,7 @@ class Embedded(Remote):
                     f"{self._scratch}/worker",
                     self._slots,
                     "local",
-                    identity=self.client,
+                    identity=f"{self.client}-worker",  # The journal keeps clients and workers by one id.
                 )
                 servers.append(tasks.create_task(Worker(work, self._pool).serve(joined.set)))
                 await joined.wait()

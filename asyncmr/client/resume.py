@@ -31,12 +31,13 @@ from asyncmr.output.receipt import read_receipt
 from asyncmr.protocol.jobs import JobStatus, temp_folder
 from asyncmr.protocol.wire import PYTHON_VERSION
 from asyncmr.scratch import Scratch, default_scratch_dir
-from asyncmr.storage import File, absolute, store_for
+from asyncmr.storage import File, absolute, is_url, store_for
 from asyncmr.storage.listing import expand
 from asyncmr.task.program import Program
 
 _KEPT_SECONDS = 7 * 24 * 3600
 _FORMAT_VERSION = 1
+_LOG = "steps.jsonl"
 _START_AGAIN = "start again with --overwrite in place of --resume"
 
 
@@ -46,6 +47,21 @@ def _digest(value: object) -> str:
 
 def _listing_digest(files: Iterable[File]) -> str:
     return _digest([(file.path, file.size_bytes, file.version) for file in files])
+
+
+def _read_log(folder: str) -> list[dict[str, Any]]:
+    entries = []
+    with suppress(FileNotFoundError, ValueError), open(f"{folder}/{_LOG}") as log:
+        for line in log:
+            entries.append(json.loads(line))
+    return entries
+
+
+def _delete_results(entries: list[dict[str, Any]], local_only: bool = False) -> None:
+    """The temporary results of a dead run. Another run's object store may be out of this one's reach."""
+    if entries and not (local_only and is_url(entries[0]["temp_dir"])):
+        folder = temp_folder(entries[0]["temp_dir"], entries[0]["identity"])
+        store_for(folder).delete_tree(folder)
 
 
 class RunFolder:
@@ -62,6 +78,7 @@ class RunFolder:
         for other in glob(f"{escape(stem)}*"):
             with suppress(OSError):
                 if time.time() - os.stat(other).st_mtime > _KEPT_SECONDS and (old := Scratch.hold(other)):
+                    _delete_results(_read_log(other), local_only=True)
                     old.delete()
         try:
             os.makedirs(path, 0o700, exist_ok=True)
@@ -72,11 +89,8 @@ class RunFolder:
         scratch = Scratch.hold(path)
         if scratch is None:
             raise UsageError(f"another job is writing {output}: wait for it, or choose another output")
-        self._scratch, self._log = scratch, f"{path}/steps.jsonl"
-        self._entries: list[dict[str, Any]] = []
-        with suppress(FileNotFoundError, ValueError), open(self._log) as log:
-            for line in log:
-                self._entries.append(json.loads(line))
+        self._scratch, self._log = scratch, f"{path}/{_LOG}"
+        self._entries = _read_log(path)
 
     @property
     def can_resume(self) -> bool:
@@ -86,10 +100,11 @@ class RunFolder:
     def home(self) -> Home:
         return Home(self._scratch.path, self._entries[0]["identity"])
 
+    def delete_results(self) -> None:
+        _delete_results(self._entries)
+
     def start_anew(self, temp_dir: str) -> None:
-        if self._entries:
-            folder = temp_folder(self._entries[0]["temp_dir"], self.home.identity)
-            store_for(folder).delete_tree(folder)
+        self.delete_results()
         for part in ("master", "worker"):
             shutil.rmtree(f"{self._scratch.path}/{part}", ignore_errors=True)
         self._entries = []
@@ -171,6 +186,7 @@ class ResumableCluster(Cluster):
         except JournalError as error:
             if not self._resuming:
                 raise
+            self._folder.delete_results()  # No master will.
             raise UsageError(f"cannot resume: {error}. Instead, {_START_AGAIN}") from None
 
     def _name_step(self, program: Program, sources: list[Source], output: PathName | None) -> str:

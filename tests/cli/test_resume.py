@@ -1,0 +1,208 @@
+"""`--resume` goes on after kill -9 or a power cut, and refuses if anything changed."""
+
+import os
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.fleet import asyncmr, command, is_alive, output_lines, wait_until
+from tests.user import write
+
+# Each call of `passing` is logged, and the one that GATE names waits while that file exists.
+GATE = """
+    import os, time
+    def passing(name):
+        with open("../calls", "a") as log:
+            print(name, file=log)
+        while os.path.exists(f"../gate {name}"):
+            time.sleep(0.01)"""
+
+JOB = """
+    from gate import passing
+    def job(times: int = 1):
+        def mapper(line):
+            passing(f"map {line}")
+            mr.increment("lines")
+            return [(key, int(line) * times) for key in range(3)]
+        def total(key, values):
+            passing(f"reduce {key}")
+            yield key, sum(values)
+        return mr.Job(map=mapper, reduce=total, partition=lambda key, _: key, reducers=3)"""
+
+DRIVER = """
+    import dataclasses, os
+    from gate import passing
+    SKIPPED = {"some", "set", "of", "words"}
+    @dataclasses.dataclass
+    class Box:
+        number: int
+    async def main(cluster, inputs, output, chance: bool = False):
+        step = await cluster.run(mr.Job(map=lambda line: [Box(int(line))]), inputs)
+        await cluster.run(mr.Job(map=lambda box: [box.number]), step, output + "-numbers")
+        for turn in range(3):
+            def double(box):
+                passing(f"round {turn} of {box.number}")
+                return [Box(2 * box.number)] if "word" not in SKIPPED else []
+            before, step = step, await cluster.run(mr.Job(map=double), step, maps=1)
+            before.delete()
+        salt = os.urandom(8) if chance else b"same"
+        def last(box):
+            passing("last" if salt else "")
+            yield box.number
+        await cluster.run(mr.Job(map=last), step, output)"""
+
+ARGUMENTS = ("run", "job.py", "in", "-o", "out", "--slots", 1, "--maps", 4)
+TOTALS = ["0\t10", "1\t10", "2\t10"]
+
+
+def calls():
+    return Counter(Path("../calls").read_text().splitlines())
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASYNCMR_SCRATCH_DIR", str(tmp_path / "scratch"))
+    return tmp_path / "scratch"
+
+
+@pytest.fixture
+def crash(fleet, here, scratch):
+    """Runs the job file until it reaches the gate, and kills it there."""
+    write({"gate.py": GATE, "../calls": ""} | {f"in/{number}": f"{number}\n" for number in range(1, 5)})
+
+    def run_to(gate, source, *flags):
+        write({f"../gate {gate}": ""} | ({"job.py": source} if source else {}))
+        before = calls()[gate]
+        client = fleet.spawn("client", command(*ARGUMENTS, *flags), {"ASYNCMR_SCRATCH_DIR": str(scratch)})
+        wait_until(lambda: calls()[gate] > before or client.process.poll() is not None)
+        assert client.process.poll() is None, client.log
+        processes = client.descendants()
+        client.kill()
+        wait_until(lambda: not any(map(is_alive, processes)))
+        os.remove(f"../gate {gate}")
+
+    return run_to
+
+
+def resume(scratch, *flags):
+    done = asyncmr(*ARGUMENTS, "--resume", *flags)
+    assert done.returncode == 0, done.stderr
+    assert not os.listdir(scratch)
+    assert not [*Path().glob("_asyncmr*"), *Path().glob("*/_temporary")]
+    return done.stderr
+
+
+def redone():
+    """What ran twice. The task before a gate may be among them: its report can die with the process."""
+    return {name for name, times in calls().items() if times > 1}
+
+
+def test_a_job_goes_on_from_its_finished_tasks_however_often_it_is_killed(crash, scratch):
+    crash("map 4", JOB)
+    crash("reduce 2", None, "--resume")
+    assert "lines = 4" in resume(scratch, "--slots", 2)
+    assert output_lines("out") == TOTALS
+    assert {"map 4", "reduce 2"} <= redone() <= {"map 3", "map 4", "reduce 1", "reduce 2"}
+
+
+def test_a_driver_goes_on_from_its_finished_steps_and_remakes_a_deleted_output(crash, scratch):
+    crash("round 0 of 1", DRIVER)
+    shutil.rmtree("out-numbers")
+    crash("round 2 of 4", None, "--resume")
+    resume(scratch)
+    assert (output_lines("out"), output_lines("out-numbers")) == (["8", "16", "24", "32"], list("1234"))
+    assert redone() == {"round 0 of 1", "round 2 of 4"}
+
+
+def zero_the_end(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:-40].ljust(len(data), b"\0"))
+
+
+def halve(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage"),
+    [
+        ("worker/**/*", halve),
+        ("worker/job-*/index", zero_the_end),
+        ("worker/job-*/*[0-9]*", zero_the_end),
+        ("master/*-wal", halve),
+        ("master/*", Path.unlink),
+    ],
+)
+def test_a_power_cut_costs_only_time(crash, scratch, pattern, damage):
+    crash("reduce 1", JOB)
+    files = [path for path in scratch.glob(f"*/{pattern}") if path.is_file()]
+    assert files
+    for path in files:
+        damage(path)
+    assert "lines = 4" in resume(scratch)
+    assert output_lines("out") == TOTALS
+
+
+def test_a_change_is_refused_and_nothing_is_lost_by_asking(crash, scratch, call):
+    crash("map 4", JOB)
+
+    def refused(*arguments):
+        status, said = call(*arguments)
+        assert status == 2, said
+        return said
+
+    assert "go on with --resume" in refused(*ARGUMENTS)
+    assert "--resume" in refused("run", "job.py", "out", "-o", "other")
+    assert "parameters changed" in refused(*ARGUMENTS, "--resume", "--times", 2)
+    assert "settings changed" in refused(*ARGUMENTS, "--resume", "--memory", "64MB")
+    assert "list of inputs changed" in refused("run", "job.py", "in/1", *ARGUMENTS[3:], "--resume")
+    for name, what in (("job.py", "code"), ("gate.py", "code"), ("in/2", "input")):
+        os.rename(name, "../kept")
+        write({name: Path("../kept").read_text() + "\n1\n"})
+        assert f"the {what} " in refused(*ARGUMENTS, "--resume")
+        os.rename("../kept", name)
+    write({"in/5": "5\n"})
+    assert "start again with --overwrite" in refused(*ARGUMENTS, "--resume")
+    os.remove("in/5")
+    resume(scratch)
+    assert output_lines("out") == TOTALS
+    assert calls()["map 1"] == 1
+
+
+def test_a_step_that_depends_on_chance_is_refused_and_overwrite_starts_again(crash, scratch):
+    crash("last", DRIVER, "--chance")
+    write({"../gate last": ""})
+    done = asyncmr(*ARGUMENTS, "--chance", "--resume")
+    assert (done.returncode, "not what it was" in done.stderr) == (2, True), done.stderr
+    os.remove("../gate last")
+    done = asyncmr(*ARGUMENTS, "--chance", "--overwrite")
+    assert done.returncode == 0, done.stderr
+    assert output_lines("out") == ["8", "16", "24", "32"]
+    assert not os.listdir(scratch) and not list(Path().glob("_asyncmr*"))
+
+
+def test_an_unreadable_journal_is_refused_with_the_cure(crash, scratch, call):
+    crash("round 0 of 1", DRIVER)
+    for path in scratch.glob("*/master/journal*"):
+        path.write_bytes(b"not a database" * 100)
+    status, said = call(*ARGUMENTS, "--resume")
+    assert (status, "start again with --overwrite" in said) == (2, True), said
+    assert not list(Path().glob("_asyncmr*"))
+
+
+def test_a_run_that_nobody_resumes_is_cleared_away_after_a_week(crash, scratch, call):
+    crash("round 0 of 1", DRIVER)
+    (folder,) = scratch.iterdir()
+    os.utime(folder, (0, 0))
+    assert list(Path().glob("_asyncmr*"))
+    write({"other.py": "job = mr.Job()"})
+    assert call("run", "other.py", "in", "-o", "other")[0] == 0
+    assert not [*scratch.iterdir(), *Path().glob("_asyncmr*")]
+
+
+def test_with_nothing_to_resume_the_job_just_runs(here, call):
+    write({"job.py": "job = mr.Job()", "in/1": "a\n"})
+    assert call(*ARGUMENTS, "--resume")[0] == 0
+    assert output_lines("out") == ["a"]
