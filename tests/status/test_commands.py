@@ -82,6 +82,7 @@ def test_a_failed_run_keeps_its_report_with_the_logs(tmp_path):
     (tmp_path / "job.py").write_text(FAILING)
     done = asyncmr("run", "job.py", "job.py", "-o", "out", "--slots", 1, "--report", "run.html", cwd=tmp_path)
     assert done.returncode == 1
+    assert done.stderr.count("Traceback") == 1
     report = (tmp_path / "run.html").read_text()
     assert "ValueError: cannot take" in report
     assert "about to fail" in report
