@@ -1,0 +1,1 @@
+"""Checks a job on a sample before it runs, and its output afterwards."""

@@ -1,0 +1,29 @@
+"""Cuts an example down, by delta debugging."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import TypeVar
+
+T = TypeVar("T")
+E = TypeVar("E")
+
+_MAX_TESTS = 120
+
+
+def shrink(items: list[T], evidence: E, test: Callable[[list[T]], E | None]) -> tuple[list[T], E]:
+    """As few of the items as are found to give evidence still, with the evidence that they gave."""
+    parts, tests = 2, 0
+    while len(items) > 1:
+        edges = [len(items) * part // parts for part in range(parts + 1)]
+        for start, end in reversed(list(pairwise(edges))):
+            if (tests := tests + 1) > _MAX_TESTS:
+                return items, evidence
+            fewer = items[:start] + items[end:]
+            if (found := test(fewer)) is not None:
+                items, evidence, parts = fewer, found, max(2, min(parts - 1, len(fewer)))
+                break
+        else:
+            if parts >= len(items):
+                break
+            parts = min(2 * parts, len(items))
+    return items, evidence

@@ -1,0 +1,108 @@
+"""`asyncmr check`"""
+
+import argparse
+import asyncio
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from asyncmr.cli import printable
+from asyncmr.cli.head_start import fix_hash_seed
+from asyncmr.errors import InputError, JobFailed, UsageError, first_cause
+
+if TYPE_CHECKING:
+    from asyncmr.checking.cluster import CheckingCluster
+    from asyncmr.cli.job_file import JobFile
+
+_DESCRIPTION = """\
+Test a job on a sample of its input for the mistakes that only show at scale:
+
+  a function that is not deterministic      state that leaks between records or keys
+  a combiner that changes the answer        a key that will skew the job
+
+Each comes with the smallest example that can be found. No output is written, but the job's functions
+run many times, with whatever they do besides. Exit codes: 0 nothing found, 1 findings, 2 wrong use."""
+
+
+def main(argv: list[str]) -> int:
+    fix_hash_seed(argv)
+    from asyncmr.checking.cluster import CheckingCluster
+    from asyncmr.checking.trials import Lab
+    from asyncmr.client.cluster import Host
+    from asyncmr.client.options import Options, check_whole
+
+    job_file, flags = _parse(argv)
+    check_whole("sample", flags.sample, 1, 10**6)
+    options = Options(reducers=flags.reducers, include=flags.include).updated(
+        {
+            name: value
+            for name in ("task_timeout", "skip_bad_records")
+            if (value := getattr(flags, name)) is not None
+        }
+    )
+    with TemporaryDirectory(prefix="asyncmr-check-") as folder:
+        lab = Lab(folder, Host(job_file.name, job_file.module.__name__), options)
+        cluster = CheckingCluster(lab, flags.sample, _say)
+        if failure := _drive(cluster, job_file, flags, f"{folder}/output"):
+            _say(f"\nThe job fails on the sample.\n{failure}\n")
+    if count := cluster.findings + bool(failure):
+        _say(f"{count} finding{'s' * (count != 1)}")
+        return 1
+    if not cluster.sampled_records:
+        raise UsageError(
+            "nothing was checked: " + ("the input has no records" if cluster.steps else "no job ran")
+        )
+    _say("Nothing found")
+    return 0
+
+
+def _parse(argv: list[str]) -> "tuple[JobFile, argparse.Namespace]":
+    from asyncmr.cli.flags import Parser
+    from asyncmr.cli.job_file import parse_with_job_file
+
+    parser = Parser("check", _DESCRIPTION, usage="asyncmr check JOB.py INPUT... [flags]")
+    add = parser.add_argument
+    add("job_file", metavar="JOB.py", help="the job file; its parameters are flags, as for `asyncmr run`")
+    add("inputs", metavar="INPUT", nargs="+", help="files, folders, globs or s3://, gs://, az:// URLs")
+    add("--sample", metavar="N", type=int, default=2000, help="how many records to try (default 2000)")
+    add("--reducers", metavar="R", type=int, help="as the run will have; with 1, a reduce may rely on it")
+    add(
+        "--include",
+        metavar="PATH",
+        action="append",
+        default=[],
+        help="a file or folder that the run will ship",
+    )
+    add("--skip-bad-records", metavar="N", type=int, help="leave out up to N records on which the code fails")
+    add(
+        "--task-timeout",
+        metavar="SECONDS",
+        type=float,
+        help="the longest that one trial may take (default 600)",
+    )
+    return parse_with_job_file(parser, argv)
+
+
+def _drive(cluster: "CheckingCluster", job_file: "JobFile", flags: argparse.Namespace, output: str) -> str:
+    """Why the job failed, if it did."""
+    from asyncmr.tracebacks import format_user_frames
+
+    async def drive() -> None:
+        if job_file.is_driver:
+            await job_file.entry(cluster, flags.inputs, output, **job_file.arguments(flags))
+        else:
+            await cluster.run(job_file.job(flags), flags.inputs, output)
+
+    try:
+        asyncio.run(drive())
+    except Exception as group:
+        error = first_cause(group)
+        if isinstance(error, JobFailed | InputError):
+            return str(error)
+        if isinstance(error, UsageError | BrokenPipeError) or not job_file.is_driver:
+            raise
+        return format_user_frames(error)
+    return ""
+
+
+def _say(text: str) -> None:
+    print(printable(text), flush=True)

@@ -1,0 +1,29 @@
+"""`asyncmr verify`"""
+
+from asyncmr.checking.output import verify_output
+from asyncmr.cli import printable
+from asyncmr.cli.flags import Parser
+from asyncmr.storage import absolute
+from asyncmr.units import size
+
+_DESCRIPTION = """\
+Check an output against its receipt, _SUCCESS: read every file, and name those that are missing, have
+changed or were not written by the job. Exit codes: 0 intact, 1 not intact, 2 wrong use."""
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("verify", _DESCRIPTION)
+    parser.add_argument(
+        "output", metavar="OUT", help="a job's output: a folder or an s3://, gs://, az:// URL"
+    )
+    given = parser.parse_args(argv).output
+    receipt, faults = verify_output(absolute(given))
+    for fault in faults:
+        print(printable(f"{fault.kind:8} {fault.name}: {fault.detail}"))
+    if faults:
+        print(printable(f"{given} does not match its receipt"))
+        return 1
+    count, records = len(receipt.files), sum(entry.records for entry in receipt.files)
+    parts = f"{count:,} part{'s' * (count != 1)}, {records:,} record{'s' * (records != 1)}"
+    print(printable(f"{given} is intact: {parts}, {size(sum(entry.bytes for entry in receipt.files))}"))
+    return 0
