@@ -1,12 +1,15 @@
 """Real masters, workers and commands as processes on loopback, for tests and benchmarks."""
 
+import asyncio
 import os
 import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,6 +53,12 @@ def is_alive(process):
     return False
 
 
+def _names_in(folder):
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return list(folder.iterdir())
+    return []
+
+
 class Daemon:
     """One process, with its output in a file."""
 
@@ -86,17 +95,47 @@ class Daemon:
         self.process.wait()
 
 
+class Background:
+    """An event loop in a thread of its own, started when it is first needed."""
+
+    def __init__(self):
+        self._thread = None
+
+    def start(self, coroutine):
+        """Returns a `concurrent.futures.Future`."""
+        if self._thread is None:
+            ready = Future()
+
+            async def idle():
+                ready.set_result((asyncio.get_running_loop(), closing := asyncio.Event()))
+                await closing.wait()
+
+            self._thread = threading.Thread(target=asyncio.run, args=[idle()], daemon=True)
+            self._thread.start()
+            self._loop, self._closing = ready.result()
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def close(self):
+        """Cancel what still runs."""
+        if self._thread:
+            self._loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join(15)
+            self._thread = None
+
+
 class Fleet:
     def __init__(self, folder, env=None):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True)
         self.env = os.environ | {"ASYNCMR_TOKEN": TOKEN} | (env or {})
         self.url, self.master, self.workers, self._daemons = None, None, [], []
+        self._clients = Background()
 
     def __enter__(self):
         return self
 
     def __exit__(self, kind, *_):
+        self._clients.close()
         for daemon in self._daemons:
             daemon.kill()
 
@@ -105,18 +144,10 @@ class Fleet:
         self._daemons.append(Daemon(list(map(str, arguments)), log_path, self.env | (env or {}), **options))
         return self._daemons[-1]
 
-    def start_master(self, *flags, worker_timeout=15, **options):
+    def start_master(self, *flags, worker_timeout=15, module="asyncmr.master", **options):
         """Called again, it starts the master on the same port and state folder."""
         port = self.url.rpartition(":")[2] if self.url else 0
-        arguments = [
-            sys.executable,
-            "-m",
-            "asyncmr.master",
-            "--port",
-            port,
-            "--state-dir",
-            self.folder / "state",
-        ]
+        arguments = [sys.executable, "-m", module, "--port", port, "--state-dir", self.folder / "state"]
         self.master = self.spawn(
             "master", [*arguments, "--worker-timeout", worker_timeout, *flags], **options
         )
@@ -124,16 +155,24 @@ class Fleet:
         return self.master
 
     def start_worker(self, *flags, slots=1, name=None, wait=True, **options):
-        """The worker has `name` and `scratch`; a name used before gets the same scratch folder."""
+        """The worker has `name` and `scratch`; a name used before gets the same scratch folder.
+
+        Its tasks find that name in the variable `FLEET_WORKER`.
+        """
         name = name or f"w{len(self.workers)}"
         scratch = self.folder / f"scratch-{name}"
         arguments = [sys.executable, "-m", "asyncmr.worker", "--master", self.url, "--name", name]
+        options["env"] = {"FLEET_WORKER": name} | (options.get("env") or {})
         worker = self.spawn(name, [*arguments, "--slots", slots, "--scratch-dir", scratch, *flags], **options)
         worker.name, worker.scratch = name, scratch
         self.workers.append(worker)
         if wait:
             worker.wait_for_log("joined")
         return worker
+
+    def worker(self, name):
+        """The latest of that name."""
+        return [worker for worker in self.workers if worker.name == name][-1]
 
     def start(self, workers=2, slots=1, worker_timeout=15):
         self.start_master(worker_timeout=worker_timeout)
@@ -143,6 +182,22 @@ class Fleet:
 
     def cluster(self, **keywords):
         return mr.Cluster.connect(self.url, token=TOKEN, temp_dir=self.folder / "temp", **keywords)
+
+    def drive(self, main, **keywords):
+        """Start `main(cluster)` in the background. Returns a `concurrent.futures.Future`."""
+
+        async def connected():
+            async with self.cluster(**keywords) as cluster:
+                return await main(cluster)
+
+        return self._clients.start(connected())
+
+    def submit(self, job, inputs, output, **keywords):
+        return self.drive(lambda cluster: cluster.run(job, inputs, output), **keywords)
+
+    def scratch_files(self):
+        """What the workers have on disk, beside their own empty folders."""
+        return [path for folder in self.folder.glob("scratch-*/*") for path in _names_in(folder)]
 
     def cli(self, *arguments, **options):
         return asyncmr(*arguments, "--master", self.url, env=self.env, **options)

@@ -8,13 +8,14 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from asyncmr.errors import AsyncmrError, UsageError
 from asyncmr.master.scheduler.effects import Effect, ForgetJob, Record, SaveJob, SaveMember
 from asyncmr.master.scheduler.facts import Closed, Closing, Fact
 from asyncmr.master.scheduler.job import without_code
 from asyncmr.protocol.jobs import JobSpec, Presence
-from asyncmr.protocol.wire import pack, unpack
+from asyncmr.protocol.wire import Malformed, pack, unpack
 from asyncmr.protocol.workers import Join
 
 FORMAT_VERSION = 1
@@ -47,7 +48,7 @@ class Journal:
         except BaseException as error:
             self._unlock()
             if isinstance(error, sqlite3.Error):
-                raise JournalError(f"cannot open the journal {self.path}: {error}") from error
+                raise self._unusable(error) from error
             raise
 
     def _prepare(self) -> None:
@@ -64,16 +65,17 @@ class Journal:
     def boot(self) -> int:
         """Count a start of the master."""
         self._sync(True)
-        return int(self._db.execute("UPDATE boots SET number = number + 1 RETURNING number").fetchall()[0][0])
+        ((number,),) = self._rows("UPDATE boots SET number = number + 1 RETURNING number")
+        return int(number)
 
     def members(self) -> list[Join | Presence]:
-        rows = self._db.execute("SELECT kind, body FROM members ORDER BY rowid")
-        return [unpack(body, Join if kind == "worker" else Presence) for kind, body in rows]
+        rows = self._rows("SELECT kind, body FROM members ORDER BY rowid")
+        return [self._decode(body, Join if kind == "worker" else Presence) for kind, body in rows]
 
     def jobs(self) -> Iterator[tuple[SaveJob, Iterator[Fact]]]:
-        for number, at, spec in self._db.execute("SELECT number, at, spec FROM jobs ORDER BY number"):
-            rows = self._db.execute("SELECT body FROM facts WHERE job = ? ORDER BY serial", (number,))
-            yield SaveJob(unpack(spec, JobSpec), at), (unpack(body, Fact) for (body,) in rows)
+        for number, at, spec in self._rows("SELECT number, at, spec FROM jobs ORDER BY number"):
+            rows = self._rows("SELECT body FROM facts WHERE job = ? ORDER BY serial", number)
+            yield SaveJob(self._decode(spec, JobSpec), at), (self._decode(body, Fact) for (body,) in rows)
 
     def write(self, effects: Sequence[Effect]) -> None:
         stored = [each for each in effects if isinstance(each, Record | SaveJob | SaveMember | ForgetJob)]
@@ -91,6 +93,23 @@ class Journal:
     def close(self) -> None:
         self._db.close()
         self._unlock()
+
+    def _rows(self, query: str, *parameters: object) -> Iterator[Any]:
+        try:
+            yield from self._db.execute(query, parameters)
+        except sqlite3.Error as error:
+            raise self._unusable(error) from error
+
+    def _decode(self, body: bytes, kind: Any) -> Any:
+        try:
+            return unpack(body, kind)
+        except Malformed as error:
+            raise self._unusable(error) from error
+
+    def _unusable(self, error: Exception) -> JournalError:
+        return JournalError(
+            f"cannot open the journal {self.path} ({error}): mend that, or start afresh with another --state-dir"
+        )
 
     def _unlock(self) -> None:
         if self._lock is not None:

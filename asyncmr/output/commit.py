@@ -22,6 +22,7 @@ from asyncmr.output.staging import MARKER, TEMPORARY, StagedStream, staging_fold
 from asyncmr.protocol.attempts import BadRecord, StagedFile
 from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, Counters
 from asyncmr.storage import Lock, store_for
+from asyncmr.storage.base import Entries
 
 log = logging.getLogger("asyncmr.output")
 
@@ -41,8 +42,6 @@ class Claim:
     def take(self, overwrite: bool) -> None:
         """Hold the output for a new job, or raise `UsageError` and leave it as it is."""
         try:
-            if self._store.stat(self._output):
-                raise UsageError(f"the output {self._output} is a file: choose a folder")
             if not self._names(self._temporary):
                 self.check_contents(overwrite)  # Before anything is made in somebody's folder.
             self._acquire()
@@ -51,7 +50,7 @@ class Claim:
             except UsageError:
                 self._leave()
                 raise
-            for other in {name.split("/")[0] for name in self._names(self._temporary) if "/" in name}:
+            for other in (self._store.entries(self._temporary) or Entries()).folders:
                 self._store.delete_tree(f"{self._temporary}/{other}")
             self._store.make_folder(self._staging)
             self._store.put(f"{self._staging}/{MARKER}", b"")
@@ -134,6 +133,8 @@ class Claim:
 
     def check_contents(self, overwrite: bool) -> None:
         """Raise `UsageError` if what is in the output stands in a new job's way."""
+        if self._store.stat(self._output):
+            raise UsageError(f"the output {self._output} is a file: choose a folder")
         # The job's own staging folder is there if the master died as it took the output.
         own = (f"{TEMPORARY}/_lock", f"{TEMPORARY}/{self._job}/")
         names = [name for name in self._names(self._output) if not name.startswith(own)]

@@ -21,10 +21,13 @@ class Entry(msgspec.Struct, frozen=True):
     checksum: str
 
 
-class Receipt(msgspec.Struct, frozen=True):
+class _Versioned(msgspec.Struct, frozen=True):
+    format_version: int
+
+
+class Receipt(_Versioned, frozen=True):
     """`files` are the parts, in order; `extra_files` are side files and the skipped records."""
 
-    format_version: int
     files: tuple[Entry, ...]
     counters: Counters
     job: str = ""
@@ -41,11 +44,12 @@ class Receipt(msgspec.Struct, frozen=True):
 def read_receipt(output: str) -> Receipt | None:
     """The receipt of a complete output; None if there is none, or if asyncmr did not write it."""
     try:
-        receipt = msgspec.convert(json.loads(store_for(output).get(f"{output}/{NAME}")), Receipt)
+        plain = json.loads(store_for(output).get(f"{output}/{NAME}"))
+        if (version := msgspec.convert(plain, _Versioned).format_version) > FORMAT_VERSION:
+            raise UsageError(f"{output}/{NAME} has format version {version}: upgrade asyncmr")
+        receipt = msgspec.convert(plain, Receipt)
     except (FileNotFoundError, NotADirectoryError, ValueError, msgspec.ValidationError):
         return None
-    if receipt.format_version > FORMAT_VERSION:
-        raise UsageError(f"{output}/{NAME} has format version {receipt.format_version}: upgrade asyncmr")
     return receipt if all(map(is_inside, receipt.names)) else None
 
 

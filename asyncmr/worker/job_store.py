@@ -6,8 +6,10 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgpack
+from xxhash import xxh3_64_intdigest
 
 from asyncmr.errors import MachineError
 from asyncmr.protocol.jobs import Code
@@ -32,14 +34,22 @@ class MapOutputs:
         self.folder, self._log = folder, f"{folder}/index"
         self._tables: dict[int, tuple[str, bytes]] = {}
         self.size_bytes = 0
-        # Whatever a crash has cut off is reported missing, and made again.
-        with suppress(OSError, ValueError, TypeError), open(self._log, "rb") as log:
-            for attempt, prefix, table in msgpack.Unpacker(log):
-                self._tables[attempt] = prefix, table
+        with suppress(OSError), open(self._log, "r+b") as log:
+            log.truncate(self._load(log))
+
+    def _load(self, log: BinaryIO) -> int:
+        """The bytes that are sound. What a crash has cut off or zeroed is reported missing, and made again."""
+        entries, sound_bytes = msgpack.Unpacker(log), 0
+        with suppress(ValueError, TypeError, msgpack.UnpackException):
+            for attempt, prefix, table, checksum in entries:
+                if checksum != _checksum(attempt, prefix, table):
+                    break
+                self._tables[attempt], sound_bytes = (prefix, table), entries.tell()
+        return sound_bytes
 
     def add(self, attempt: int, prefix: str, table: bytes, size_bytes: int) -> None:
         with writing_scratch(self._log), open(self._log, "ab") as log:
-            log.write(msgpack.packb((attempt, prefix, table)))
+            log.write(msgpack.packb((attempt, prefix, table, _checksum(attempt, prefix, table))))
         self._tables[attempt] = prefix, table
         self.size_bytes += size_bytes
 
@@ -55,6 +65,10 @@ class MapOutputs:
             Segment(attempt, path, *SPILLED_ROW.unpack_from(table, row * SPILLED_ROW.size)[1:])
             for row in rows
         ]
+
+
+def _checksum(attempt: int, prefix: str, table: bytes) -> int:
+    return xxh3_64_intdigest(f"{attempt} {prefix}".encode() + table)
 
 
 def code_name(brief: JobBrief) -> str:

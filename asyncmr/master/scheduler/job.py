@@ -41,6 +41,7 @@ class Job:
         self.outputs: dict[str, dict[int, Task]] = defaultdict(dict)  # By worker, then attempt.
         self.maps_digest = 0
         self.changed_outputs = 0
+        self.last_attempt = 0
         self.workers: dict[str, None] = {}  # All that have had an attempt, in that order.
         self.done_counters: Counters = {}
         self._final_counters: Counters | None = None
@@ -118,7 +119,7 @@ class Job:
         attempt = Attempt(self.id, task, task.attempts, fact, stage_since=fact.at)
         attempt.skips = tuple(task.trouble.skips) if task.trouble else ()
         task.running += (attempt,)
-        self.workers[fact.worker] = None
+        self.workers[fact.worker], self.last_attempt = None, fact.attempt
         self.running[attempt.id] = tasks.running[attempt.id] = attempt
         if fact.phase == "reduce":
             self.fetching.add(attempt.id)

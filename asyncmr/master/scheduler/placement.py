@@ -1,7 +1,8 @@
 """Which task a worker runs next.
 
-The job with the fewest running attempts goes first, which shares the slots fairly. A reducer that
-still waits for maps takes no slot, so it can fetch early and never starves the maps that it needs.
+The job with the fewest running attempts goes first, and equals take turns, which shares the slots
+fairly. A reducer that still waits for maps takes no slot, so it can fetch early and never starves the
+maps that it needs.
 """
 
 from collections import Counter
@@ -129,9 +130,9 @@ def is_local(job: Job, task: Task, worker: Worker) -> bool:
     return not {*join.hosts, *join.local_paths}.isdisjoint(places(source))
 
 
-def _share(job: Job) -> tuple[int, float]:
+def _share(job: Job) -> tuple[int, int]:
     waiting = 0 if job.maps.complete else len(job.fetching)
-    return len(job.running) - waiting, job.submitted_at
+    return len(job.running) - waiting, job.last_attempt
 
 
 def _barred(job: Job, phase: Phase, now: float) -> set[str]:
