@@ -3,6 +3,7 @@
 import functools
 import linecache
 import sys
+import typing
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
@@ -30,6 +31,10 @@ def pin_source(path: str, lines: list[str]) -> None:
 
 def imported_global(module: str, name: str) -> Any:
     return getattr(import_module(module), name)
+
+
+def type_alias(name: str, value: Any, parameters: tuple[Any, ...]) -> Any:
+    return vars(typing)["TypeAliasType"](name, value, type_params=parameters)
 
 
 def with_cache(function: Callable[..., T], parameters: dict[str, Any]) -> Any:

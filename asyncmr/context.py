@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from asyncmr.errors import ContractError, UsageError
@@ -15,6 +16,9 @@ from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, Counters
 MAX_COUNTERS = 1000
 MAX_COUNTER_NAME = 500
 FACTORY_FAILED = "This came from the factory of an mr.per_slot value, so no record is to blame."
+
+CLOSERS = "closers"
+"""The key, among the slot's values, of what its event loop awaits when the job is over."""
 
 T = TypeVar("T")
 
@@ -110,7 +114,7 @@ class PerSlot(Generic[T]):
         if self not in values:
             with _building():
                 value: Any = self._factory()
-            values[self] = _Awaited(self._factory, value) if inspect.iscoroutine(value) else value
+            values[self] = _Awaited(self._factory, value) if inspect.iscoroutine(value) else _kept(value)
         result: T = values[self]() if type(values[self]) is _Awaited else values[self]
         return result
 
@@ -128,8 +132,16 @@ class _Awaited:
         async with self._turn:
             if not self._built:
                 with _building():
-                    self._built.append(await self._factory())
+                    self._built.append(_kept(await self._factory()))
         return self._built[0]
+
+
+def _kept(value: T) -> T:
+    """The garbage collector closes a file, but it cannot await the closing of an HTTP session."""
+    close = getattr(type(value), "aclose", None) or getattr(type(value), "close", None)
+    if inspect.iscoroutinefunction(close):
+        Running.slot_values.setdefault(CLOSERS, []).append(partial(close, value))
+    return value
 
 
 @contextmanager

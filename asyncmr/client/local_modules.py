@@ -87,11 +87,16 @@ def _files_of(spec: ModuleSpec) -> Iterator[tuple[str, Path]]:
     if spec.submodule_search_locations is None:
         yield base + next((suffix for suffix in code if origin.name.endswith(suffix)), ".py"), origin
         return
-    for folder, subfolders, names in os.walk(origin.parent):
+    for path in files_below(origin.parent):
+        if path.name.endswith(code) or path.stat().st_size <= _DATA_FILE_BYTES:
+            yield f"{base}/{path.relative_to(origin.parent)}", path
+
+
+def files_below(root: Path) -> Iterator[Path]:
+    """All but hidden files, caches, virtual environments and what jobs have written."""
+    for folder, subfolders, names in os.walk(root):
         subfolders[:] = [name for name in subfolders if not _is_clutter(Path(folder, name))]
-        for path in (Path(folder, name) for name in names if not name.startswith(".")):
-            if path.is_file() and (path.name.endswith(code) or path.stat().st_size <= _DATA_FILE_BYTES):
-                yield f"{base}/{path.relative_to(origin.parent)}", path
+        yield from filter(Path.is_file, (Path(folder, name) for name in names if not name.startswith(".")))
 
 
 def _is_clutter(folder: Path) -> bool:

@@ -32,6 +32,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     ) -> None:
         super().__init__(file := BytesIO())
         self._file, self._scripts, self._imported, self._by_name = file, scripts, imported, by_name
+        self._aliases: set[int] = set()
         self.modules: set[str] = set()
         self.classes: arrival.Classes = {}
         self.sources: dict[str, list[str]] = {}
@@ -78,6 +79,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return arrival.with_cache, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, NewType):
             return NewType, (value.__name__, value.__supertype__)
+        if type(value).__name__ == "TypeAliasType":  # The `type` statement of Python 3.12.
+            meaning = Any if id(value) in self._aliases else value.__value__  # It may mention itself.
+            self._aliases.add(id(value))
+            return arrival.type_alias, (value.__name__, meaning, value.__type_params__)
         if isinstance(value, FunctionType) or not _is_top_level(value, home):
             return None
         if not isinstance(value, type):

@@ -13,7 +13,7 @@ from typing import Any
 import xxhash
 
 from asyncmr.arrival import Classes, arrive
-from asyncmr.client.local_modules import local_files, modules_being_imported
+from asyncmr.client.local_modules import files_below, local_files, modules_being_imported
 from asyncmr.client.pickling import Fingerprinter, Pickler
 from asyncmr.errors import UsageError
 from asyncmr.job import function_name
@@ -128,12 +128,11 @@ def included_files(includes: Sequence[str]) -> dict[str, bytes]:
     paths: dict[str, Path] = {}
     for given in includes:
         root = Path(os.path.abspath(os.path.expanduser(given)))
-        if not root.exists():
+        if not (root.is_file() or root.is_dir()):
             raise UsageError(f"--include {given}: there is no such file or folder")
         base = Path.cwd() if root.is_relative_to(Path.cwd()) else root.parent
-        for path in sorted(root.rglob("*")) if root.is_dir() else [root]:
-            hidden = any(part.startswith((".", "__pycache__")) for part in path.relative_to(root).parts)
-            if path.is_file() and not hidden and paths.setdefault(str(path.relative_to(base)), path) != path:
+        for path in files_below(root) if root.is_dir() else [root]:
+            if paths.setdefault(str(path.relative_to(base)), path) != path:
                 raise UsageError(
                     f"--include: two files would both be called {path.relative_to(base)}: rename one"
                 )

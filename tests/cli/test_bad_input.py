@@ -105,6 +105,18 @@ def test_a_mistake_in_main(call):
     check(call(*ARGUMENTS), 1, "job.py failed", "line 4", "KeyError")
 
 
+def test_a_failed_step_ends_the_steps_beside_it_and_is_told_once(call):
+    driver = """
+        import asyncio, time
+        async def main(cluster, inputs, output):
+            stuck = cluster.run(mr.Job(map=lambda line: time.sleep(600)), inputs, output)
+            await asyncio.gather(stuck, cluster.run(mr.Job(map=lambda line: 1 / 0), inputs))"""
+    write({"job.py": driver, "in.txt": "a\n"})
+    outcome = call(*ARGUMENTS, "--slots", 2)
+    check(outcome, 1, "failed 4 times")
+    assert outcome[1].count("ZeroDivisionError") == 1
+
+
 def test_an_unreachable_master(call, monkeypatch):
     write({"job.py": JOB, "in.txt": "a\n"})
     monkeypatch.setenv("ASYNCMR_TOKEN", TOKEN)

@@ -49,7 +49,7 @@ DRIVER = """
             before.delete()
         salt = os.urandom(8) if chance else b"same"
         def last(box):
-            passing("last" if salt else "")
+            passing(f"last {box.number}" if salt else "")
             yield box.number
         await cluster.run(mr.Job(map=last), step, output)"""
 
@@ -171,16 +171,15 @@ def test_a_change_is_refused_and_nothing_is_lost_by_asking(crash, scratch, call)
     assert calls()["map 1"] == 1
 
 
-def test_a_step_that_depends_on_chance_is_refused_and_overwrite_starts_again(crash, scratch):
-    crash("last", DRIVER, "--chance")
-    write({"../gate last": ""})
-    done = asyncmr(*ARGUMENTS, "--chance", "--resume")
-    assert (done.returncode, "not what it was" in done.stderr) == (2, True), done.stderr
-    os.remove("../gate last")
-    done = asyncmr(*ARGUMENTS, "--chance", "--overwrite")
-    assert done.returncode == 0, done.stderr
+@pytest.mark.parametrize("flag", ["--resume", "--overwrite"])
+def test_a_step_that_depends_on_chance_runs_again_and_overwrite_starts_afresh(crash, scratch, call, flag):
+    crash("last 16", DRIVER, "--chance")
+    status, said = call(*ARGUMENTS, "--chance", flag)
+    assert status == 0, said
     assert output_lines("out") == ["8", "16", "24", "32"]
-    assert not os.listdir(scratch) and not list(Path().glob("_asyncmr*"))
+    assert calls()["last 8"] > 1
+    assert calls()["round 0 of 1"] == 1 + (flag == "--overwrite")
+    assert not [*scratch.iterdir(), *Path().glob("_asyncmr*")]
 
 
 def test_an_unreadable_journal_is_refused_with_the_cure(crash, scratch, call):

@@ -96,6 +96,18 @@ async def test_a_failing_call_names_its_own_record(cluster, service):
         await cluster.run(mr.Job(map=inverse), "in.txt")
 
 
+def test_a_session_is_closed_when_its_job_is_over():
+    session = mr.per_slot(aiohttp.ClientSession)
+    seen = []
+
+    async def mapper(_):
+        seen.append(session())
+        yield session().closed
+
+    assert mr.testing.run(mr.Job(map=mapper), range(2)) == [False, False]
+    assert seen[0] is seen[1] and seen[0].closed
+
+
 def test_an_async_factory_that_failed_is_tried_again():
     tries = []
 

@@ -110,6 +110,16 @@ def test_a_script_needs_no_main_guard_and_its_classes_are_values(here):
     assert output_lines("out") == ["a", "b"]
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the type statement is new in Python 3.12")
+def test_type_statements_travel(run):
+    job = """
+        type Tree[T] = T | list[Tree[T]]
+        def mapper(line: Tree[str]) -> Tree[str]:
+            yield line
+        job = mr.Job(map=mapper)"""
+    assert run({"job.py": job}) == ["a", "b"]
+
+
 def test_a_module_may_run_a_job_while_it_is_being_imported(running, here):
     module = f"""
         def up(line):
@@ -198,6 +208,16 @@ def test_included_files_are_opened_by_their_relative_names(run, tmp_path, where)
     write({"far.txt": "2", "plugin.py": "END = '3'"}, tmp_path)
     includes = [f"--include={path}" for path in ("data", tmp_path / "far.txt", tmp_path / "plugin.py")]
     assert run({"job.py": job, "data/end.txt": "1"}, *includes, *where) == ["a123", "b123"]
+
+
+def test_an_included_folder_goes_without_its_clutter(run):
+    job = """
+        import os
+        async def main(cluster, inputs, output):
+            first = await cluster.run(mr.Job(), inputs)
+            await cluster.run(mr.Job(map_split=lambda _: os.listdir()), first, output)"""
+    clutter = dict.fromkeys([".env", "venv/pyvenv.cfg", "earlier/_SUCCESS", "__pycache__/job.pyc"], "")
+    assert run({"job.py": job} | clutter, "--include", ".") == ["in.txt", "job.py"]
 
 
 def test_a_file_that_was_not_included_is_named_with_the_cure(run):

@@ -1,0 +1,162 @@
+"""What an embedded run keeps for `--resume`, in a scratch folder named after its output.
+
+Beside the journal and the map output is a log of what the run and its steps were made from.
+"""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from glob import escape, glob
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from asyncmr.client.embedded import Home
+from asyncmr.client.local_modules import local_files
+from asyncmr.client.shipping import files_digest, included_files
+from asyncmr.client.sources import Source
+from asyncmr.errors import UsageError
+from asyncmr.protocol.jobs import temp_folder
+from asyncmr.protocol.wire import PYTHON_VERSION
+from asyncmr.scratch import Scratch, default_scratch_dir
+from asyncmr.storage import File, absolute, is_url, store_for
+from asyncmr.storage.listing import expand
+
+_KEPT_SECONDS = 7 * 24 * 3600
+_FORMAT_VERSION = 1
+_LOG = "steps.jsonl"
+START_AGAIN = "start again with --overwrite in place of --resume"
+
+
+def digest(value: object) -> str:
+    return xxh3_64_hexdigest(ascii(value).encode())
+
+
+def _listing_digest(files: Iterable[File]) -> str:
+    return digest([(file.path, file.size_bytes, file.version) for file in files])
+
+
+def _read_log(folder: str) -> list[dict[str, Any]]:
+    entries = []
+    with suppress(FileNotFoundError, ValueError), open(f"{folder}/{_LOG}") as log:
+        for line in log:
+            entries.append(json.loads(line))
+    return entries
+
+
+def _delete_results(entries: list[dict[str, Any]], local_only: bool = False) -> None:
+    """The temporary results of a dead run. Another run's object store may be out of this one's reach."""
+    if entries and not (local_only and is_url(entries[0]["temp_dir"])):
+        folder = temp_folder(entries[0]["temp_dir"], entries[0]["identity"])
+        store_for(folder).delete_tree(folder)
+
+
+class RunFolder:
+    """Locked while the run lives. `command` says, by name, what a resumed run must have the same."""
+
+    def __init__(self, output: str, command: Mapping[str, str]) -> None:
+        stem = f"{default_scratch_dir()}/asyncmr-run-{os.geteuid()}-"
+        self._command = {
+            **command,
+            "version of asyncmr": _FORMAT_VERSION,
+            "version of Python": PYTHON_VERSION,
+        }
+        path = stem + digest(output if "://" in output else os.path.realpath(output))
+        for other in glob(f"{escape(stem)}*"):
+            with suppress(OSError):
+                if time.time() - os.stat(other).st_mtime > _KEPT_SECONDS and (old := Scratch.hold(other)):
+                    _delete_results(_read_log(other), local_only=True)
+                    old.delete()
+        try:
+            os.makedirs(path, 0o700, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"cannot write scratch files in {path} ({error.strerror}): set TMPDIR"
+            ) from error
+        scratch = Scratch.hold(path)
+        if scratch is None:
+            raise UsageError(f"another job is writing {output}: wait for it, or choose another output")
+        self._scratch, self._log = scratch, f"{path}/{_LOG}"
+        self._entries = _read_log(path)
+
+    @property
+    def can_resume(self) -> bool:
+        return bool(self._entries)
+
+    @property
+    def home(self) -> Home:
+        return Home(self._scratch.path, self._entries[0]["identity"])
+
+    def delete_results(self) -> None:
+        _delete_results(self._entries)
+
+    def start_anew(self, temp_dir: str) -> None:
+        self.delete_results()
+        for part in ("master", "worker"):
+            shutil.rmtree(f"{self._scratch.path}/{part}", ignore_errors=True)
+        self._entries = []
+        self.note({"identity": os.urandom(6).hex(), "temp_dir": temp_dir, "command": self._command})
+
+    def check_unchanged(self) -> None:
+        first, steps = self._entries[0], [entry for entry in self._entries if "code" in entry]
+        changed = [name for name, value in self._command.items() if first["command"].get(name) != value]
+        for step in steps:
+            if files_digest(local_files(step["modules"]) | included_files(step["includes"])) != step["code"]:
+                changed.append("code")
+            changed += [
+                f"input {name}" for name, digest in step["inputs"].items() if _input_digest(name) != digest
+            ]
+        if changed:
+            raise UsageError(
+                f"cannot resume: the {changed[0]} changed since the run was cut off. "
+                f"Put it back as it was, or {START_AGAIN}"
+            )
+
+    def drop_unchecked_files(self) -> None:
+        """A power cut can leave any file short. Map output has checksums, but unpacked code has none."""
+        for path in glob(f"{escape(self._scratch.path)}/worker/code-*"):
+            shutil.rmtree(path, ignore_errors=True)
+
+    def may_overwrite(self, output: str) -> bool:
+        free = {entry["output"] for entry in self._entries if entry.get("was_free")}
+        return output in free or {"overwrite": True} in self._entries
+
+    def outputs_by_job(self) -> dict[str, str]:
+        return {entry["job"]: entry["output"] for entry in self._entries if "job" in entry}
+
+    def note(self, entry: dict[str, Any]) -> None:
+        if entry in self._entries:
+            return
+        self._entries.append(entry)
+        text = "".join(json.dumps(each) + "\n" for each in self._entries)
+        try:
+            store_for(self._log).put(self._log, text.encode())
+        except OSError as error:
+            raise UsageError(
+                f"cannot write the scratch file {self._log} ({error.strerror}): set TMPDIR"
+            ) from error
+
+    def release(self) -> None:
+        """Leave the folder for a later run, if it has anything to resume."""
+        if self._entries:
+            self._scratch.release()
+        else:
+            self.delete()
+
+    def delete(self) -> None:
+        self._entries = []
+        self._scratch.delete()
+
+
+def _input_digest(name: str) -> str | None:
+    with suppress(UsageError, OSError):
+        return _listing_digest(expand(name))
+    return None
+
+
+def input_digests(sources: Iterable[Source]) -> dict[str, str]:
+    paths = [source for source in sources if isinstance(source.origin, str)]
+    return {absolute(source.name): _listing_digest(source.files) for source in paths}
