@@ -3,17 +3,17 @@
 import os
 import traceback
 
-import asyncmr
 from asyncmr.errors import AsyncmrError, ContractError
 
-_PACKAGE = os.path.dirname(asyncmr.__file__) + os.sep
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _MAX_CHARACTERS = 8000
 
 
 def has_user_frames(error: BaseException) -> bool:
     frames = traceback.extract_tb(error.__traceback__)
     return any(
-        not frame.filename.startswith(_PACKAGE) and "/pyarrow/" not in frame.filename for frame in frames
+        not frame.filename.startswith(PACKAGE_FOLDER) and "/pyarrow/" not in frame.filename
+        for frame in frames
     )
 
 
@@ -38,7 +38,7 @@ def format_user_frames(error: BaseException) -> str:
     while pending:
         link = pending.pop()
         link.stack[:] = [
-            frame for frame in link.stack if not frame.filename.startswith((_PACKAGE, "<frozen "))
+            frame for frame in link.stack if not frame.filename.startswith((PACKAGE_FOLDER, "<frozen "))
         ]
         pending += [cause for cause in (link.__cause__, link.__context__) if cause] + (link.exceptions or [])
     return "".join(summary.format()).rstrip()

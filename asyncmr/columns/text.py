@@ -1,9 +1,11 @@
 """The bytes of string and binary columns, as NumPy sees them."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Numbers: TypeAlias = NDArray[Any]
@@ -24,6 +26,14 @@ def offsets_and_data(column: pa.Array) -> tuple[Numbers, Numbers]:
         np.frombuffer(offsets, np.int32, len(column) + 1, column.offset * 4),
         np.frombuffer(data or b"", np.uint8),
     )
+
+
+def joined(parts: Sequence[Any], separator: str = "") -> pa.Array:
+    """Columns and constants of one text type, joined row by row."""
+    kind = next(part.type for part in parts if isinstance(part, pa.Array))
+    # Left to infer a constant's type, Arrow tries its optional imports again at every call.
+    typed = (part if isinstance(part, pa.Array) else pa.scalar(part, kind) for part in (*parts, separator))
+    return pc.binary_join_element_wise(*typed)
 
 
 def from_rows(rows: Numbers) -> pa.Array:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asyncmr.columns import concat, cuts
-from asyncmr.columns.text import offsets_and_data
+from asyncmr.columns.text import joined, offsets_and_data
 from asyncmr.formats.base import Batch, Split
 from asyncmr.formats.text import Block, TextReader
 
@@ -51,7 +51,7 @@ def from_block(block: Block) -> Batch:
 
 
 def to_bytes(lines: Batch) -> memoryview:
-    return contents(pc.binary_join_element_wise(lines, "", "\n"))
+    return contents(joined([lines, "\n"]))
 
 
 def contents(array: Batch) -> memoryview:

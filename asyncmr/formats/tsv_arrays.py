@@ -62,7 +62,7 @@ def _cells(array: Batch) -> Batch | None:
     members = [_cells(member) for member in columns.fields(array) or ()]
     if not members or any(member is None for member in members):
         return None
-    return pc.binary_join_element_wise(*members, "\t")
+    return columns.text.joined(members, "\t")
 
 
 def _floats(array: Batch) -> Batch:
@@ -74,7 +74,7 @@ def _floats(array: Batch) -> Batch:
         whole = values == np.floor(values)
     texts = array.cast(pa.string())
     if whole.any():
-        texts = pc.binary_join_element_wise(texts, pc.if_else(pa.array(whole), ".0", ""), "")
+        texts = columns.text.joined([texts, pa.array(["", ".0"], pa.string()).take(whole.view(np.uint8))])
     if unlike.any():
         reprs = pa.array(list(map(repr, values[unlike].tolist())), pa.string())
         texts = pc.replace_with_mask(texts, pa.array(unlike), reprs)

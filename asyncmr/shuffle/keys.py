@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from asyncmr import columns
 from asyncmr.columns import arrays
-from asyncmr.columns.text import Numbers, from_rows, is_text, offsets_and_data
+from asyncmr.columns.text import Numbers, from_rows, is_text, joined, offsets_and_data
 from asyncmr.shuffle import key_rule
 from asyncmr.shuffle.ordering import changes
 
@@ -106,7 +106,7 @@ def _encode(column: pa.Array) -> pa.Array:
         return pieces[0]
     if not any(isinstance(piece, pa.Array) for piece in pieces):
         return pa.repeat(pa.scalar(b"".join(pieces), pa.binary()), len(column))
-    return pc.binary_join_element_wise(*pieces, b"")
+    return joined(pieces)
 
 
 def _pieces(column: pa.Array, nested: bool) -> list[Any]:

@@ -15,6 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from asyncmr.protocol.attempts import BadRecord, Outcome
@@ -107,6 +108,11 @@ class _Slot:
                     last = marker
                     fraction = attempt.cursor.fraction() if attempt.cursor else 0.0
                     self._control.sendall(framed(Advance(max(0.0, fraction), attempt.counters())))
+
+
+def warm_up() -> None:
+    """Arrow imports more on first use, even pandas if it is there: better once than in each slot."""
+    pa.array(np.zeros(1))
 
 
 def _keep_freed_memory() -> None:

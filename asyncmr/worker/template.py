@@ -137,6 +137,7 @@ def _prctl(option: int, value: int) -> None:
 def main(descriptor: int) -> NoReturn:
     _prctl(_SET_CHILD_SUBREAPER, 1)
     del sys.argv[1:]
+    slot_process.warm_up()
     gc.freeze()  # Or a slot's first collection would copy every page.
     template = _Template(socket.socket(fileno=descriptor))
     try:

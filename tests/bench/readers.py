@@ -1,4 +1,4 @@
-"""Each reader against a bare loop over the best library call: `python -m tests.bench.readers`.
+"""Each reader against a bare loop over the best library call.
 
 Both sides hand every record to an empty loop. Times are CPU time, the best of several runs.
 """
@@ -122,13 +122,9 @@ def _fixed(path: Path) -> Iterator[Iterable[Any]]:
         yield iter(partial(file.read, 99), b"")
 
 
-def main() -> None:
+def run(work: Path) -> None:
     print(f"{'reader':12} {'MB/s':>7} {'library':>8} {'ratio':>6}")
     for row in measure():
         ours, theirs = row.megabytes / row.reader_seconds, row.megabytes / row.library_seconds
         verdict = "" if row.relative_speed >= TARGET else f"  under {TARGET}"
         print(f"{row.name:12} {ours:7.0f} {theirs:8.0f} {row.relative_speed:6.2f}{verdict}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,82 @@
+"""Times one run of asyncmr or of a peer, each from the same state of the machine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from tests.fleet import ROOT
+
+CORES = 2
+JOBS = Path(__file__).parent / "jobs"
+_CACHED_BYTES = 2 * 10**9
+
+
+class Runs:
+    count = 3
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`peak_mb` is that of the largest process; `total_seconds` includes a peer's start."""
+
+    seconds: float
+    peak_mb: float
+    total_seconds: float
+
+
+def prepare(sources, output):
+    """No earlier output, nothing waiting to be written, and the input in the page cache if it fits."""
+    shutil.rmtree(output, ignore_errors=True)
+    os.sync()
+    paths = [
+        path for source in sources if isinstance(source, Path) for path in source.rglob("*") if path.is_file()
+    ]
+    if sum(path.stat().st_size for path in paths) < _CACHED_BYTES:
+        for path in paths:
+            with open(path, "rb", 0) as file:
+                while file.read(2**20):
+                    pass
+
+
+def ours(job_file, sources, output, *flags, env=None):
+    """The whole `asyncmr run` process."""
+    prepare(sources, output)
+    arguments = [Path(sys.executable).with_name("asyncmr"), "run", job_file, *sources, "-o", output, *flags]
+    started = time.perf_counter()
+    with subprocess.Popen(list(map(str, arguments)), stderr=subprocess.PIPE, env=env) as process:
+        errors = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    assert status == 0, errors.decode()
+    return Timing(seconds, usage.ru_maxrss / 1024, seconds)
+
+
+def peer(name, workload, sources, output):
+    """The job alone, on an engine that has started and run a job before."""
+    prepare(sources, output)
+    arguments = [sys.executable, "-m", "tests.bench.peers", name, workload, output, *sources]
+    done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return Timing(**json.loads(done.stdout.splitlines()[-1]))
+
+
+def in_turns(*contenders):
+    """Each contender's median timing, from runs that take turns."""
+    rounds = [[contender() for contender in contenders] for _ in range(Runs.count)]
+    return [
+        Timing(*(median(getattr(each, name) for each in timings) for name in Timing.__annotations__))
+        for timings in zip(*rounds, strict=True)
+    ]
+
+
+def against(ratio, least=None, most=None):
+    """A ratio beside its target."""
+    met = ratio >= least if most is None else ratio <= most
+    target = f"at least {least:g}x" if most is None else f"at most {most:g}x"
+    return f"{ratio:5.2f}x ({target}{'' if met else ', MISSED'})"
