@@ -11,7 +11,17 @@ from asyncmr.checking.trials import Answer, Failure
 
 _ROWS = 6
 _LABEL_WIDTH = 20
-_brief = reprlib.Repr()
+
+
+class _Brief(reprlib.Repr):
+    def repr_instance(self, value: Any, level: int) -> str:
+        """Python's own `repr` would show two objects that differ by their addresses alone."""
+        if type(value).__repr__ is object.__repr__ and hasattr(value, "__dict__"):
+            return f"{type(value).__name__}({self.repr1(vars(value), level - 1)})"
+        return super().repr_instance(value, level)
+
+
+_brief = _Brief()
 _brief.maxstring = _brief.maxother = 120
 _brief.maxdict = _brief.maxlist = _brief.maxtuple = _brief.maxset = 10
 

@@ -63,6 +63,7 @@ def _parse(argv: list[str]) -> "tuple[JobFile, argparse.Namespace]":
     add = parser.add_argument
     add("job_file", metavar="JOB.py", help="the job file; its parameters are flags, as for `asyncmr run`")
     add("inputs", metavar="INPUT", nargs="+", help="files, folders, globs or s3://, gs://, az:// URLs")
+    add("-o", "--output", metavar="OUT", help="never written: allowed so that `check` can stand in for `run`")
     add("--sample", metavar="N", type=int, default=2000, help="how many records to try (default 2000)")
     add("--reducers", metavar="R", type=int, help="as the run will have; with 1, a reduce may rely on it")
     add(

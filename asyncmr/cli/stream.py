@@ -71,7 +71,7 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
         help="a Hadoop property; the commands get it as a variable, with _ for each dot",
     )
     add = parser.add_argument_group(
-        "keys", "SPEC is as for `sort -k`: 1,1 is the first field, and 2,2nr the second as a falling number."
+        "keys", "SPEC is as for `sort -k`: 1,1 is the first field; 2,2nr is the second, largest number first."
     ).add_argument
     add("--separator", metavar="TEXT", help="what separates fields (default: a tab)")
     add("--key-fields", metavar="N", type=int, help="how many fields make up the key (default 1)")

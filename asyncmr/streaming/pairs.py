@@ -70,15 +70,23 @@ def _sortable_text(text: pa.Array) -> pa.Array:
 
 def _sortable_numbers(text: pa.Array) -> pa.Array:
     """By digits and not as floats, which would tie large ids. What is no number counts as zero."""
+    _, data = offsets_and_data(text)
+    if not len(data) or (data.min() >= ord("0") and data.max() <= ord("9")):  # Spares the slow pattern.
+        return _magnitude(pc.ascii_ltrim(text.view(pa.string()), "0").view(pa.binary()), b"")
     sign, whole, fraction = pc.extract_regex(text, _DECIMAL).flatten()
-    digits = pc.binary_length(whole).to_numpy()
-    size = _join(from_rows(digits.astype(">u4")), whole, fraction, b"\0")
-    is_negative = (pc.binary_length(sign).to_numpy() > 0) & (
-        digits + pc.binary_length(fraction).to_numpy() > 0
-    )
-    # A count of digits begins with a low byte, and an inverted one with a high byte, so a mark must lead.
-    marks = from_rows((~is_negative).astype(np.uint8))
-    return _join(marks, pc.if_else(is_negative, _inverted(size), size) if is_negative.any() else size)
+    magnitude = _magnitude(whole, fraction)
+    is_negative = (_lengths(sign) > 0) & (_lengths(whole) + _lengths(fraction) > 0)
+    return pc.if_else(is_negative, _inverted(magnitude), magnitude) if is_negative.any() else magnitude
+
+
+def _magnitude(whole: pa.Array, fraction: pa.Array | bytes) -> pa.Array:
+    """Begins with a set bit, so that every inverted one, a negative number's, comes before it."""
+    counts = _lengths(whole).astype(np.uint32) | np.uint32(2**31)
+    return _join(from_rows(counts.astype(">u4")), whole, fraction, b"\0")
+
+
+def _lengths(column: pa.Array) -> Numbers:
+    return np.diff(offsets_and_data(column)[0])
 
 
 def _inverted(column: pa.Array) -> pa.Array:
@@ -87,4 +95,6 @@ def _inverted(column: pa.Array) -> pa.Array:
 
 
 def _join(*parts: pa.Array | bytes) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, b"")
+    # Left to guess a constant's type, Arrow looks for optional modules on every call.
+    typed = (pa.scalar(part, pa.binary()) if isinstance(part, bytes) else part for part in (*parts, b""))
+    return pc.binary_join_element_wise(*typed)

@@ -29,9 +29,10 @@ _PRELUDE = (
     '_judge() { [ "$1" = 0 ] && return; shift; '
     'while [ $# -gt 1 ]; do case $1 in 0|141) shift;; *) exit "$1";; esac; done; '
     '[ "$1" = 0 ] || exit "$1"; }; '
-    "trap '_judge $? \"${PIPESTATUS[@]}\"' ERR; "
+    "trap '_judge $? \"${PIPESTATUS[@]}\"' ERR; { "
 )
-_POSTLUDE = '\n\n_judge $? "${PIPESTATUS[@]}"'
+# The braces keep a command that ends in `|` from running on into this.
+_POSTLUDE = '\n\n}; _judge $? "${PIPESTATUS[@]}"'
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,6 +56,19 @@ def test_a_global_that_outlives_its_task(check):
     assert (len(example["records"]), example["when repeated"]) == (1, ["nothing"])
 
 
+def test_objects_are_compared_and_shown_by_what_they_hold(check):
+    job = """
+        import itertools
+        numbers = itertools.count()
+        class Tagged:
+            def __init__(self):
+                self.number = next(numbers)
+        job = mr.Job(map=lambda line: [Tagged()], write=mr.pairs())
+    """
+    example = only_finding(check(job, "in", "--sample", 2), "remembers an earlier task")
+    assert example["when repeated"] == ["Tagged({'number': 1})"]
+
+
 @pytest.mark.parametrize(
     "job",
     [
@@ -130,7 +143,15 @@ async def main(cluster, inputs, output, rounds: int):
     (tmp_path / "temp").mkdir()
     before = set(tmp_path.rglob("*"))
     done = asyncmr(
-        "check", "driver.py", "in", "--rounds", 3, cwd=tmp_path, env={"TMPDIR": f"{tmp_path}/temp"}
+        "check",
+        "driver.py",
+        "in",
+        "-o",
+        "out",
+        "--rounds",
+        3,
+        cwd=tmp_path,
+        env={"TMPDIR": f"{tmp_path}/temp"},
     )
     only_finding((done.returncode, done.stdout), "not deterministic")
     assert "Step 2 (stamp): 8 records\n\nThe map" in done.stdout

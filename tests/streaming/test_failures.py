@@ -25,6 +25,7 @@ def test_a_failing_command_shows_its_status_and_stderr(stream, role):
         ("no-such-program", "--include"),
         ("grep absent", "no line matches"),
         ("echo 'open", "status 2"),
+        ("cat |", "status 2"),
     ],
 )
 def test_no_failure_passes_silently(stream, mapper, message):

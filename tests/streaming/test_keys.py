@@ -66,6 +66,12 @@ def test_sort_keys_order_as_gnu_sort_does(stream, specs):
     assert ran.parts == [gnu.stdout.replace(b"\n", b";\n")]
 
 
+def test_blocks_of_plain_digits_sort_among_the_others(stream):
+    files = {"digits": b"010\n9\n\n100\n", "mixed": b"9.5\n-1\n10.0\n0.1\n"}
+    ran = stream(files, "--mapper", "cat", "--sort-key", "1n", "--reducers", 1)
+    assert ran.parts == [b"-1\t\n\t\n0.1\t\n9\t\n9.5\t\n010\t\n10.0\t\n100\t\n"]
+
+
 def test_a_partition_key_keeps_the_order_of_the_whole_key(stream):
     rng = random.Random(2)
     rows = [(f"{rng.randrange(50):02}", f":g{rng.randrange(20)}", f"v::{n}") for n in range(1000)]
