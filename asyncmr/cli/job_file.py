@@ -96,7 +96,9 @@ def parse_with_job_file(
     parser: argparse.ArgumentParser, argv: list[str]
 ) -> tuple[JobFile, argparse.Namespace]:
     """Load the job file first, since its parameters are flags. The parser has the argument `job_file`."""
-    if argv and not argv[0].startswith("-"):
+    if not argv:
+        parser.parse_args(argv)  # Unlike the intermixed parser, it names everything that is missing.
+    if not argv[0].startswith("-"):
         path = argv[0]
         if not path.endswith(".py") and argv[1:] and argv[1].endswith(".py") and Path(path).suffix:
             parser.error(f"the job file comes first: put {argv[1]} before {path}")

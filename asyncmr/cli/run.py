@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from asyncmr.cli.head_start import head_start
+from asyncmr.errors import UsageError
 from asyncmr.worker.launch import TemplateProcess
 
 if TYPE_CHECKING:
@@ -22,12 +23,17 @@ def _run(argv: list[str], template: TemplateProcess | None) -> int:
     from asyncmr.cli.flags import Parser, add_run_flags
     from asyncmr.cli.job_file import parse_with_job_file
     from asyncmr.cli.session import Driver, run_driver
+    from asyncmr.client.sources import check_apart
 
     parser = Parser("run", _DESCRIPTION, usage="asyncmr run JOB.py INPUT... -o OUT [flags]")
     parser.add_argument("job_file", metavar="JOB.py", help="the job file")
     add_run_flags(parser)
     job_file, flags = parse_with_job_file(parser, argv)
     job = None if job_file.is_driver else job_file.job(flags)
+    if job is None:
+        # No one step of a driver need have both the command's inputs and its output.
+        for name in filter(_is_path, flags.inputs):
+            check_apart(flags.output, name)
 
     async def drive(cluster: "Cluster") -> None:
         if job:
@@ -39,3 +45,14 @@ def _run(argv: list[str], template: TemplateProcess | None) -> int:
     return run_driver(
         flags, Driver(job_file.name, drive, bool(job), job_file.module.__name__, makings), template
     )
+
+
+def _is_path(given: str) -> bool:
+    """A driver may take any text as an input."""
+    from asyncmr.storage import absolute
+
+    try:
+        absolute(given)
+    except UsageError:
+        return False
+    return True

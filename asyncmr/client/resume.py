@@ -18,7 +18,6 @@ from asyncmr.client.sources import Source
 from asyncmr.client.step import Step
 from asyncmr.errors import AsyncmrError, UsageError
 from asyncmr.master.journal import JournalError
-from asyncmr.output.receipt import read_receipt
 from asyncmr.protocol.jobs import JobStatus
 from asyncmr.storage import absolute, store_for
 from asyncmr.task.program import Program
@@ -64,7 +63,7 @@ class ResumableCluster(Cluster):
     async def _run_step(self, step: Step) -> JobStatus:
         if self._resuming:
             while status := await self._embedded.follow(step.id, self._host.watcher):
-                if not _output_is_gone(step, status):
+                if self._stands(step, status):
                     return status
                 step = replace(step, id=digest(step.id))
             await self._cancel_orphans(step.output)
@@ -95,9 +94,8 @@ class ResumableCluster(Cluster):
             with suppress(AsyncmrError):  # The journal may have lost it.
                 await self._embedded.cancel(job)
 
-
-def _output_is_gone(step: Step, status: JobStatus) -> bool:
-    """Whether somebody deleted it after the crash. A temporary result may be the driver's to delete."""
-    if status.state == "succeeded":
-        return not step.temporary and read_receipt(step.output) is None
-    return status.state == "cancelled"
+    def _stands(self, step: Step, status: JobStatus) -> bool:
+        """Not if its output was deleted or replaced after the crash. A driver may delete a temporary one."""
+        if status.state == "succeeded":
+            return step.temporary or self._folder.wrote(step.output)
+        return status.state != "cancelled"

@@ -19,6 +19,7 @@ from asyncmr.client.local_modules import local_files
 from asyncmr.client.shipping import files_digest, included_files
 from asyncmr.client.sources import Source
 from asyncmr.errors import UsageError
+from asyncmr.output.receipt import read_receipt
 from asyncmr.protocol.jobs import temp_folder
 from asyncmr.protocol.wire import PYTHON_VERSION
 from asyncmr.scratch import Scratch, default_scratch_dir
@@ -122,7 +123,14 @@ class RunFolder:
 
     def may_overwrite(self, output: str) -> bool:
         free = {entry["output"] for entry in self._entries if entry.get("was_free")}
-        return output in free or {"overwrite": True} in self._entries
+        if {"overwrite": True} in self._entries:
+            return True
+        return output in free and (read_receipt(output) is None or self.wrote(output))
+
+    def wrote(self, output: str) -> bool:
+        """Whether the output is complete, and is this run's and not another's."""
+        receipt = read_receipt(output)
+        return receipt is not None and receipt.job in self.outputs_by_job()
 
     def outputs_by_job(self) -> dict[str, str]:
         return {entry["job"]: entry["output"] for entry in self._entries if "job" in entry}

@@ -1,7 +1,8 @@
 """A job's inputs as files, each with the reader and the map that it gets."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -42,18 +43,15 @@ def sources_of(job: Job[Any, Any], inputs: Inputs) -> list[Source]:
     return [_source(job, each, origin) for each in given for origin in _listed(each.source)]
 
 
-def check_apart(output: str, source: Source) -> None:
+def check_apart(output: str, name: str, files: Sequence[File] = ()) -> None:
     """Refuse an output that is inside an input, or holds one, by whatever name."""
-    target, origin, files = _real(output), _real(source.name), source.files
-    folders = {os.path.dirname(file.path) for file in files}
-    inside = [_real(folder) for folder in folders] + [
-        _real(file.path) for file in files if os.path.islink(file.path)
-    ]
-    if any(_is_within(path, target) for path in (origin, *inside)) or (
-        _is_within(target, origin)
-        and not any(part[0] in "_." for part in target[len(origin) :].split("/") if part)
-    ):
-        raise UsageError(f"the output {output} overlaps the input {source.name}: choose another output")
+    target, origin = _real(output), _real(name)
+    inside = {os.path.dirname(file.path) for file in files}
+    inside |= {file.path for file in files if os.path.islink(file.path)}
+    # Listing an input passes over hidden folders.
+    is_listed = _is_within(target, origin) and not re.search("/[_.]", target[len(origin) :])
+    if is_listed or any(_is_within(path, target) for path in (origin, *map(_real, inside))):
+        raise UsageError(f"the output {output} overlaps the input {name}: choose another output")
 
 
 def _listed(inputs: Any) -> list[Any]:

@@ -38,7 +38,7 @@ class Step:
         files = []
         for feed, source in enumerate(self.sources):
             if not self.temporary:
-                check_apart(self.output, source)
+                check_apart(self.output, source.name, source.files)
             files += [(feed, source.feed.reader, file) for file in source.files]
         try:
             planned = plan(self.program.job, files, self.options, slots)

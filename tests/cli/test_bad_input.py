@@ -29,7 +29,7 @@ def check(outcome, code, *phrases):
         ("run in.txt job.py -o out", "the job file comes first"),
         ("run job.py absent.txt -o out", "absent.txt does not exist"),
         ("run job.py *.log -o out", "No file matches"),
-        ("run job.py in.txt", "-o/--output"),
+        ("run", "JOB.py, INPUT, -o/--output"),
         ("run job.py in.txt -o out --reducer 2", "unrecognized arguments: --reducer"),
         ("run job.py in.txt -o out --reducers 0", "--reducers must be a whole number from 1"),
         ("run job.py in.txt -o out --memory lots", "such as 256MB"),
@@ -105,6 +105,14 @@ def test_a_mistake_in_main(call):
     check(call(*ARGUMENTS), 1, "job.py failed", "line 4", "KeyError")
 
 
+def test_a_drivers_output_may_not_overlap_its_input(call):
+    driver = """
+        async def main(cluster, inputs, output):
+            await cluster.run(mr.Job(), await cluster.run(mr.Job(), inputs), output)"""
+    write({"job.py": driver, "in.txt": "a\n"})
+    check(call("run", "job.py", ".", "-o", "out"), 2, "overlaps the input")
+
+
 def test_a_failed_step_ends_the_steps_beside_it_and_is_told_once(call):
     driver = """
         import asyncio, time
@@ -112,7 +120,7 @@ def test_a_failed_step_ends_the_steps_beside_it_and_is_told_once(call):
             stuck = cluster.run(mr.Job(map=lambda line: time.sleep(600)), inputs, output)
             await asyncio.gather(stuck, cluster.run(mr.Job(map=lambda line: 1 / 0), inputs))"""
     write({"job.py": driver, "in.txt": "a\n"})
-    outcome = call(*ARGUMENTS, "--slots", 2)
+    outcome = call(*ARGUMENTS, "--slots", 2, "--no-backups")
     check(outcome, 1, "failed 4 times")
     assert outcome[1].count("ZeroDivisionError") == 1
 

@@ -182,6 +182,14 @@ def test_a_step_that_depends_on_chance_runs_again_and_overwrite_starts_afresh(cr
     assert not [*scratch.iterdir(), *Path().glob("_asyncmr*")]
 
 
+def test_an_output_that_another_run_has_written_since_is_not_replaced(crash, call):
+    crash("map 2", JOB)
+    write({"other.py": "job = mr.Job()"})
+    assert call("run", "other.py", "in/1", "-o", "out", "--overwrite", "--sequential")[0] == 0
+    status, said = call(*ARGUMENTS, "--resume")
+    assert (status, "exists" in said, output_lines("out")) == (2, True, ["1"]), said
+
+
 def test_an_unreadable_journal_is_refused_with_the_cure(crash, scratch, call):
     crash("round 0 of 1", DRIVER)
     for path in scratch.glob("*/master/journal*"):

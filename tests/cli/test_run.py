@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.fleet import WORKLOADS, asyncmr, command, is_alive, output_lines, wait_until
+from tests.fleet import TOKEN, WORKLOADS, asyncmr, command, is_alive, output_lines, wait_until
 from tests.user import write
 
 TYPED = '''
@@ -84,6 +84,18 @@ def test_ctrl_c_cancels_and_cleans_up(fleet, running, here, tmp_path, where):
     assert sorted(os.listdir()) == ["in.txt", "job.py"]
     assert not list((tmp_path / "scratch").glob("*"))
     assert not any(map(is_alive, processes))
+
+
+def test_cancel_ends_a_job_and_removes_its_files(running, call, monkeypatch):
+    monkeypatch.setenv("ASYNCMR_TOKEN", TOKEN)
+    write({"job.py": "import time\njob = mr.Job(map=lambda line: time.sleep(600))", "in.txt": "a\n"})
+    status, said = call("run", "job.py", "in.txt", "-o", "out", "--master", running.url, "--detach")
+    job = said.strip()
+    assert (status, running.status(job).state) == (0, "running")
+    assert call("cancel", job, "--master", running.url) == (0, f"job {job} is cancelled\n")
+    assert not os.path.exists("out")
+    status, said = call("cancel", "no-such-job", "--master", running.url)
+    assert (status, "asyncmr jobs" in said) == (2, True)
 
 
 def test_only_maps_runs_those_tasks_alone(call):

@@ -69,7 +69,9 @@ async def test_an_async_map_runs_that_many_calls_at_once_and_keeps_input_order(c
     async def squared(line):
         yield int(line), await ask(line)
 
-    result = await cluster.run(mr.Job(map=squared, concurrency=CONCURRENCY), "in.txt", maps=1)
+    result = await cluster.run(
+        mr.Job(map=squared, concurrency=CONCURRENCY), "in.txt", maps=1, no_backups=True
+    )
     assert list(result.records()) == [(number, number**2) for number in range(100)]
     assert (service.most, service.calls[40], result.counters["calls"]) == (CONCURRENCY, 2, 100)
 

@@ -91,7 +91,7 @@ async def test_a_later_job_joins_against_a_captured_result(cluster):
     def annotate(line):
         yield [table()[0][word] for word in line.split()], os.getpid(), table()[1]
 
-    result = await cluster.run(mr.Job(map=annotate), ["in.txt"] * 4, maps=8)
+    result = await cluster.run(mr.Job(map=annotate), ["in.txt"] * 4, maps=8, no_backups=True)
     rows = list(result.records())
     assert [row[0] for row in rows] == [[3, 1, 3], [1, 3]] * 4
     assert len({row[1:] for row in rows}) == len({row[1] for row in rows}) <= 2

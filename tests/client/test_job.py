@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import os
 from unittest.mock import Mock
 
 import pytest
@@ -48,7 +47,7 @@ def test_a_job_is_frozen_and_generic():
     assert dataclasses.replace(job, reducers=2) == mr.Job(map=words, reduce=mr.sum, reducers=2)
 
 
-def test_mypy_rejects_a_map_and_a_reduce_that_disagree_and_accepts_every_workload(here):
+def test_mypy_rejects_a_map_and_a_reduce_that_disagree_and_accepts_every_workload(here, monkeypatch):
     source = """
         from collections.abc import AsyncIterator, Iterator
         def words(line: str) -> Iterator[tuple[str, int]]: yield line, 1
@@ -65,12 +64,9 @@ def test_mypy_rejects_a_map_and_a_reduce_that_disagree_and_accepts_every_workloa
         mr.Job(map=str.split, reduce=mr.sum)  # wrong"""
     write({"typed.py": source})
     lines = (here / "typed.py").read_text().splitlines()
-    config = f"--config-file={ROOT}/pyproject.toml"
-    os.environ["MYPYPATH"], cache = str(ROOT), f"--cache-dir={ROOT}/.mypy_cache/tests"
-    try:
-        report, _, _ = mypy.run([config, cache, "--follow-imports=silent", "typed.py", str(WORKLOADS)])
-    finally:
-        del os.environ["MYPYPATH"]
+    monkeypatch.setenv("MYPYPATH", str(ROOT))
+    flags = [f"--config-file={ROOT}/pyproject.toml", f"--cache-dir={ROOT}/.mypy_cache/tests"]
+    report, _, _ = mypy.run([*flags, "--follow-imports=silent", "typed.py", str(WORKLOADS)])
     faulted = {tuple(line.split(":")[:2]) for line in report.splitlines() if ": error:" in line}
     assert faulted == {("typed.py", str(n)) for n, line in enumerate(lines, 1) if "# wrong" in line}, report
 

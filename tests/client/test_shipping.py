@@ -292,7 +292,7 @@ def test_two_jobs_with_a_module_of_one_name_do_not_meet(running, here):
         job = mr.Job(map=mapper)"""
     for word in "xy":
         write({"job.py": job, "words.py": f"WORD = {word!r}", "in.txt": "a\n" * 8}, word)
-    ids = [running.detach(f"{w}/job.py", f"{w}/in.txt", "-o", f"{w}/out", "--maps", 1) for w in "xy"]
+    ids = [running.detach(f"{w}/job.py", f"{w}/in.txt", "-o", f"{w}/out", "--no-backups") for w in "xy"]
     assert [running.wait_for(job).state for job in ids] == ["succeeded"] * 2
     assert [output_lines(f"{word}/out") for word in "xy"] == [["x"] * 8, ["y"] * 8]
 
