@@ -96,15 +96,27 @@ class Worker:
                 watching = None
                 if not (config.advertise or is_loopback(advertised) or advertised == config.host):
                     watching = tasks.create_task(self._watch_address(link, advertised))
-                while not self._leaving:
-                    try:
-                        await self._be_member(link, advertised, port, on_joined)
-                    except* Gone:
-                        if not self._leaving:
-                            log.warning("the master has given this worker up; joining again")
-                            await self._start_afresh()
+                await self._stay_member(link, advertised, port, on_joined)
                 if watching:
                     watching.cancel()
+
+    async def _stay_member(
+        self, link: MasterLink, host: str, port: int, on_joined: Callable[[], None]
+    ) -> None:
+        task = asyncio.current_task()
+        assert task
+        while not self._leaving:
+            cancellations = task.cancelling()
+            try:
+                await self._be_member(link, host, port, on_joined)
+            except* Gone:
+                pass
+            # Before Python 3.13, a task group that fails as it is cancelled loses the cancellation.
+            if task.cancelling() > cancellations:
+                raise asyncio.CancelledError
+            if not self._leaving:
+                log.warning("the master has given this worker up; joining again")
+                await self._start_afresh()
 
     async def _start_afresh(self) -> None:
         scratch = self._config.scratch

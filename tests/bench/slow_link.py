@@ -48,7 +48,7 @@ _ARMS = {
 }
 
 
-def run(work: Path, megabytes: int = 80, runs: int = 3) -> None:
+def run(work: Path, megabytes: int = 64, runs: int = 3) -> None:
     if not can_make_hosts():
         print("slow link: skipped, since network namespaces need root and iproute2")
         return

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import signal
@@ -8,15 +9,19 @@ import sys
 import psutil
 import pytest
 
+from asyncmr.net.access import Access
+from asyncmr.net.calling import Gone
 from asyncmr.protocol.wire import PROTOCOL_VERSION, PYTHON_VERSION
-from tests.fleet import ROOT, Fleet
+from asyncmr.worker.membership import Membership
+from asyncmr.worker.server import Worker, WorkerConfig
+from tests.fleet import ROOT, TOKEN, Fleet
 from tests.net.hosts import can_make_hosts
 from tests.worker.gated import GatedJob
 
 
 @pytest.fixture(scope="module")
 def idle(tmp_path_factory):
-    """A master that no test leaves a job or a worker on."""
+    """A master that gets no job."""
     with Fleet(tmp_path_factory.mktemp("idle") / "fleet") as fleet:
         fleet.start_master()
         yield fleet
@@ -121,6 +126,29 @@ def test_another_version_is_refused_by_name(idle, constant, theirs, ours):
     error = refusal(idle.spawn("other", arguments)).replace(idle.url, "")
     assert str(theirs) in error
     assert ours in error
+
+
+async def test_a_worker_that_is_given_up_just_as_it_is_cancelled_does_not_join_again(
+    idle, monkeypatch, tmp_path
+):
+    joins = []
+
+    async def run(_):
+        if len(joins) > 1:
+            raise AssertionError("it joined again")
+        async with asyncio.TaskGroup():
+            serving.cancel()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                raise Gone
+
+    monkeypatch.setattr(Membership, "run", run)
+    worker = Worker(WorkerConfig(idle.url, Access(TOKEN), str(tmp_path), slots=1), pool=None)
+    serving = asyncio.ensure_future(worker.serve(lambda: joins.append(None)))
+    with pytest.raises(asyncio.CancelledError):
+        await serving
+    assert len(joins) == 1
 
 
 def test_a_worker_follows_its_machine_to_another_address(tmp_path):
