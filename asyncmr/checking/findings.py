@@ -16,7 +16,7 @@ _LABEL_WIDTH = 20
 class _Brief(reprlib.Repr):
     def repr_instance(self, value: Any, level: int) -> str:
         """Python's own `repr` would show two objects that differ by their addresses alone."""
-        if type(value).__repr__ is object.__repr__ and hasattr(value, "__dict__"):
+        if hasattr(value, "__dict__") and repr(value) == object.__repr__(value):
             return f"{type(value).__name__}({self.repr1(vars(value), level - 1)})"
         return super().repr_instance(value, level)
 

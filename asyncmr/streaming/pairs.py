@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asyncmr.columns.text import Numbers, from_rows, offsets_and_data, words
+from asyncmr.columns.text import Numbers, from_rows, joined, offsets_and_data, words
 from asyncmr.context import current_task
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.partition import by_hash
@@ -28,9 +28,9 @@ def pairs_of(block: bytes, cut: Cut, settings: Settings) -> Block:
     key_array = keys.array()
     if cut.separator != settings.reducer_separator or (keys.ends == whole.ends).any():
         values = whole.narrowed(keys.ends + len(cut.separator), whole.ends).array()
-        lines = _join(key_array, settings.reducer_separator, values, b"\n")
+        lines = joined([key_array, settings.reducer_separator, values, b"\n"])
     prefixes = _prefixes(keys, settings.keying)
-    return Block(_join(*prefixes, key_array) if prefixes else key_array, lines)
+    return Block(joined([*prefixes, key_array]) if prefixes else key_array, lines)
 
 
 def partitions_of(keys: pa.Array) -> Numbers:
@@ -55,7 +55,7 @@ def _prefixes(keys: Spans, keying: Keying) -> list[pa.Array]:
 
     prefixes = []
     if keying.partition:
-        numbers = by_hash(current_task().reducers)(_join(*map(part, keying.partition)))
+        numbers = by_hash(current_task().reducers)(joined([part(spec) for spec in keying.partition]))
         prefixes.append(from_rows(numbers.astype(_PARTITION)))
     for spec in keying.order:
         ascending = _sortable_numbers(part(spec)) if spec.numeric else _sortable_text(part(spec))
@@ -65,7 +65,7 @@ def _prefixes(keys: Spans, keying: Keying) -> list[pa.Array]:
 
 def _sortable_text(text: pa.Array) -> pa.Array:
     """No result begins with another, so it can be inverted, and more can follow it."""
-    return _join(pc.replace_substring(text, b"\0", b"\0\xff"), b"\0\0")
+    return joined([pc.replace_substring(text, b"\0", b"\0\xff"), b"\0\0"])
 
 
 def _sortable_numbers(text: pa.Array) -> pa.Array:
@@ -82,7 +82,7 @@ def _sortable_numbers(text: pa.Array) -> pa.Array:
 def _magnitude(whole: pa.Array, fraction: pa.Array | bytes) -> pa.Array:
     """Begins with a set bit, so that every inverted one, a negative number's, comes before it."""
     counts = _lengths(whole).astype(np.uint32) | np.uint32(2**31)
-    return _join(from_rows(counts.astype(">u4")), whole, fraction, b"\0")
+    return joined([from_rows(counts.astype(">u4")), whole, fraction, b"\0"])
 
 
 def _lengths(column: pa.Array) -> Numbers:
@@ -92,9 +92,3 @@ def _lengths(column: pa.Array) -> Numbers:
 def _inverted(column: pa.Array) -> pa.Array:
     offsets, data = offsets_and_data(column)
     return pa.Array.from_buffers(pa.binary(), len(column), [None, pa.py_buffer(offsets), pa.py_buffer(~data)])
-
-
-def _join(*parts: pa.Array | bytes) -> pa.Array:
-    # Left to guess a constant's type, Arrow looks for optional modules on every call.
-    typed = (pa.scalar(part, pa.binary()) if isinstance(part, bytes) else part for part in (*parts, b""))
-    return pc.binary_join_element_wise(*typed)

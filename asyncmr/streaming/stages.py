@@ -47,7 +47,7 @@ def _combine(
     text: str, pairs: Iterator[Block], settings: Settings, splits: Sequence[Split]
 ) -> Iterator[Block]:
     """One run of the combiner for each bufferful, which it gets sorted."""
-    limit_bytes = min(settings.budget_bytes * 3 // 4, MAX_FOOTPRINT_BYTES)
+    limit_bytes = min(settings.budget_bytes // 2, MAX_FOOTPRINT_BYTES)
     for first in pairs:
         held, held_bytes = [first], first.footprint_bytes
         while held_bytes < limit_bytes and (block := next(pairs, None)) is not None:
