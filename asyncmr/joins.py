@@ -47,14 +47,15 @@ async def join(
     if how not in ("inner", "left", "outer"):
         raise UsageError(f"how= is 'inner', 'left' or 'outer', not {how!r}")
     job: Job[Any, Any] = Job(reduce=partial(_match, how), write=write or Tsv(), name=f"{how} join")
-    return await cluster.run(job, [_tagged(right, _RIGHT), _tagged(left, _LEFT)], output, **keywords)
+    return await cluster.run(job, [*_tagged(right, _RIGHT), *_tagged(left, _LEFT)], output, **keywords)
 
 
-def _tagged(side: Inputs, tag: int) -> Input:
-    given = side if isinstance(side, Input) else Input(side)
-    if is_async(given.map):
-        raise UsageError("a join's map cannot be async: run it as a step of its own, and join its result")
-    return replace(given, map=_Tagging(given.map, tag))
+def _tagged(side: Inputs, tag: int) -> Iterator[Input]:
+    for each in side if isinstance(side, list | tuple) else [side]:
+        given = each if isinstance(each, Input) else Input(each)
+        if is_async(given.map):
+            raise UsageError("a join's map cannot be async: run it as a step of its own, and join its result")
+        yield replace(given, map=_Tagging(given.map, tag))
 
 
 class _Tagging:

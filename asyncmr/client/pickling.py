@@ -60,6 +60,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self.modules.add(home)
             elif (reduced := self._reduce_from_script(value, home)) is not None:
                 return reduced
+        if isinstance(value, _CACHED_FUNCTION) and (
+            value.__module__ in self._scripts or "<locals>" in getattr(value, "__qualname__", "")
+        ):
+            return arrival.with_cache, (value.__wrapped__, value.cache_parameters())
         if type(value) is functools.cached_property:  # It holds a lock before Python 3.12.
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         reduced = super().reducer_override(value)
@@ -75,15 +79,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_from_script(self, value: Any, home: str) -> Any:
         """None leaves it to cloudpickle, which would look for some of these by name."""
-        if isinstance(value, _CACHED_FUNCTION):
-            return arrival.with_cache, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, NewType):
             return NewType, (value.__name__, value.__supertype__)
         if type(value).__name__ == "TypeAliasType":  # The `type` statement of Python 3.12.
             meaning = Any if id(value) in self._aliases else value.__value__  # It may mention itself.
             self._aliases.add(id(value))
             return arrival.type_alias, (value.__name__, meaning, value.__type_params__)
-        if isinstance(value, FunctionType) or not _is_top_level(value, home):
+        if isinstance(value, (FunctionType, _CACHED_FUNCTION)) or not _is_top_level(value, home):
             return None
         if not isinstance(value, type):
             if isinstance(value.__reduce_ex__(self.proto), str):

@@ -23,8 +23,9 @@ async def test_a_join_gives_what_nested_loops_give(cluster, how):
     right = [(chance.randrange(20, 60), [number]) for number in range(100)]
     write({"left.csv": "key,value\n" + "".join(f"{key},{value}\n" for key, value in left), "seed": "\n"})
     rows = mr.Input("left.csv", read=mr.csv(), map=lambda row: [(int(row["key"]), row["value"])])
-    earlier = await cluster.run(mr.Job(map=lambda _: right), "seed")
-    joined = await mr.join(cluster, rows, earlier, how=how, maps=5, reducers=3)
+    earlier = await cluster.run(mr.Job(map=lambda _: right[:50]), "seed")
+    rest = mr.Input("seed", map=lambda _: right[50:])
+    joined = await mr.join(cluster, rows, [earlier, rest], how=how, maps=5, reducers=3)
     assert sorted(joined.records(), key=repr) == sorted(nested_loops(left, right, how), key=repr)
 
 

@@ -1,6 +1,7 @@
 """A job's code reaches workers that have never seen it."""
 
 import asyncio
+import functools
 import os
 import subprocess
 import sys
@@ -330,6 +331,7 @@ async def test_an_unpicklable_function_is_named_with_the_cure(cluster):
 
 async def test_steps_at_once_each_get_their_own_closure(cluster):
     write({"in.txt": "a\n"})
-    jobs = [mr.Job(map=lambda line, times=times: [line * times]) for times in range(1, 7)]
+    repeat = functools.cache(lambda line, times: [line * times])
+    jobs = [mr.Job(map=functools.partial(repeat, times=times)) for times in range(1, 7)]
     results = await asyncio.gather(*(cluster.run(job, "in.txt") for job in jobs))
     assert [list(result.records()) for result in results] == [["a" * times] for times in range(1, 7)]
