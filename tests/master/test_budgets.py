@@ -1,3 +1,4 @@
+from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.job import SET_ASIDE_AFTER, SET_ASIDE_SECONDS
 from asyncmr.master.scheduler.verdicts import MAX_LOSSES
 from asyncmr.protocol.attempts import BadRecord
@@ -18,6 +19,14 @@ def test_a_task_that_keeps_failing_is_tried_on_each_worker_and_fails_the_job(clu
         fail(cluster, "user", error="ValueError")
     assert job.error == "map task 0 failed 4 times\nValueError"
     assert sorted(attempt.worker for attempt in job.history) == ["a", "a", "b", "b"]
+
+
+def test_a_retry_waits_for_another_worker_and_says_so(cluster):
+    cluster.join("a", "b")
+    job = cluster.submit(maps=1)
+    cluster.submit(maps=1, name="other")
+    fail(cluster, "user")
+    assert views.waiting_for(cluster.scheduler, job) == "a free slot on a worker where it has not failed"
 
 
 def test_lost_machines_have_a_budget_of_their_own(cluster):

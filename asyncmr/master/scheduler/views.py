@@ -98,7 +98,11 @@ def waiting_for(scheduler: Scheduler, job: Job) -> str:
         return ""
     if not scheduler.placement.workers:
         return "a worker: start one with `python -m asyncmr.worker --master URL`"
-    return "" if job.running else "a free slot"
+    if len(job.running) > (0 if job.maps.complete else len(job.fetching)):
+        return ""
+    placement = scheduler.placement
+    is_avoiding = any(map(placement.has_room, placement.candidates.values()))
+    return "a free slot" + " on a worker where it has not failed" * is_avoiding
 
 
 def _leaders(tasks: TaskSet) -> list[Attempt]:
