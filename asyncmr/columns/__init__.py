@@ -6,11 +6,12 @@ A column is a `pyarrow.Array` whose type says what it holds:
 |---|---|
 | null, bool, int64, float64, string, binary | `None`, `bool`, `int`, `float`, `str`, `bytes` |
 | struct with fields "0", "1", ... | tuples, a column for each member |
+| struct with the fields "kind", "0", "1", ... | rows of several of these types (see `mixed`) |
 | struct with the field "pickle" | anything, each value pickled when it was yielded |
 | struct with the field "arrow" | a user's Arrow data of any other type, or with nulls |
 """
 
-from asyncmr.columns import text
+from asyncmr.columns import mixed, text
 from asyncmr.columns.arrays import (
     concat,
     cuts,
@@ -33,6 +34,7 @@ __all__ = [
     "fields",
     "from_arrow",
     "from_immutables",
+    "mixed",
     "records",
     "row_bytes",
     "size_bytes",

@@ -2,14 +2,17 @@
 
 import pickle
 import struct
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import accumulate, chain
+from operator import itemgetter
 from types import NoneType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from asyncmr.columns import mixed
 from asyncmr.columns.pickles import snapshot
 from asyncmr.columns.text import Numbers, is_text, offsets_and_data
 
@@ -22,6 +25,8 @@ SCALARS: dict[type, pa.DataType] = {
     bytes: pa.binary(),
 }
 MAX_MEMBERS = 32
+# What blanks may add to each row of a mixed column. Past it, tuples are pickled.
+_MAX_BLANK_BYTES = 48
 
 # Python objects are made this many at a time, so that they stay in the processor's cache.
 PYTHON_ROWS = 4096
@@ -39,7 +44,7 @@ def fields(column: pa.Array) -> list[pa.Array] | None:
     return None
 
 
-def from_pickles(pickles: list[bytes]) -> pa.Array:
+def from_pickles(pickles: Sequence[bytes]) -> pa.Array:
     return pa.StructArray.from_arrays([pa.array(pickles, pa.binary())], ["pickle"])
 
 
@@ -56,15 +61,39 @@ def from_scalars(values: Sequence[Any], kind: type) -> pa.Array:
         return from_pickles(list(map(snapshot, values)))
 
 
-def from_immutables(values: Sequence[Any]) -> pa.Array:
+def from_immutables(values: Sequence[Any], bytes_are_pickles: bool = False) -> pa.Array:
     """A column of values that nobody can change any more."""
     kinds = set(map(type, values))
-    kind = kinds.pop() if len(kinds) == 1 else object
+    if len(kinds) > 1:
+        tags = np.fromiter(map(id, map(type, values)), np.int64, len(values))
+        objects = np.fromiter(values, object, len(values))
+        places = (np.flatnonzero(tags == id(kind)) for kind in kinds)
+        return _from_parts(
+            [(rows, from_immutables(objects[rows].tolist(), bytes_are_pickles)) for rows in places]
+        )
+    kind = kinds.pop() if kinds else NoneType
+    if kind is bytes and bytes_are_pickles:
+        return from_pickles(values)
     if kind in SCALARS:
         return from_scalars(values, kind)
     if kind is tuple and len(set(map(len, values))) == 1 and 0 < len(values[0]) <= MAX_MEMBERS:
-        return tuples([from_immutables(member) for member in zip(*values, strict=True)])
+        return tuples(
+            [from_immutables(list(map(itemgetter(place), values))) for place in range(len(values[0]))]
+        )
     return from_pickles(list(map(snapshot, values)))
+
+
+def _from_parts(parts: Sequence[mixed.Part]) -> pa.Array:
+    alike: dict[pa.DataType, list[mixed.Part]] = defaultdict(list)
+    for places, values in parts:
+        alike[values.type].append((places, values))
+    wide = {kind for kind in alike if pa.types.is_struct(kind) and kind.field(0).name != "pickle"}
+    if wide and sum(size_bytes(mixed.blank(kind)) for kind in alike) > _MAX_BLANK_BYTES:
+        return _from_parts([(rows, _as_pickles(part) if part.type in wide else part) for rows, part in parts])
+    if len(alike) == 1:
+        return mixed.interleave(parts)
+    joined = (zip(*same, strict=True) for same in alike.values())
+    return mixed.from_parts([(np.concatenate(places), pa.concat_arrays(values)) for places, values in joined])
 
 
 def from_arrow(data: Any) -> pa.Array:
@@ -113,6 +142,11 @@ def to_python(column: pa.Array) -> list[Any]:
         values = column.to_numpy(zero_copy_only=False).tolist()
     elif members := fields(column):
         values = list(zip(*map(to_python, members), strict=True))
+    elif mixed.is_mixed(column):
+        objects = np.empty(len(column), object)
+        for rows, part in mixed.parts_of(column):
+            objects[rows] = np.fromiter(to_python(part), object, len(part))
+        values = objects.tolist()
     elif kind.field(0).name == "pickle":
         values = list(map(pickle.loads, to_python(column.field(0))))
     else:
@@ -128,7 +162,8 @@ def records(batch: Any) -> Iterator[Any]:
 
 
 def concat(parts: Sequence[pa.Array]) -> pa.Array:
-    """One column of all the parts. What differs in type among them is pickled."""
+    """One column of all the parts, whatever their types."""
+    parts = [part for part in parts if len(part)] or parts[:1]
     if len(parts) == 1:
         return parts[0]
     if all(part.type == parts[0].type for part in parts):
@@ -136,15 +171,16 @@ def concat(parts: Sequence[pa.Array]) -> pa.Array:
     members = [fields(part) or [] for part in parts]
     if members[0] and len(set(map(len, members))) == 1:
         return tuples([concat(member) for member in zip(*members, strict=True)])
-    return pa.concat_arrays([piece for part in parts for piece in _as_pickles(part)])
+    starts = accumulate(map(len, parts), initial=0)
+    located = zip(starts, parts, strict=False)
+    return _from_parts(
+        [(start + rows, values) for start, part in located for rows, values in mixed.parts_of(part)]
+    )
 
 
-def _as_pickles(column: pa.Array) -> Iterator[pa.Array]:
-    if pa.types.is_struct(column.type) and column.type.field(0).name == "pickle":
-        yield column
-        return
-    for start, end in cuts([column], PYTHON_BYTES, PYTHON_ROWS):
-        yield from_pickles(list(map(snapshot, to_python(column[start:end]))))
+def _as_pickles(column: pa.Array) -> pa.Array:
+    pieces = cuts([column], PYTHON_BYTES, PYTHON_ROWS)
+    return pa.concat_arrays([from_pickles(list(map(snapshot, to_python(column[a:b])))) for a, b in pieces])
 
 
 def size_bytes(column: pa.Array) -> int:

@@ -26,7 +26,9 @@ def _build(shape: Shape, lists: Iterator[list[Any]], rows: int) -> Any:
         return pa.nulls(rows) if shape.value is None else pa.array(np.full(rows, shape.value, np.int64))
     if shape is AnyKey:
         return values
-    return arrays.from_pickles(values) if shape is object else arrays.from_scalars(values, shape)
+    if shape is object:
+        return arrays.from_immutables(values, bytes_are_pickles=True)
+    return arrays.from_scalars(values, shape)
 
 
 def _collect(

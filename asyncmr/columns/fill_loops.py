@@ -13,20 +13,35 @@ Exact type checks keep `1`, `1.0` and `True` apart, which `pyarrow.array` does n
 that what is kept is immutable. An `object` is pickled on the spot, before its maker can change it.
 """
 
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import length_hint
 from types import NoneType
 from typing import Any, TypeAlias
 
 from asyncmr.columns.arrays import MAX_MEMBERS, SCALARS
-from asyncmr.columns.pickles import snapshot
+from asyncmr.columns.pickles import PROTOCOL, snapshot
 
 _ONE = 1
 _MAX_DEPTH = 3
 # Text up to this length is bounded by the row limit alone, and costs the loop no arithmetic.
 _SHORT = 200
 _LONG_TEXT_BYTES = 512 * 1024
+
+# What becomes of a leaf `@` that may be of any type: only scalars are kept as they are.
+_ANY_VALUE = f"""\
+if type(@) not in small:
+ if type(@) is not str:
+  try: @ = dumps(@, {PROTOCOL})
+  except Exception: @ = snapshot(@)
+ room -= len(@)"""
+_ANY_KEY = """\
+if type(@) is str: room -= len(@)
+elif type(@) in small: pass
+elif type(@) is tuple and all_scalars(map(type, @)): room -= sum(map(hint, @))
+else: room -= weigh(@ := plain(@))"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +89,13 @@ def fill_loop(shape: Shape) -> Fill:
 
     It returns an item that does not fit, in a tuple; or None at the end, or after much long text.
     """
-    scope: dict[str, Any] = {"snapshot": snapshot, "weigh": _weigh, "small": {int, float, bool, NoneType}}
+    scope: dict[str, Any] = {
+        "dumps": pickle.dumps,
+        "snapshot": snapshot,
+        "weigh": _weigh,
+        "hint": length_hint,
+    }
+    scope |= {"small": {int, float, bool, NoneType}, "all_scalars": frozenset(SCALARS).issuperset}
     body: list[str] = []
     tests: list[str] = []
     keeps: list[str] = []
@@ -93,16 +114,16 @@ def fill_loop(shape: Shape) -> Fill:
         if isinstance(part, Constant):
             scope[f"constant_{name}"] = part.value
             tests.append(f"{name} is constant_{name}")
-        elif part is object or part is AnyKey:
-            keeps.insert(0, f"{name} = {'snapshot' if part is object else 'plain'}({name})")
-        else:
+        elif part not in (object, AnyKey):
             tests.append(f"type({name}) is {part.__name__}")
+        if part in (object, AnyKey):
+            keeps.extend((_ANY_VALUE if part is object else _ANY_KEY).replace("@", name).splitlines())
         if len(lists) == 1 or not isinstance(part, Constant):
             keeps.append(f"{column}.append({name})")
-        if part is AnyKey:
-            counts.append(f"if type({name}) not in small and (room := room - weigh({name})) < 0: return None")
-        elif part in (str, bytes, object):
+        if part in (str, bytes):
             counts.append(f"if len({name}) > {_SHORT} and (room := room - len({name})) < 0: return None")
+        elif part in (object, AnyKey):
+            counts.append("if room < 0: return None")
 
     visit(shape, "item")
     body += [f"if not ({' and '.join(tests) or True}): return (item,)", *keeps, *counts]

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asyncmr import columns
-from asyncmr.columns import arrays
+from asyncmr.columns import arrays, mixed
 from asyncmr.columns.text import Numbers, from_rows, is_text, joined, offsets_and_data
 from asyncmr.shuffle import key_rule
 from asyncmr.shuffle.ordering import changes
@@ -27,18 +27,19 @@ def is_native(keys: pa.Array) -> bool:
 
 def from_column(column: pa.Array) -> pa.Array:
     """The keys in a column of values."""
-    if is_text(column) or column.type == pa.int64():
-        return column
     if _is_typed(column):
-        return _general(_encode(column), column)
+        return _from_plain(column)
     pieces = columns.cuts([column], arrays.PYTHON_BYTES, arrays.PYTHON_ROWS)
     return concat([from_python(list(map(key_rule.plain, columns.to_python(column[a:b])))) for a, b in pieces])
 
 
 def from_python(keys: list[Any]) -> pa.Array:
     """A column of keys that `key_rule.plain` has seen."""
-    column = columns.from_immutables(keys)
-    return from_column(column) if _is_typed(column) else _general(_encode_mixed(keys), column)
+    return _from_plain(columns.from_immutables(keys))
+
+
+def _from_plain(column: pa.Array) -> pa.Array:
+    return column if is_text(column) or column.type == pa.int64() else _general(_encode(column), column)
 
 
 def shown(keys: pa.Array) -> pa.Array:
@@ -78,30 +79,17 @@ def _general(order: pa.Array, column: pa.Array) -> pa.Array:
 
 
 def _is_typed(column: pa.Array) -> bool:
-    members = columns.fields(column)
-    return all(map(_is_typed, members)) if members else not pa.types.is_struct(column.type)
+    """Whether the column's type alone shows that it holds keys."""
+    if not pa.types.is_struct(column.type):
+        return True
+    members = range(mixed.is_mixed(column), column.type.num_fields)
+    return column.type.field(0).name in ("0", "kind") and all(
+        _is_typed(column.field(place)) for place in members
+    )
 
 
-def _encode_mixed(keys: list[Any]) -> pa.Array:
-    """Encode keys of several types, each type as a column where it has one."""
-    kinds = np.fromiter(map(id, map(type, keys)), np.int64, len(keys))
-    objects = np.fromiter(keys, object, len(keys))
-    places = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
-    parts = []
-    for rows in places:
-        alike = objects[rows].tolist()
-        vectorise = len(places) > 1 and type(alike[0]) in (*arrays.SCALARS, tuple)
-        if vectorise and _is_typed(column := columns.from_immutables(alike)):
-            parts.append(_encode(column))
-        else:
-            parts.append(pa.array(list(map(key_rule.encode, alike)), pa.binary()))
-    back = np.empty(len(keys), np.int64)
-    back[np.concatenate(places)] = np.arange(len(keys))
-    return pa.concat_arrays(parts).take(back)
-
-
-def _encode(column: pa.Array) -> pa.Array:
-    pieces = _pieces(column, nested=False)
+def _encode(column: pa.Array, nested: bool = False) -> pa.Array:
+    pieces = _pieces(column, nested)
     if len(pieces) == 1 and isinstance(pieces[0], pa.Array):
         return pieces[0]
     if not any(isinstance(piece, pa.Array) for piece in pieces):
@@ -110,10 +98,14 @@ def _encode(column: pa.Array) -> pa.Array:
 
 
 def _pieces(column: pa.Array, nested: bool) -> list[Any]:
-    """Binary columns and constants that, joined row by row, encode a typed column."""
+    """Binary columns and constants that, joined row by row, encode a column of plain keys."""
     if members := columns.fields(column):
         inner = [piece for member in members for piece in _pieces(member, nested=True)]
         return [key_rule.TUPLE, *inner, key_rule.END]
+    if mixed.is_mixed(column):
+        return [mixed.interleave([(rows, _encode(part, nested)) for rows, part in mixed.parts_of(column)])]
+    if pa.types.is_struct(column.type):
+        return [pa.array([key_rule.encode(key, nested) for key in columns.to_python(column)], pa.binary())]
     if column.type == pa.null():
         return [key_rule.NONE]
     if not is_text(column):

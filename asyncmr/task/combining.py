@@ -5,12 +5,17 @@ from collections.abc import Callable, Iterator
 from types import GeneratorType
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from asyncmr import columns
+from asyncmr.columns.arrays import PYTHON_BYTES
+from asyncmr.columns.text import Numbers
 from asyncmr.errors import ContractError
 from asyncmr.job import function_name
 from asyncmr.reducers import Fold
 from asyncmr.shuffle import fold, key_rule, keys
 from asyncmr.shuffle.block import Block
-from asyncmr.shuffle.groups import Grouped, Groups
 from asyncmr.shuffle.hashing import hashes_of
 from asyncmr.shuffle.ordering import order_by_high_bits
 from asyncmr.task.attempt import Attempt
@@ -18,40 +23,70 @@ from asyncmr.task.key_cursor import KeyMark
 from asyncmr.task.mapping import blocks_of
 from asyncmr.task.plain_calls import results
 
+Combiner = Callable[..., Any]
+
 _PIECE_BYTES = 2**20
+# Below this, even a key with one value is combined, so that a small trial run shows a faulty combiner.
+_MANY_ROWS = 10_000
 
 
-def combine(attempt: Attempt, combiner: Callable[..., Any], block: Block) -> list[Block]:
-    """Combine the values of keys that are anywhere in the block.
+def combine(attempt: Attempt, combiner: Combiner, block: Block) -> list[Block]:
+    """Combine the values of keys that are anywhere in the block: mostly, which a combiner has to allow."""
+    block = block.spelled_out()
+    if isinstance(combiner, Fold) and fold.is_exact(combiner.name, block.values):
+        # Sorting by hash brings equal keys together for far less than a hash table or a true sort.
+        pieces = block.pieces(_PIECE_BYTES, order_by_high_bits(hashes_of(block.keys)))
+        return [part for piece in pieces for part in combine_neighbours(attempt, combiner, piece)]
+    codes = keys.comparable(block.keys).dictionary_encode().indices.to_numpy()
+    order, parts = order_by_high_bits(codes.astype(np.uint64) << np.uint64(32)), []
+    for start, end in columns.cuts(block.columns, 2 * PYTHON_BYTES, len(block), order):
+        rows = order[start:end]
+        edges = np.flatnonzero(np.diff(codes[rows], prepend=-1, append=-1))
+        alone = (np.diff(edges) == 1) & (len(block) > _MANY_ROWS)
+        starts, ends = edges[:-1][~alone], edges[1:][~alone]
+        parts += filter(len, [block.take(rows[edges[:-1][alone]])])
+        parts += _in_python(
+            attempt, combiner, block.keys.take(rows[starts]), block.values.take(rows), starts, ends
+        )
+    return parts
 
-    Sorting by hash brings equal keys together for far less than a hash table or a true sort. Two keys
-    with one hash may interleave, and are then only partly combined, which a combiner has to allow.
-    """
-    pieces = block.spelled_out().pieces(_PIECE_BYTES, order_by_high_bits(hashes_of(block.keys)))
-    return [part for piece in pieces for part in combine_neighbours(attempt, combiner, piece)]
 
-
-def combine_neighbours(attempt: Attempt, combiner: Callable[..., Any], block: Block) -> list[Block]:
+def combine_neighbours(attempt: Attempt, combiner: Fold, block: Block) -> list[Block]:
+    """One row for each stretch of equal keys, in their order."""
     starts = keys.group_starts(block.keys)
-    if isinstance(combiner, Fold) and (folded := fold.fold(combiner.name, block.values, starts)) is not None:
+    if (folded := fold.fold(combiner.name, block.values, starts)) is not None:
         return [Block(block.keys.take(starts), folded)]
-    groups = Groups([Grouped(block, starts)])
+    ends = np.append(starts[1:], len(block))
+    return _in_python(attempt, combiner, block.keys.take(starts), block.values, starts, ends)
+
+
+def _in_python(
+    attempt: Attempt, combiner: Combiner, names: pa.Array, column: pa.Array, starts: Numbers, ends: Numbers
+) -> list[Block]:
+    if not len(names):
+        return []
+    values, key = columns.to_python(column), None
+
+    def combined() -> Iterator[Any]:
+        nonlocal key
+        for key, start, end in zip(
+            columns.to_python(keys.shown(names)), starts.tolist(), ends.tolist(), strict=True
+        ):
+            returned = combiner(key, iter(values[start:end]))
+            for pair in returned if type(returned) is GeneratorType else results(returned):
+                yield (
+                    pair if type(pair) is tuple and len(pair) == 2 and pair[0] is key else _checked(key, pair)
+                )
+            attempt.finished_calls += 1
+
     caller, attempt.function = attempt.function, f"combine function {function_name(combiner)}"
     try:
-        blocks = list(blocks_of(_combined(attempt, combiner, groups)))
+        blocks = list(blocks_of(combined()))
     except BaseException:
-        attempt.blamed = KeyMark.of(groups, skippable=False)
+        attempt.blamed = KeyMark(-1, key)
         raise
     attempt.function = caller
     return blocks
-
-
-def _combined(attempt: Attempt, combiner: Callable[..., Any], groups: Groups) -> Iterator[Any]:
-    for key, values in groups:
-        returned = combiner(key, values)
-        for pair in returned if type(returned) is GeneratorType else results(returned):
-            yield pair if type(pair) is tuple and len(pair) == 2 and pair[0] is key else _checked(key, pair)
-        attempt.finished_calls += 1
 
 
 def _checked(key: Any, pair: Any) -> tuple[Any, Any]:

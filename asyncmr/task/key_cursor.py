@@ -17,13 +17,6 @@ class KeyMark:
     key: Any
     path: None = None
 
-    @staticmethod
-    def of(groups: Groups, skippable: bool = True) -> "KeyMark | None":
-        taken = len(groups.keys) - length_hint(groups.cursor)
-        if not taken:
-            return None
-        return KeyMark(groups.keys_before + taken - 1 if skippable else -1, groups.keys[taken - 1])
-
     def describe(self, exactly: bool = True) -> BadRecord:
         return BadRecord(self.position, "the key", show(self.key))
 
@@ -38,7 +31,9 @@ class KeyCursor:
         self.rows = 0
 
     def mark(self) -> KeyMark | None:
-        return KeyMark.of(self.groups) if self.groups else None
+        groups = self.groups
+        taken = len(groups.keys) - length_hint(groups.cursor) if groups else 0
+        return KeyMark(groups.keys_before + taken - 1, groups.keys[taken - 1]) if groups and taken else None
 
     def fraction(self) -> float:
         done = self.groups.rows_done() if self.groups else self._census.rows

@@ -4,9 +4,12 @@ import inspect
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, starmap
+from types import GeneratorType
 from typing import Any
 
 from asyncmr.errors import ContractError
+
+_USUAL = (list, GeneratorType)
 
 
 def results(returned: Any) -> Iterable[Any]:
@@ -30,11 +33,13 @@ def plain_calls(function: Callable[..., Any], items: Iterable[Any], spread: bool
         # No Python frame between calls. A generator function cannot raise StopIteration, which would
         # end `map` early in silence.
         return chain.from_iterable(starmap(function, items) if spread else map(function, items))
-    return _checked_calls(function, items, spread)
+    return chain.from_iterable(_checked_calls(function, items, spread))
 
 
-def _checked_calls(function: Callable[..., Any], items: Iterable[Any], spread: bool) -> Iterator[Any]:
+def _checked_calls(
+    function: Callable[..., Any], items: Iterable[Any], spread: bool
+) -> Iterator[Iterable[Any]]:
     for item in items:
         returned = function(*item) if spread else function(item)
         if returned is not None:
-            yield from returned if type(returned) is list else results(returned)
+            yield returned if type(returned) in _USUAL else results(returned)

@@ -109,3 +109,10 @@ def test_a_numpy_array_may_be_filled_again():
     column = columns.from_arrow(numbers)
     numbers[:] = 9
     assert columns.to_python(column) == [0, 1, 2]
+
+
+def test_one_wide_tuple_does_not_widen_every_row_beside_it():
+    numbers, wide = list(range(5000)), tuple(range(30))
+    column = columns.concat([columns.from_immutables(numbers), columns.from_immutables([wide])])
+    assert columns.to_python(column) == [*numbers, wide]
+    assert columns.size_bytes(column) < 30 * len(column)

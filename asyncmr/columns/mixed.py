@@ -1,0 +1,57 @@
+"""A column of several types: which kind each row is, and for each kind a column as long as the whole.
+
+Rows of another kind hold a blank there, which costs a few bytes and keeps every Arrow kernel usable.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from asyncmr.columns.text import Numbers, is_text
+
+Part = tuple[Numbers, pa.Array]
+"""Some rows' numbers, and their values."""
+
+
+def is_mixed(column: pa.Array) -> bool:
+    return bool(pa.types.is_struct(column.type) and column.type.field(0).name == "kind")
+
+
+def from_parts(parts: Sequence[Part]) -> pa.Array:
+    """The column of parts that have a type each and every row between them."""
+    rows = sum(len(values) for _, values in parts)
+    kinds, members = np.empty(rows, np.int8), []
+    # In one order, so that columns of the same kinds have the same type.
+    for kind, (places, values) in enumerate(sorted(parts, key=lambda part: str(part[1].type))):
+        kinds[places] = kind
+        sources = np.full(rows, len(values), np.int32)
+        sources[places] = np.arange(len(values), dtype=np.int32)
+        members.append(pa.concat_arrays([values, blank(values.type)]).take(sources))
+    return pa.StructArray.from_arrays([pa.array(kinds), *members], ["kind", *map(str, range(len(members)))])
+
+
+def parts_of(column: pa.Array) -> Iterator[Part]:
+    if not is_mixed(column):
+        yield np.arange(len(column)), column
+        return
+    kinds = column.field(0).to_numpy()
+    for kind in range(column.type.num_fields - 1):
+        if len(places := np.flatnonzero(kinds == kind)):
+            yield places, column.field(kind + 1).take(places)
+
+
+def interleave(parts: Sequence[Part]) -> pa.Array:
+    """The column of parts that all have one type."""
+    sources = np.empty(sum(len(values) for _, values in parts), np.int64)
+    sources[np.concatenate([places for places, _ in parts])] = np.arange(len(sources))
+    return pa.concat_arrays([values for _, values in parts]).take(sources)
+
+
+def blank(kind: pa.DataType) -> pa.Array:
+    if pa.types.is_struct(kind) and kind.num_fields:
+        return pa.StructArray.from_arrays([blank(field.type) for field in kind], fields=list(kind))
+    empty = pa.nulls(1, kind)
+    if is_text(empty) or pa.types.is_primitive(kind):
+        return pa.Array.from_buffers(kind, 1, [None, *empty.buffers()[1:]])
+    return empty
