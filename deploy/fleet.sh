@@ -40,6 +40,14 @@ secret() {
     od -An -N24 -tx1 /dev/urandom | tr -d ' \n'
 }
 
+make_folder() {
+    [ -d "$1" ] || { mkdir -p -- "$1" && { [ -z "${SUDO_UID:-}" ] || chown -- "$SUDO_UID:$SUDO_GID" "$1"; }; }
+}
+
+was_started() {
+    [ -f "$settings" ] && [ -n "$(setting USER)" ]
+}
+
 up() {
     engine=$(docker info) || fail "no Docker engine answers: install or start one"
     (umask 077 && touch "$settings")
@@ -47,7 +55,7 @@ up() {
         value=$(printenv "$name")
         case $name:$value in
         WORKERS:*[!0-9]* | PORT:*[!0-9]*) fail "$name must be a whole number, not $value" ;;
-        DATA:*) mkdir -p -- "$value" && value=$(cd -- "$value" && pwd -P) || fail "DATA must be a folder" ;;
+        DATA:*) make_folder "$value" && value=$(cd -- "$value" && pwd -P) || fail "DATA must be a folder" ;;
         esac
         remember "$name" "$value"
     done
@@ -55,9 +63,13 @@ up() {
     remember_once S3_SECRET "$(secret)"
     remember_once DATA "$(dirname "$deploy")/data"
     remember_once IMAGE asyncmr
-    # A rootless engine maps the container's root to the host's user.
-    case $engine in *rootless*) remember_once USER 0:0 ;; *) remember_once USER "$(id -u):$(id -g)" ;; esac
-    mkdir -p "$(setting DATA)"
+    make_folder "$(setting DATA)"
+    # shellcheck disable=SC2012 # `stat` has other flags on macOS.
+    case $(id -u):$engine in
+    *rootless*) remember_once USER 0:0 ;; # Such an engine maps the container's root to the host's user.
+    0:*) remember_once USER "$(ls -nd -- "$(setting DATA)" | awk '{print $3 ":" $4}')" ;;
+    *) remember_once USER "$(id -u):$(id -g)" ;;
+    esac
 
     base=$(setting BASE)
     docker build --file "$deploy/Dockerfile" --tag "$(setting IMAGE)" ${base:+--build-arg "BASE=$base"} "$deploy/.."
@@ -86,7 +98,7 @@ run() {
     [ -n "${JOB:-}" ] && [ -n "${INPUT:-}" ] && [ -n "${OUT:-}" ] ||
         fail 'usage: make fleet-run JOB=job.py INPUT=data/books OUT=data/counts [FLAGS="--overwrite"]'
     [ -f "$JOB" ] || fail "there is no job file $JOB"
-    [ -f "$settings" ] && [ -n "$(compose ps --quiet master)" ] || fail "no fleet is up: \`make fleet\` starts one"
+    was_started && [ -n "$(compose ps --quiet master)" ] || fail "no fleet is up: \`make fleet\` starts one"
     set -f # asyncmr expands globs itself.
     # shellcheck disable=SC2086 # INPUT is a list, unless it is one path with spaces in it.
     if [ -e "$INPUT" ]; then set -- "$INPUT"; else set -- $INPUT; fi
@@ -98,7 +110,7 @@ run() {
 }
 
 down() {
-    [ ! -f "$settings" ] || case ${PURGE:-0} in
+    ! was_started || case ${PURGE:-0} in
     1) compose --profile '*' down --remove-orphans --volumes ;;
     *) compose --profile '*' down --remove-orphans ;;
     esac

@@ -17,7 +17,7 @@ import pytest
 from tests.fleet import ROOT, Daemon, output_lines, wait_until
 from tests.worker.gated import GatedJob
 
-# Root could read and delete anything, so the fleet then runs as somebody else.
+# Root could read and delete anything, so the data folder is then somebody else's.
 UID, GID = (os.getuid(), os.getgid()) if os.getuid() else (4321, 4321)
 AS_THE_USER = {} if os.getuid() else {"user": UID, "group": GID, "extra_groups": []}
 
@@ -45,9 +45,9 @@ class Compose:
         self.settings = self.clone / "deploy/.env"
         self.port, self.printed, self.jobs = free_port(), "", []
         self.data.mkdir()
+        os.chown(self.data, UID, GID)
         chosen = {"IMAGE": self.project, "WORKER_TIMEOUT": 6, "S3_PORT": free_port()}
         chosen |= {name: os.environ.get(f"TEST_FLEET_{name}", "") for name in ("BASE", "S3_IMAGE")}
-        chosen |= {"USER": f"{UID}:{GID}"} if AS_THE_USER else {}
         self.settings.write_text("".join(f"FLEET_{name}={value}\n" for name, value in chosen.items()))
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "FLEET_"))
