@@ -75,7 +75,7 @@ services:
   # Serves the bucket s3://asyncmr.
   s3:
     profiles: [s3]
-    image: ${FLEET_S3_IMAGE:-quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z}
+    image: ${FLEET_S3_IMAGE:-minio/minio:RELEASE.2025-01-20T14-49-07Z}
     entrypoint: [sh, -c, "mkdir -p /data/asyncmr && exec minio server --quiet /data"]
     environment:
       MINIO_ROOT_USER: asyncmr

@@ -5,11 +5,12 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import uvloop
 
-from asyncmr.context import Running, call_path
+from asyncmr.context import CLOSERS, Running, call_path
 from asyncmr.task import bad_records
 from asyncmr.task.attempt import Attempt, Mark
 from asyncmr.task.plain_calls import results
@@ -18,6 +19,7 @@ from asyncmr.task.spool import Spool
 # Finished calls wait for a slow one before them; this many, for each that may run.
 _WINDOW_FACTOR = 8
 _WINDOW_BYTES = 16 * 2**20
+_CLOSING_SECONDS = 2
 
 
 class _JobLoop:
@@ -25,6 +27,7 @@ class _JobLoop:
 
     def __init__(self) -> None:
         self.loop = uvloop.new_event_loop()
+        self._closers = Running.slot_values.setdefault(CLOSERS, [])
 
     def wait(self, futures: "Iterable[asyncio.Future[Any]]") -> None:
         if asyncio._get_running_loop() is None:
@@ -36,7 +39,15 @@ class _JobLoop:
 
     def __del__(self) -> None:
         if not self.loop.is_running():
+            if self._closers:
+                self.wait([self.loop.create_task(self._close_values())])
             self.loop.close()
+
+    async def _close_values(self) -> None:
+        """Neither an error nor slowness here may hurt the slot's next job."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                await asyncio.gather(*(close() for close in self._closers), return_exceptions=True)
 
 
 def async_calls(

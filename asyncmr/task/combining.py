@@ -38,7 +38,7 @@ def combine(attempt: Attempt, combiner: Combiner, block: Block) -> list[Block]:
         pieces = block.pieces(_PIECE_BYTES, order_by_high_bits(hashes_of(block.keys)))
         return [part for piece in pieces for part in combine_neighbours(attempt, combiner, piece)]
     codes = keys.comparable(block.keys).dictionary_encode().indices.to_numpy()
-    order, parts = order_by_high_bits(codes.astype(np.uint64) << np.uint64(32)), []
+    order, parts = order_by_high_bits(codes.astype(np.uint64) << np.uint64(32)), list[Block]()
     for start, end in columns.cuts(block.columns, 2 * PYTHON_BYTES, len(block), order):
         rows = order[start:end]
         edges = np.flatnonzero(np.diff(codes[rows], prepend=-1, append=-1))
