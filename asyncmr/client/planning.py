@@ -22,7 +22,7 @@ from asyncmr.task.program import TaskSplits
 _MB = 2**20
 _SMALLEST_TASK_BYTES = 4096
 _LARGEST_TASK_BYTES = 128 * _MB
-_PARTITION_BYTES = 32 * _MB
+_PARTITION_BYTES = 16 * _MB  # Small enough to sort in the processor's cache.
 # Opening a file costs about as much as mapping this much of it.
 _FILE_COST_BYTES = 1024
 # Files are cut finer than a task, so that tasks come out even whatever the files' sizes.

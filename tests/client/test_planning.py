@@ -40,7 +40,7 @@ def test_a_tiny_input_is_one_task_and_one_file():
 def test_partitions_fit_the_budget_and_come_in_whole_waves():
     reducers = planned([4000 * MB], 6).reducers
     assert reducers % 6 == 0
-    assert 16 <= 4000 / reducers <= 64
+    assert 8 <= 4000 / reducers <= 16
     assert planned([4000 * MB], 6, mr.Job(reduce=mr.sum)).reducers < reducers / 2
 
 
