@@ -108,7 +108,7 @@ class Journal:
 
     def _unusable(self, error: Exception) -> JournalError:
         return JournalError(
-            f"cannot open the journal {self.path} ({error}): mend that, or start afresh with another --state-dir"
+            f"cannot open the journal {self.path} ({error}): mend that, or give another --state-dir"
         )
 
     def _unlock(self) -> None:

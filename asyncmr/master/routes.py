@@ -63,9 +63,7 @@ class Routes:
             )
         await self._probe(join)
         self._master.decide(self._scheduler.join, join)
-        timeout = self._scheduler.worker_timeout_seconds
-        beat = min(timeout / 5, max(0.5, len(self._scheduler.workers) / 500))
-        return reply(Welcome(heartbeat_seconds=beat, timeout_seconds=timeout))
+        return reply(Welcome(self._scheduler.heartbeat_seconds, self._scheduler.worker_timeout_seconds))
 
     async def _probe(self, join: Join) -> None:
         """If the master cannot reach a worker at its address, reducers will not either."""

@@ -80,6 +80,7 @@ class Orders(Message, frozen=True):
     """`new` has the attempts assigned since `seen`. Whatever is not in `attempts` or `jobs` is dropped.
 
     `serving` tells a draining worker that reducers elsewhere still want its map output.
+    `heartbeat_seconds` follows the size of the cluster.
     """
 
     version: int
@@ -87,6 +88,7 @@ class Orders(Message, frozen=True):
     attempts: tuple[int, ...] = ()
     jobs: tuple[str, ...] = ()
     serving: bool = False
+    heartbeat_seconds: float = 0.0
 
 
 class JobBrief(Message, frozen=True):

@@ -38,7 +38,7 @@ class MapOutputs:
             log.truncate(self._load(log))
 
     def _load(self, log: BinaryIO) -> int:
-        """The bytes that are sound. What a crash has cut off or zeroed is reported missing, and made again."""
+        """Returns the sound bytes. What a crash has cut off or zeroed counts as missing."""
         entries, sound_bytes = msgpack.Unpacker(log), 0
         with suppress(ValueError, TypeError, msgpack.UnpackException):
             for attempt, prefix, table, checksum in entries:

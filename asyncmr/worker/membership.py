@@ -25,7 +25,7 @@ class Membership:
     def __init__(self, name: str, welcome: Welcome, link: MasterLink, pool: SlotPool, scratch: str) -> None:
         self._id, self._welcome, self._link, self._pool, self._scratch = name, welcome, link, pool, scratch
         self._peers = Peers(name, link.session, welcome.timeout_seconds, self._complain)
-        self._seen = 0
+        self._seen, self._heartbeat_seconds = 0, welcome.heartbeat_seconds
         self._jobs: dict[str, JobHere] = {}
         self._held: dict[int, tuple[HeldAttempt, asyncio.Task[None]]] = {}
         self._draining = False
@@ -61,7 +61,7 @@ class Membership:
 
     async def _keep_beating(self) -> None:
         while True:
-            await asyncio.sleep(self._welcome.heartbeat_seconds)
+            await asyncio.sleep(self._heartbeat_seconds)
             self._pool.retire_idle()
             await self._beat()
 
@@ -81,6 +81,7 @@ class Membership:
             orders = await self._link.call(
                 "/v1/heartbeat", beat, Orders, patience_seconds=0, timeout_seconds=timeout
             )
+            self._heartbeat_seconds = orders.heartbeat_seconds or self._heartbeat_seconds
             self._serving = orders.serving or not beat.draining
             self._follow(orders)
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-import asyncmr
 from asyncmr.protocol.attempts import Outcome
 from asyncmr.protocol.slot import LENGTH, Advance, Exited, Finished, Forget, Run, framed
 from asyncmr.protocol.wire import unpack
+from asyncmr.tracebacks import PACKAGE_FOLDER
 
 _HEAD_BYTES, _TAIL_BYTES = 4 * 1024, 12 * 1024
 _STACK_DUMP_SECONDS = 0.2
@@ -175,8 +175,7 @@ class Slot:
 
     def _crash(self, error: str, exit: Exited) -> Finished:
         outcome = self._with_logs(Outcome("crash", culprit=exit.announced))
-        ours = os.path.dirname(asyncmr.__file__) + os.sep
-        lines = [line for line in outcome.stderr.splitlines() if line and ours not in line]
+        lines = [line for line in outcome.stderr.splitlines() if line and PACKAGE_FOLDER not in line]
         lines = [
             line[:500] for line in lines if not line.startswith(("Extension modules:", '  File "<string>"'))
         ]

@@ -8,7 +8,6 @@ import time
 from itertools import count
 
 import psutil
-import pytest
 
 import asyncmr as mr
 from tests.fleet import ROOT, output_lines, wait_until

@@ -3,8 +3,10 @@
 from asyncmr.protocol.jobs import Code, JobSpec, MapInput, Settings
 from asyncmr.protocol.wire import PYTHON_VERSION
 
+_DEFAULTS = Settings()
 
-def job_spec(name, maps, reducers, *, settings=Settings(), hosts=(), paths=(), output=None, **more):
+
+def job_spec(name, maps, reducers, *, settings=_DEFAULTS, hosts=(), paths=(), output=None, **more):
     inputs = [
         MapInput(b"", 1, paths[number] if paths else "/in", hosts=hosts[number] if hosts else ())
         for number in range(maps)

@@ -51,7 +51,8 @@ class Master:
             return
         if self.dies_after_next_write:
             self.dies_after_next_write = False
-            return self.crash()
+            self.crash()
+            return
         for effect in effects:
             if isinstance(effect, Wake) and effect.worker != answering:
                 self._woken.add(effect.worker)

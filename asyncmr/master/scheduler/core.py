@@ -23,6 +23,7 @@ from asyncmr.protocol.workers import Complaint, Heartbeat, Join, Report
 
 _KEPT_LOST_WORKERS = 100
 _CLIENT_TIMEOUTS = 2
+_HEARTBEATS_PER_SECOND = 500
 
 
 class UnknownWorker(Exception):
@@ -40,6 +41,11 @@ class Scheduler:
         self.placement, self.clients = ledger.placement, self._clients.known
         self.lost_workers: deque[LostWorker] = deque(maxlen=_KEPT_LOST_WORKERS)
         self._ticked_at = now
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        """Often enough for live progress in a small cluster, and no flood in a large one."""
+        return min(self.worker_timeout_seconds / 5, max(0.5, len(self.workers) / _HEARTBEATS_PER_SECOND))
 
     def restore(
         self, members: Iterable[Join | Presence], jobs: Iterable[tuple[SaveJob, Iterable[Fact]]], now: float
@@ -173,7 +179,7 @@ class Scheduler:
         self._clients.dismiss_silent(_CLIENT_TIMEOUTS * timeout, now)
         self._clients.sweep()
         effects = self._settle(now)  # Tasks that wait come before backups.
-        dispatch.help_stragglers(self._ledger, now)
+        dispatch.help_stragglers(self._ledger, now, self.heartbeat_seconds)
         return effects + self._settle(now)
 
     def _forgive_own_pause(self, now: float) -> None:

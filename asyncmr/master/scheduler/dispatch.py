@@ -23,12 +23,12 @@ def fill_all(ledger: Ledger, now: float) -> None:
             ]
 
 
-def help_stragglers(ledger: Ledger, now: float) -> None:
+def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> None:
     """Give free slots the attempts that wait for a slot elsewhere, and backups of the slow ones."""
     placement = ledger.placement
     free = {worker.id: worker for worker in placement.candidates.values() if placement.has_room(worker)}
     for job in ledger.running_jobs.values() if free else ():
-        needy = dict.fromkeys(stragglers.slow_attempts(job, now), False)
+        needy = dict.fromkeys(stragglers.slow_attempts(job, now, heartbeat_seconds), False)
         needy |= dict.fromkeys(stragglers.queued_attempts(job, now), True)
         for attempt, is_queued in needy.items():
             others = (worker for worker in free.values() if worker.id != attempt.worker)

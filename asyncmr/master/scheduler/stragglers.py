@@ -13,7 +13,7 @@ _MIN_SECONDS = 3.0
 _QUEUED_SECONDS = 1.0
 
 
-def slow_attempts(job: Job, now: float) -> Iterator[Attempt]:
+def slow_attempts(job: Job, now: float, heartbeat_seconds: float) -> Iterator[Attempt]:
     """Attempts that a fresh one would probably overtake."""
     tasks = job.maps if job.needs_maps and not job.maps.complete else job.reduces
     if not job.settings.backups or tasks.idle or not tasks.recent:
@@ -22,16 +22,15 @@ def slow_attempts(job: Job, now: float) -> Iterator[Attempt]:
     usual_bytes = max(1.0, median(outcome.input_bytes for outcome in tasks.recent))
     for attempt in tasks.running.values():
         progress = attempt.progress
-        if len(attempt.task.running) > 1 or (
-            progress and progress.stage == "queued" and _is_fresh(attempt, now)
-        ):
+        is_fresh = now - attempt.progress_at < max(_MIN_SECONDS, 2 * heartbeat_seconds)
+        if len(attempt.task.running) > 1 or (progress and progress.stage == "queued" and is_fresh):
             continue
         expected = usual_seconds * max(1.0, _input_bytes(job, tasks, attempt) / usual_bytes)
         since = attempt.stage_since if tasks is job.maps else max(attempt.stage_since, job.maps_complete_at)
         elapsed, fraction = now - since, progress.fraction if progress else 0.0
         if elapsed < max(_MIN_SECONDS, _SLOW_FACTOR * expected):
             continue
-        if not _is_fresh(attempt, now) or elapsed * (1 - fraction) > expected * fraction:
+        if not is_fresh or elapsed * (1 - fraction) > expected * fraction:
             yield attempt
 
 
@@ -44,10 +43,6 @@ def queued_attempts(job: Job, now: float) -> Iterator[Attempt]:
         queued = progress and progress.stage == "queued" and len(attempt.task.running) == 1
         if queued and attempt.progress_at - attempt.stage_since >= _QUEUED_SECONDS:
             yield attempt
-
-
-def _is_fresh(attempt: Attempt, now: float) -> bool:
-    return now - attempt.progress_at < _MIN_SECONDS
 
 
 def _input_bytes(job: Job, tasks: TaskSet, attempt: Attempt) -> int:

@@ -4,6 +4,7 @@ import posixpath
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from asyncmr.master.scheduler.facts import Started
 from asyncmr.protocol.attempts import BadRecord, Outcome, Progress
@@ -144,7 +145,10 @@ class TaskSet:
 
 def places(source: MapInput) -> list[str]:
     """The hosts that a task's input names, its file, and the folders above that."""
-    found, path = [*source.hosts, source.path], source.path
-    while (parent := posixpath.dirname(path)) != path:
-        found.append(path := parent)
-    return found
+    return [*source.hosts, *_with_folders(source.path)]
+
+
+@lru_cache(maxsize=1024)
+def _with_folders(path: str) -> tuple[str, ...]:
+    parent = posixpath.dirname(path)
+    return (path,) if parent == path else (path, *_with_folders(parent))

@@ -26,6 +26,7 @@ def orders(scheduler: Scheduler, worker_id: str, seen: int) -> Orders:
         serving=worker.draining
         and bool(scheduler.placement.workers)
         and any(job.needs_maps and job.outputs.get(worker_id) for job in jobs),
+        heartbeat_seconds=scheduler.heartbeat_seconds,
     )
 
 
