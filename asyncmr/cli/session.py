@@ -170,7 +170,8 @@ def _embedded(
     cleanup: ExitStack,
 ) -> "tuple[Cluster, Remote]":
     from asyncmr.client.embedded import Embedded
-    from asyncmr.client.resume import ResumableCluster, RunFolder
+    from asyncmr.client.resume import ResumableCluster
+    from asyncmr.client.run_folder import RunFolder
 
     output = absolute(flags.output)
     command = {**driver.makings, "list of inputs": ascii([absolute(each) for each in flags.inputs])}

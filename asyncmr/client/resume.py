@@ -13,7 +13,7 @@ from asyncmr.client.cluster import Cluster, Host
 from asyncmr.client.embedded import Embedded
 from asyncmr.client.options import Options, PathName
 from asyncmr.client.run_folder import START_AGAIN, digest, input_digests
-from asyncmr.client.run_folder import RunFolder as RunFolder
+from asyncmr.client.run_folder import RunFolder
 from asyncmr.client.sources import Source
 from asyncmr.client.step import Step
 from asyncmr.errors import AsyncmrError, UsageError
