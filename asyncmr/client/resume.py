@@ -12,8 +12,7 @@ from typing import Any, Self
 from asyncmr.client.cluster import Cluster, Host
 from asyncmr.client.embedded import Embedded
 from asyncmr.client.options import Options, PathName
-from asyncmr.client.run_folder import START_AGAIN, digest, input_digests
-from asyncmr.client.run_folder import RunFolder
+from asyncmr.client.run_folder import START_AGAIN, RunFolder, digest, input_digests
 from asyncmr.client.sources import Source
 from asyncmr.client.step import Step
 from asyncmr.errors import AsyncmrError, UsageError
