@@ -30,11 +30,7 @@ class Case:
 
     @property
     def job(self):
-        def staging():
-            assert not self.future.done(), self.future.result()
-            return [path.name for path in self.out.glob("_temporary/[!_.]*")]
-
-        return wait_until(staging, what="the job's start")[0]
+        return self.started()[0].job
 
     def started(self, count=1, **wanted):
         """The marks of such attempts, once there are `count`."""

@@ -17,18 +17,19 @@ def test_random_keys_give_each_id_once_when_a_holder_dies_after_a_reduce_has_fin
     trail = case.trail
 
     def before(task):
-        if task.phase == "reduce" and not trail.is_first("reducer"):
-            trail.is_first(f"held-{task.number}")
+        if task.phase == "reduce" and trail.is_first("reducer"):
+            (trail.folder / "finished").write_text(str(task.number))
+        elif task.phase == "reduce":
             trail.hold()
 
     case.start(fleet.start(), 2, 4, job=ids_job(trail, before, random_keys=True))
     fleet.wait_for(case.job, lambda status: status.reduces.done == 1)
     case.started(3, phase="reduce")
-    (finished,) = [mark for mark in trail.marks(phase="reduce") if trail.is_first(f"held-{mark.number}")]
+    finished = int((trail.folder / "finished").read_text())
     fleet.workers[0].kill()
     trail.open()
     case.check()
-    assert len(trail.marks(phase="reduce", number=finished.number)) == 2
+    assert len(trail.marks(phase="reduce", number=finished)) == 2
 
 
 def side_file_of_attempt(trail):

@@ -51,6 +51,16 @@ def test_a_task_goes_on_when_its_backup_fails(cluster, straggler):
     assert straggler.task.running == (straggler,)
 
 
+def test_a_worker_that_was_overtaken_is_not_the_one_to_back_another_up(cluster):
+    cluster.join("slow", "stuck", "fast")
+    job = cluster.submit(maps=3)
+    cluster.finish(cluster.lease("fast"))
+    for _ in range(2):
+        cluster.wait(4)
+        cluster.finish(cluster.lease("fast"))
+    assert job.complete and [attempt.worker for attempt in job.history].count("slow") == 1
+
+
 def test_backups_can_be_turned_off(cluster):
     cluster.join("a", "b")
     cluster.submit(maps=2, backups=False)
@@ -73,11 +83,11 @@ def test_a_healthy_job_with_even_tasks_starts_none(cluster):
     assert job.complete and not any(attempt.start.backup for attempt in job.history)
 
 
-def test_a_slow_reducer_gets_a_backup(cluster):
+def test_a_slow_reducer_gets_a_backup_however_long_its_peers_fetched(cluster):
     cluster.join("a", "b")
     cluster.submit(maps=2, reducers=2)
     cluster.finish_all("map")
-    cluster.finish(cluster.lease("a"))
+    cluster.finish(cluster.lease("a"), stage_seconds={"fetching": 10.0})
     cluster.enter(slow := cluster.lease("b"), "running")
     cluster.wait(4)
     assert cluster.lease("a").task is slow.task

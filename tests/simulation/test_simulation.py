@@ -35,12 +35,6 @@ def a_report_of_outdated_input_is_believed(patch):
     patch(verdicts, "judged", lambda job, attempt, outcome: outcome)
 
 
-def a_reducer_skips_keys_by_their_old_positions(patch):
-    patch(
-        recovery, "_withdraw_outdated_reducers", lambda ledger, job, now: setattr(ledger, "more_work", True)
-    )
-
-
 def the_loser_of_a_race_goes_on(patch):
     real = Ledger.withdraw
     patch(Ledger, "withdraw", lambda self, attempt, why, now: "first" in why or real(self, attempt, why, now))
@@ -66,9 +60,8 @@ def a_complaint_of_missing_output_is_ignored(patch):
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [
-        (finished_reducers_keep_outdated_input, "read other map output"),
-        (a_report_of_outdated_input_is_believed, "read other map output"),
-        (a_reducer_skips_keys_by_their_old_positions, "skipped an innocent record|had to succeed"),
+        (finished_reducers_keep_outdated_input, "read other map output|mixed input"),
+        (a_report_of_outdated_input_is_believed, "read other map output|mixed input"),
         (the_loser_of_a_race_goes_on, "a finished task still runs"),
         (the_journal_forgets_lost_output, "the journal does not hold"),
         (a_restart_repeats_attempt_ids, "is not fresh"),

@@ -31,7 +31,11 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
         needy = dict.fromkeys(stragglers.slow_attempts(job, now, heartbeat_seconds), False)
         needy |= dict.fromkeys(stragglers.queued_attempts(job, now), True)
         for attempt, is_queued in needy.items():
-            others = (worker for worker in free.values() if worker.id != attempt.worker)
+            # A slow worker is free as soon as it is overtaken, and would waste a task's one backup.
+            unfit = job.overtaken | {attempt.worker}
+            if placement.workers.keys() <= unfit:
+                unfit = {attempt.worker}
+            others = (worker for worker in free.values() if worker.id not in unfit)
             worker = next((each for each in others if placement.may_run(job, attempt.task, each, now)), None)
             if worker is None:
                 continue

@@ -48,6 +48,7 @@ class Job:
         self.skipped = 0
         self.log_bytes = 0
         self.unreachable: set[str] = set()
+        self.overtaken: set[str] = set()  # Workers that have lost to a backup, and not won since.
         self.set_aside_until: dict[str, float] = {}
         self._failing: dict[str, set[Task]] = defaultdict(set)
 
@@ -148,6 +149,8 @@ class Job:
         tasks.done += 1
         tasks.recent.append(outcome)
         self._failing.pop(attempt.worker, None)
+        self.overtaken.discard(attempt.worker)
+        self.overtaken.update(rival.worker for rival in task.running if rival.id < attempt.id)
         add_counters(self.done_counters, outcome.counters)
         if before:
             add_counters(self.done_counters, before.counters, -1)

@@ -18,19 +18,23 @@ def slow_attempts(job: Job, now: float, heartbeat_seconds: float) -> Iterator[At
     tasks = job.maps if job.needs_maps and not job.maps.complete else job.reduces
     if not job.settings.backups or tasks.idle or not tasks.recent:
         return
-    usual_seconds = median(sum(outcome.stage_seconds.values()) or outcome.seconds for outcome in tasks.recent)
+    usual_seconds = median(outcome.seconds for outcome in tasks.recent)
+    usual_fetching = median(outcome.stage_seconds.get("fetching", 0.0) for outcome in tasks.recent)
     usual_bytes = max(1.0, median(outcome.input_bytes for outcome in tasks.recent))
     for attempt in tasks.running.values():
         progress = attempt.progress
         is_fresh = now - attempt.progress_at < max(_MIN_SECONDS, 2 * heartbeat_seconds)
         if len(attempt.task.running) > 1 or (progress and progress.stage == "queued" and is_fresh):
             continue
-        expected = usual_seconds * max(1.0, _input_bytes(job, tasks, attempt) / usual_bytes)
+        scale = max(1.0, _input_bytes(job, tasks, attempt) / usual_bytes)
+        # An attempt in a slot is compared with its peers' time in theirs; a fresh one must fetch as well.
+        afresh = scale * (usual_fetching + usual_seconds)
+        expected = scale * usual_seconds if progress and progress.stage == "running" else afresh
         since = attempt.stage_since if tasks is job.maps else max(attempt.stage_since, job.maps_complete_at)
         elapsed, fraction = now - since, progress.fraction if progress else 0.0
         if elapsed < max(_MIN_SECONDS, _SLOW_FACTOR * expected):
             continue
-        if not is_fresh or elapsed * (1 - fraction) > expected * fraction:
+        if not is_fresh or elapsed * (1 - fraction) > afresh * fraction:
             yield attempt
 
 
