@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from asyncmr.reducers import values as values
     from asyncmr.storage import File as File
 
+    __version__: str
     csv = _csv.Csv
     documents = _documents.Documents
     fixed = _fixed.Fixed
@@ -67,6 +68,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name == "testing":
             return import_module("asyncmr.testing")
+        if name == "__version__":
+            return import_module("importlib.metadata").version("asyncmr")
         if name not in _HOMES:
             raise AttributeError(f"module 'asyncmr' has no attribute {name!r}")
         module, attribute = _HOMES[name]

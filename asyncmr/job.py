@@ -19,6 +19,16 @@ T = TypeVar("T")
 
 Yields: TypeAlias = Iterable[T] | AsyncIterable[T] | Awaitable[Iterable[T] | None] | None
 
+_ARGUMENTS = {
+    "map": ("record",),
+    "map_split": ("records",),
+    "map_batches": ("batch",),
+    "reduce": ("key", "values"),
+    "combine": ("key", "values"),
+    "partition": ("key", "reducers"),
+    "sort_values": ("value",),
+}
+
 
 class Partitioning(enum.Enum):
     BY_RANGE = "mr.by_range"
@@ -98,6 +108,8 @@ class Job(Generic[K, V]):
             raise UsageError(f"mr.Job has no argument {next(iter(given))}=; it takes {known}")
         self._check_functions()
         self._check_shuffle()
+        for role in _ARGUMENTS:
+            _check_arguments(getattr(self, role), role)
         check_format(self.read, Reader, "read")
         check_format(self.write, Writer, "write")
 
@@ -108,7 +120,7 @@ class Job(Generic[K, V]):
                 raise UsageError(f"{role}= needs a function, not {function!r}")
             if role not in ("map", "reduce") and is_async(function):
                 raise UsageError(f"{role}={function_name(function)} is async: only map and reduce may be")
-            if any(function is same for same in (sum, min, max, len)):
+            if role in ("reduce", "combine") and any(function is same for same in (sum, min, max, len)):
                 ours = "count" if function is len else function.__name__
                 raise UsageError(f"{role}={function.__name__} is Python's own function: use mr.{ours}")
         if sum(mapper is not None for mapper in (self.map, self.map_split, self.map_batches)) > 1:
@@ -150,11 +162,30 @@ class Input:
             check_format(self.read, Reader, "read")
         if self.map is not None and not callable(self.map):
             raise UsageError(f"map= needs a function, not {self.map!r}")
+        _check_arguments(self.map, "map")
+
+
+def _check_arguments(function: Any, role: str) -> None:
+    """Otherwise every record would fail, and be blamed for it."""
+    try:
+        # A decorator may supply arguments of its own.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # No function, or one in C that does not tell.
+        return
+    try:
+        signature.bind(*_ARGUMENTS[role])
+    except TypeError:
+        name, takes = function_name(function), ", ".join(signature.parameters)
+        message = f"{role}={name} takes ({takes}), but is called with ({', '.join(_ARGUMENTS[role])})"
+        is_of_pairs = role == "map" and len(signature.parameters) == 2
+        raise UsageError(message + ". If that is a pair: key, value = record" * is_of_pairs) from None
 
 
 def check_format(given: object, kind: type, role: str) -> None:
     if isinstance(given, type) and issubclass(given, kind):
-        raise UsageError(f"{role}= was given the class {given.__name__}: call it, as in {role}=mr.lines()")
+        is_ours = given.__module__.startswith("asyncmr.")
+        name = f"mr.{given.__name__.lower()}" if is_ours else given.__name__
+        raise UsageError(f"{role}={name} is a class: call it, as in {role}={name}()")
     if not isinstance(given, kind):
         raise UsageError(f"{role}= needs an mr.{kind.__name__}, such as mr.lines(), not {given!r}")
 

@@ -32,14 +32,15 @@ commands:
 def main(argv: list[str] | None = None) -> int:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
     if command == "--version":
-        from importlib.metadata import version
+        from asyncmr import __version__
 
-        print(f"asyncmr {version('asyncmr')}")
+        print(f"asyncmr {__version__}")
         return 0
     if command not in _COMMANDS:
         asked = command in ("-h", "--help", "help")
         text = _HELP.format(commands="\n".join(f"  {name:8}{what}" for name, what in _COMMANDS.items()))
-        wrong = f"asyncmr: there is no command {command!r}\n\n" if command and not asked else ""
+        meant = f": try `asyncmr run {printable(command)} ...`" if command.endswith(".py") else ""
+        wrong = f"asyncmr: there is no command {command!r}{meant}\n\n" if command and not asked else ""
         print(wrong + text, file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
     try:

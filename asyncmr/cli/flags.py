@@ -71,7 +71,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     size = parser.add_argument_group("size")
     size.add_argument("--maps", metavar="M", type=int, help="map tasks (default: by the input's size)")
     size.add_argument(
-        "--reducers", metavar="R", type=int, help="reduce tasks, and so output files (default: the same)"
+        "--reducers", metavar="R", type=int, help="reduce tasks, and so output files (default: by size too)"
     )
     size.add_argument("--memory", metavar="SIZE", help="each slot's budget for its buffers (default 256MB)")
     size.add_argument(

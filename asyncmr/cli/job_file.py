@@ -45,7 +45,10 @@ class JobFile:
         return os.path.basename(self.path)
 
     def add_flags(self, parser: argparse.ArgumentParser) -> None:
-        group = parser.add_argument_group(f"parameters of {self.name}", inspect.getdoc(self.module))
+        about = inspect.getdoc(self.module) or (
+            self.entry.__doc__ if inspect.isfunction(self.entry) else None
+        )
+        group = parser.add_argument_group(f"parameters of {self.name}", about and inspect.cleandoc(about))
         for parameter in self._parameters():
             flag = "--" + parameter.name.replace("_", "-")
             try:
@@ -100,14 +103,19 @@ def parse_with_job_file(
         parser.parse_args(argv)  # Unlike the intermixed parser, it names everything that is missing.
     if not argv[0].startswith("-"):
         path = argv[0]
-        if not path.endswith(".py") and argv[1:] and argv[1].endswith(".py") and Path(path).suffix:
+        if not path.endswith(".py") and argv[1:] and argv[1].endswith(".py") and _is_data(path):
             parser.error(f"the job file comes first: put {argv[1]} before {path}")
     else:
         named = [word for before, word in pairwise(argv) if word.endswith(".py") and before != "--include"]
         path = named[0] if named else parser.parse_intermixed_args(argv).job_file
     job_file = load_job_file(path)
     job_file.add_flags(parser)
+    parser.prog += f" {path}"  # The --help that an error points to then lists the file's parameters.
     return job_file, parser.parse_intermixed_args(argv)
+
+
+def _is_data(path: str) -> bool:
+    return bool(Path(path).suffix) or os.path.isdir(path)
 
 
 def load_job_file(given: str) -> JobFile:
@@ -131,6 +139,10 @@ def load_job_file(given: str) -> JobFile:
         return JobFile(path, xxh3_64_hexdigest(source), module, main, is_driver=True)
     if has_job:
         return JobFile(path, xxh3_64_hexdigest(source), module, job, is_driver=False)
+    if job is not None:
+        raise UsageError(f"`job` in {given} is of type {type(job).__name__}: make it an mr.Job")
+    if inspect.isfunction(main) and inspect.signature(main).parameters:
+        raise UsageError(f"main() in {given} awaits its steps: make it `async def main`")
     raise UsageError(
         f"{given} has no job: define `job = mr.Job(...)`, `def job(...)` "
         "or `async def main(cluster, inputs, output)`"

@@ -81,12 +81,13 @@ class Progress:
 
 def summary(status: JobStatus) -> str:
     counters = status.counters
-    tasks = " and ".join(f"{phase.tasks:,} {name}" for name, phase in _phases(status))
+    records = counted(int(counters.get("map_input_records", 0)), "record")
+    tasks = " and ".join(counted(phase.tasks, f"{name} task") for name, phase in _phases(status))
     lines = [f"  {line}" for line in status.printed.splitlines()]
     lines[:0] = ["The tasks printed, among other things:"] * bool(lines)
     lines.append(
-        f"{status.name}: {counters.get('map_input_records', 0):,} records ({size(status.input_bytes)}) in, "
-        f"{counters.get('output_records', 0):,} out; {tasks} tasks, {duration(status.seconds)}"
+        f"{status.name}: {records} ({size(status.input_bytes)}) in, "
+        f"{counters.get('output_records', 0):,} out; {tasks}, {duration(status.seconds)}"
     )
     own = [(name, value) for name, value in sorted(counters.items()) if name not in BUILT_IN_COUNTERS]
     lines += [f"  {name} = {number(value)}" for name, value in own[:_SHOWN_COUNTERS]]

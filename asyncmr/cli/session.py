@@ -59,9 +59,14 @@ def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProc
             cluster, remote = _embedded(flags, options, host, driver, template, cleanup)
         if not (driver.single_job or flags.resume):
             _refuse_early(output, flags.overwrite)
+        earlier = None if driver.single_job or flags.resume else read_receipt(output)
         asyncio.run(_drive(cluster, driver, _observed(remote, flags, progress)))
     closing = f"Done in {duration(time.monotonic() - started)}"
-    if receipt := read_receipt(output):
+    receipt = read_receipt(output)
+    is_untouched = receipt == earlier if receipt else _is_vacant(output)
+    if is_untouched:
+        say(f"Note: {driver.name} wrote nothing to {flags.output}: is an `await` or an `output` missing?")
+    elif receipt:
         written = sum(entry.bytes for entry in receipt.files)
         closing += f": {counted(len(receipt.files), 'file')}, {size(written)} in {flags.output}"
     say(closing)
@@ -137,6 +142,14 @@ def _refuse_early(output: str, overwrite: bool) -> None:
         Claim(output, "").check_contents(overwrite)
     except OSError as error:
         raise UsageError(f"cannot look at the output {output}: {error}") from error
+
+
+def _is_vacant(output: str) -> bool:
+    try:
+        _refuse_early(output, overwrite=False)
+    except UsageError:
+        return False
+    return True
 
 
 def _sequential(flags: argparse.Namespace, options: Options, host: Host) -> Cluster:

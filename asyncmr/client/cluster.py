@@ -6,8 +6,9 @@ from collections.abc import Collection, Coroutine
 from contextlib import closing
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, NoReturn, Self, TypeVar, Unpack
 
+from asyncmr.client.advice import with_advice
 from asyncmr.client.engine import Engine, Watcher
 from asyncmr.client.options import Keywords, Options, PathName, check_whole
 from asyncmr.client.portal import Portal
@@ -68,11 +69,21 @@ class Cluster:
         return Cluster(Remote(url, access), Options().updated(keywords))
 
     @staticmethod
-    def sequential(only_maps: Collection[int] | None = None, **keywords: Unpack[Keywords]) -> "Cluster":
-        """No servers and no other process, so that `breakpoint()` and profilers work."""
+    def sequential(
+        only_maps: Collection[int] | None = None, slots: int | None = None, **keywords: Unpack[Keywords]
+    ) -> "Cluster":
+        """This process alone, for `breakpoint()` and profilers. Tasks are cut as for `slots`."""
         from asyncmr.client.sequential import Sequential
 
-        return Cluster(Sequential(only_maps), Options().updated(keywords))
+        if slots is not None:
+            check_whole("slots", slots, 1, MAX_SLOTS)
+        return Cluster(Sequential(only_maps, slots or 1), Options().updated(keywords))
+
+    def __enter__(self) -> NoReturn:
+        raise UsageError("a cluster needs `async with`; outside a coroutine, use mr.run(job, inputs, output)")
+
+    def __exit__(self, *error: object) -> None:
+        """Python looks for this before it calls `__enter__`."""
 
     async def __aenter__(self) -> Self:
         if self._used:
@@ -110,13 +121,16 @@ class Cluster:
             path = f"{folder}/{job_id}"
         else:
             path = absolute(output)
-        status = await self._run_step(
-            Step(job_id, self._host.name, program, sources, path, output is None, options)
-        )
+        step = Step(job_id, self._host.name, program, sources, path, output is None, options)
+        try:
+            status = await self._run_step(step)
+            if status.state == "failed":
+                raise JobFailed(status.error)
+        except JobFailed as failure:
+            failure.args = (with_advice(str(failure), sources),)
+            raise
         if status.state != "succeeded":
-            raise JobFailed(
-                status.error if status.state == "failed" else f"job {job_id} was cancelled: {status.error}"
-            )
+            raise JobFailed(f"job {job_id} was cancelled: {status.error}")
         return Result(path, Counters(sorted(status.counters.items())), status.id, program.writer.reader())
 
     def _name_step(self, program: Program, sources: list[Source], output: PathName | None) -> str:
@@ -142,8 +156,8 @@ def run(
     **keywords: Unpack[Keywords],
 ) -> Result:
     """Run one job and wait for it, from a script or a notebook: on this machine, or on `master`."""
-    if sum([master is not None, slots is not None, sequential]) > 1:
-        raise UsageError("give only one of master=, slots= and sequential=")
+    if master is not None and (slots is not None or sequential):
+        raise UsageError("slots= and sequential= are for a run on this machine: leave them or master= out")
     if output is None:
         raise UsageError(
             "mr.run needs an output; temporary results live inside `async with mr.Cluster.local()`"
@@ -151,7 +165,7 @@ def run(
 
     async def whole() -> Result:
         if sequential:
-            cluster = Cluster.sequential(**keywords)
+            cluster = Cluster.sequential(slots=slots, **keywords)
         else:
             cluster = Cluster.connect(master, **keywords) if master else Cluster.local(slots, **keywords)
         async with cluster:

@@ -1,5 +1,6 @@
 """One call of `Cluster.run`, on its way to being the master's job."""
 
+import logging
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from asyncmr.errors import InputError, JobFailed, UsageError
 from asyncmr.job import function_name
 from asyncmr.protocol.jobs import Code, JobSpec
 from asyncmr.task.program import Program
+
+log = logging.getLogger("asyncmr.client")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,8 @@ class Step:
         for feed, source in enumerate(self.sources):
             if not self.temporary:
                 check_apart(self.output, source.name, source.files)
+            if not source.files and isinstance(source.origin, str):
+                log.warning("Note: the input %r holds no files, hidden ones aside", source.name)
             files += [(feed, source.feed.reader, file) for file in source.files]
         try:
             planned = plan(self.program.job, files, self.options, slots)
@@ -46,6 +51,8 @@ class Step:
             raise JobFailed(str(error)) from None
         except OSError as error:
             raise UsageError(f"cannot read the input: {error}") from error
+        for note in planned.notes:  # An embedded run's dashboard is gone before anybody wonders.
+            log.warning("Note: %s", repr(note)[1:-1])  # A file's name may hold control characters.
         settings = self.options.settings
         return JobSpec(
             self.id,

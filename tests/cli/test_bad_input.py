@@ -1,10 +1,12 @@
 """Each mistake gives a short message that says what to do, and commits nothing."""
 
+import gzip
 import os
 import socket
 
 import pytest
 
+import asyncmr as mr
 from tests.fleet import TOKEN, output_lines
 from tests.user import write
 
@@ -27,6 +29,8 @@ def check(outcome, code, *phrases):
         ("walk job.py", "no command 'walk'"),
         ("run absent.py in.txt -o out", "cannot read the job file absent.py"),
         ("run in.txt job.py -o out", "the job file comes first"),
+        ("run . job.py -o out", "the job file comes first"),
+        ("job.py in.txt -o out", "try `asyncmr run job.py"),
         ("run job.py absent.txt -o out", "absent.txt does not exist"),
         ("run job.py *.log -o out", "No file matches"),
         ("run", "JOB.py, INPUT, -o/--output"),
@@ -54,11 +58,12 @@ def test_a_wrong_command(call, arguments, phrase):
         ("import absent_package", ["does not import", "line 1", "absent_package"]),
         ("import sys; sys.exit(0)", ["does not import", "SystemExit"]),
         ("work = mr.Job()", ["has no job", "job = mr.Job(...)"]),
-        ("def main(cluster, inputs, output): pass", ["async def main"]),
+        ("def main(cluster, inputs, output): pass", ["make it `async def main`"]),
+        ("job = mr.Job(),", ["of type tuple"]),
         ("async def main(cluster): pass", ["must take (cluster, inputs, output)"]),
         ("def job(): return 3", ["returned 3", "return an mr.Job"]),
         ("def job(): return 1 / 0", ["job() in job.py failed", "ZeroDivisionError"]),
-        ("def job(pattern): pass", ["required", "--pattern"]),
+        ("def job(pattern): pass", ["required", "--pattern", "asyncmr run job.py --help"]),
         ("def job(maps=3): pass", ["parameter maps of job()", "--maps", "rename"]),
         ("def job(table: dict[str, int] = {}): pass", ["parameter table", "use str"]),
         ("job = mr.Job(reduce=sum)", ["use mr.sum"]),
@@ -82,6 +87,7 @@ def test_a_wrong_job_file(call, source, phrases):
             ["combine function f", "key"],
         ),
         ("f(k, r): return r", "map=pairs, partition=f, reduce=mr.sum", ["partition function f", "0"]),
+        ("f(k, v): yield len(v)", "map=pairs, reduce=f", ["list(values)"]),
         ("f(x): return [next(iter(()))]", "map=f", ["StopIteration"]),
         ("f(k, v): yield next(iter(()))", "map=pairs, reduce=f", ["StopIteration", "'a'"]),
         (
@@ -97,6 +103,29 @@ def test_a_mistake_in_a_function(call, running, monkeypatch, where, function, jo
     write({"job.py": f"def pairs(x): yield x, 1\ndef {function}\njob = mr.Job({job})", "in.txt": "a\nb\n"})
     flags = ["--master", running.url] if where == "cluster" else ["--sequential"]
     check(call(*ARGUMENTS, *flags), 1, *phrases)
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+def test_a_table_read_as_lines(call, here, kind):
+    write({"job.py": "job = mr.Job(map=lambda row: [row['a']])"})
+    (here / f"in.{kind}").write_bytes(b"PAR1\xff" if kind == "parquet" else b"a\n")
+    check(call("run", "job.py", f"in.{kind}", "-o", "out", "--sequential"), 1, f"read=mr.{kind}()")
+
+
+def test_a_driver_that_forgets_its_output_is_not_credited_with_an_earlier_one(call):
+    driver = "async def main(cluster, inputs, output): await cluster.run(mr.Job(), inputs)"
+    write({"job.py": driver, "good.py": JOB, "in.txt": "a\n"})
+    check(call(*ARGUMENTS, "--sequential"), 0, "wrote nothing to out", "1 record (", "1 map task,")
+    assert "wrote nothing" not in call("run", "good.py", "in.txt", "-o", "out", "--sequential")[1]
+    said = call(*ARGUMENTS, "--sequential", "--overwrite")[1]
+    assert "wrote nothing to out" in said and "1 file" not in said
+
+
+def test_an_empty_folder_and_a_file_that_leaves_slots_idle_are_pointed_out(here, caplog):
+    (here / "empty").mkdir()
+    (here / "in.gz").write_bytes(gzip.compress(b"a" * 2**21, compresslevel=0))
+    mr.run(mr.Job(map=lambda line: None), ["empty", "in.gz"], "out", sequential=True, slots=2)
+    assert "'empty' holds no files" in caplog.text and "gzip file cannot be split" in caplog.text
 
 
 def test_a_mistake_in_main(call):

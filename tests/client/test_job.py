@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 from unittest.mock import Mock
 
 import pytest
@@ -31,13 +32,36 @@ def words(line):
         ({"reduce": mr.values, "combine": mr.count}, "cannot be a combiner"),
         ({"reduce": mr.sum, "reducers": 0}, "at least 1"),
         ({"reduce": mr.sum, "partition": "range"}, r"mr\.by_range"),
-        ({"read": mr.csv}, "call it"),
+        ({"read": mr.csv}, r"call it, as in read=mr\.csv\(\)"),
+        ({"map": lambda key, value: None}, r"takes \(key, value\), but is called with \(record\)"),
+        ({"reduce": words}, r"reduce=words takes \(line\), but is called with \(key, values\)"),
+        ({"reduce": mr.sum, "partition": lambda key: 0}, r"called with \(key, reducers\)"),
         ({"write": mr.documents()}, r"needs an mr\.Writer"),
     ],
 )
 def test_a_wrong_job_is_refused_where_it_is_made(given, message):
     with pytest.raises(mr.UsageError, match=message):
         mr.Job(**given)
+
+
+def test_a_function_may_have_arguments_that_something_else_supplies():
+    def tagged(tag, line, times=1):
+        return [tag + line] * times
+
+    decorated = functools.wraps(tagged)(lambda line: tagged("#", line))
+    for function in (decorated, functools.partial(tagged, "#")):
+        assert mr.testing.run(mr.Job(map=function), ["a"]) == ["#a"]
+    assert mr.testing.run(mr.Job(map=max), [[[1], [2]]]) == [2]
+
+
+def test_a_cluster_in_a_plain_with_says_what_to_use():
+    with pytest.raises(mr.UsageError, match="async with"), mr.Cluster.sequential():
+        pass
+
+
+def test_a_sequential_run_cuts_its_tasks_for_the_slots_given(here):
+    write({"in.txt": "a\n" * 10_000})
+    assert len(mr.run(mr.Job(), "in.txt", "out", sequential=True, slots=3).files) == 3
 
 
 def test_a_job_is_frozen_and_generic():
