@@ -12,7 +12,7 @@ _MAX_CHARACTERS = 8000
 def has_user_frames(error: BaseException) -> bool:
     frames = traceback.extract_tb(error.__traceback__)
     return any(
-        not frame.filename.startswith(PACKAGE_FOLDER) and "/pyarrow/" not in frame.filename
+        not frame.filename.startswith(PACKAGE_FOLDER) and "/pyarrow/" not in f"/{frame.filename}"
         for frame in frames
     )
 

@@ -1,9 +1,9 @@
 """Building, joining, cutting and decoding columns."""
 
-import pickle
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, chain
 from operator import itemgetter
 from types import NoneType
@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from asyncmr.columns import mixed
-from asyncmr.columns.pickles import snapshot
+from asyncmr.columns.pickles import restore, snapshot
 from asyncmr.columns.text import Numbers, is_text, offsets_and_data
+from asyncmr.errors import ContractError, InputError
 
 SCALARS: dict[type, pa.DataType] = {
     NoneType: pa.null(),
@@ -45,7 +46,14 @@ def fields(column: pa.Array) -> list[pa.Array] | None:
 
 
 def from_pickles(pickles: Sequence[bytes]) -> pa.Array:
-    return pa.StructArray.from_arrays([pa.array(pickles, pa.binary())], ["pickle"])
+    return pa.StructArray.from_arrays([_array(pickles, pa.binary())], ["pickle"])
+
+
+def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    with suppress(pa.ArrowCapacityError):
+        if isinstance(array := pa.array(values, kind), pa.Array):
+            return array
+    raise ContractError("it gave 2 GB or more at once, which no column can hold: give it in parts")
 
 
 def from_scalars(values: Sequence[Any], kind: type) -> pa.Array:
@@ -56,7 +64,7 @@ def from_scalars(values: Sequence[Any], kind: type) -> pa.Array:
         if kind is int or kind is float:  # Three times as fast as `pa.array`.
             data = struct.pack(f"{len(values)}{'q' if kind is int else 'd'}", *values)
             return pa.Array.from_buffers(SCALARS[kind], len(values), [None, pa.py_buffer(data)])
-        return pa.array(values, SCALARS[kind])
+        return _array(values, SCALARS[kind])
     except (struct.error, UnicodeError):  # Over 64 bits, or a lone surrogate.
         return from_pickles(list(map(snapshot, values)))
 
@@ -97,14 +105,14 @@ def _from_parts(parts: Sequence[mixed.Part]) -> pa.Array:
 
 
 def from_arrow(data: Any) -> pa.Array:
-    """A column of a user's Arrow or NumPy array, Arrow table (dicts), tuple of those, or list."""
+    """A column of a user's Arrow or NumPy array, Arrow table (dicts), tuple of those, or iterable."""
     if isinstance(data, tuple):
         return tuples([from_arrow(member) for member in data])
     if isinstance(data, np.ndarray):
-        # Copied, since its maker may fill it again.
-        data = data.tolist() if data.dtype == object else data.copy()
-    if isinstance(data, list):
-        return from_immutables(data)
+        # Copied, since its maker may fill it again. Arrow would cut NumPy's text at a zero byte.
+        data = data.tolist() if data.dtype.kind in "OSTU" else data.copy()
+    if isinstance(data, Iterable) and not (hasattr(data, "__array__") or hasattr(data, "__arrow_c_array__")):
+        return from_immutables(list(data))
     if isinstance(data, pa.Table | pa.RecordBatch):
         data = data.to_struct_array()
     if isinstance(data, pa.ChunkedArray):
@@ -125,6 +133,10 @@ def from_arrow(data: Any) -> pa.Array:
         array = pa.concat_arrays([array])  # A slice would keep all of its parent in memory.
     if types.is_null(kind) or (array.type in SCALARS.values() and not array.null_count):
         return array
+    try:
+        array.take(np.zeros(0, np.int64))
+    except pa.ArrowNotImplementedError:  # Arrow cannot reorder every type, such as views in a table.
+        return from_immutables(_from_any_type(array))
     return pa.StructArray.from_arrays([array], ["arrow"])
 
 
@@ -148,10 +160,19 @@ def to_python(column: pa.Array) -> list[Any]:
             objects[rows] = np.fromiter(to_python(part), object, len(part))
         values = objects.tolist()
     elif kind.field(0).name == "pickle":
-        values = list(map(pickle.loads, to_python(column.field(0))))
+        values = restore(to_python(column.field(0)))
     else:
-        values = column.field(0).to_pylist()
+        values = _from_any_type(column.field(0))
     return values
+
+
+def _from_any_type(array: pa.Array) -> list[Any]:
+    try:
+        return list(array.to_pylist())
+    except (ValueError, OverflowError) as error:
+        raise InputError(
+            f"an Arrow value of type {array.type} has no Python form: cast it in map_batches. {error}"
+        ) from None
 
 
 def records(batch: Any) -> Iterator[Any]:

@@ -12,10 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from asyncmr.columns import arrays
-from asyncmr.columns.fill_loops import AnyKey, Constant, Shape, fill_loop, leaves, shape_of, widen
+from asyncmr.columns.activity import Activity
+from asyncmr.columns.fill_loops import MAX_DEPTH, AnyKey, Constant, Shape, fill_loop, leaves, shape_of, widen
 from asyncmr.errors import ContractError
 
 _ROWS = 8192
+# Short text is bounded by the rows alone, so a record with more texts than this gets fewer rows.
+_TEXTS = 2
+_INT_BYTES = 2**20
 
 
 def _build(shape: Shape, lists: Iterator[list[Any]], rows: int) -> Any:
@@ -39,15 +43,29 @@ def _collect(
     while misfit:
         shape = fit(shape, misfit[0])
         fill, width = fill_loop(shape), len(leaves(shape))
-        source: Iterator[Any] = chain(misfit, islice(items, _ROWS - 1))
+        source: Iterator[Any] = chain(misfit, islice(items, _rows_like(shape, misfit[0]) - 1))
         misfit = ()
         while not misfit:
             lists: list[list[Any]] = [[] for _ in range(width)]
+            Activity.filling = lists[0]
             misfit = fill(source, plain, *lists) or ()
+            Activity.step()
             if not lists[0]:
                 break
+            source = islice(items, _rows_like(shape, tuple(each[-1] for each in lists if each)))
             yield shape, iter(lists), len(lists[0])
-            source = islice(items, _ROWS)
+
+
+def _rows_like(shape: Shape, example: object) -> int:
+    """How many rows to take at once. The loop does not weigh integers, so one row stands for the next."""
+    texts = sum(leaf in (str, bytes) for leaf in leaves(shape))
+    return min(_ROWS * _TEXTS // max(_TEXTS, texts), 1 + _INT_BYTES // (1 + _int_bytes(example)))
+
+
+def _int_bytes(value: object, depth: int = MAX_DEPTH + 1) -> int:
+    if type(value) is tuple and depth:
+        return sum(_int_bytes(member, depth - 1) for member in value[: arrays.MAX_MEMBERS])
+    return value.bit_length() // 8 if type(value) is int else 0
 
 
 def collect_records(records: Iterator[Any]) -> Iterator[pa.Array]:

@@ -25,7 +25,7 @@ from asyncmr.columns.arrays import MAX_MEMBERS, SCALARS
 from asyncmr.columns.pickles import PROTOCOL, snapshot
 
 _ONE = 1
-_MAX_DEPTH = 3
+MAX_DEPTH = 3
 # Text up to this length is bounded by the row limit alone, and costs the loop no arithmetic.
 _SHORT = 200
 _LONG_TEXT_BYTES = 512 * 1024
@@ -62,7 +62,7 @@ Fill: TypeAlias = Callable[..., tuple[object] | None]
 
 
 def shape_of(value: Any, depth: int = 0) -> Shape:
-    if type(value) is tuple and 0 < len(value) <= MAX_MEMBERS and depth < _MAX_DEPTH:
+    if type(value) is tuple and 0 < len(value) <= MAX_MEMBERS and depth < MAX_DEPTH:
         shape = tuple(shape_of(member, depth + 1) for member in value)
         return shape if len(leaves(shape)) <= MAX_MEMBERS else object
     if value is None or value is _ONE:

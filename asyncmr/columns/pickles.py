@@ -2,27 +2,44 @@
 
 import pickle
 import reprlib
+from collections.abc import Iterable
+from typing import Any
 
 import cloudpickle
 
-from asyncmr.errors import ContractError
+from asyncmr.errors import ContractError, InputError
+from asyncmr.tracebacks import format_user_frames
 
 # Stored in mr.pairs() files, so it does not follow the interpreter's default.
 PROTOCOL = 5
 
 
 def snapshot(value: object) -> bytes:
+    """Never raises StopIteration, which would end a caller's `map` early in silence."""
     try:
         return pickle.dumps(value, PROTOCOL)
     except RecursionError:
         raise ContractError(
             f"a {type(value).__name__} value is nested too deeply to pickle: flatten it"
         ) from None
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except (pickle.PicklingError, AttributeError, TypeError, StopIteration):
         pass  # A lambda, or an instance of a local class, which cloudpickle can still take.
     try:
         return bytes(cloudpickle.dumps(value, PROTOCOL))
-    except (pickle.PicklingError, TypeError) as error:
+    except (pickle.PicklingError, TypeError, StopIteration) as error:
         raise ContractError(
             f"the value {reprlib.repr(value)} cannot be pickled ({error}): yield plain data instead"
+        ) from None
+
+
+def restore(pickles: Iterable[bytes]) -> list[Any]:
+    """Values are restored ahead of their use, so a failure is not the fault of the record in hand."""
+    try:
+        return [pickle.loads(data) for data in pickles]
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(
+            "a value was pickled but cannot be unpickled: mend its class, or yield plain data instead\n"
+            + format_user_frames(error)
         ) from None

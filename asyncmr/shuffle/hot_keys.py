@@ -65,8 +65,8 @@ class HotKeys:
             # Of several rows that want a free place, the first takes it.
             new = wanting[np.unique(places[wanting], return_index=True)[1]]
             self._rows[places[new], :width] = np.stack([word[new] for word in keys], axis=1)
-            if self._name != "sum":
-                self._numbers[places[new], width] = values[new]
+            # Adding to -0.0 changes no number, not even -0.0.
+            self._numbers[places[new], width] = -0.0 if self._name == "sum" else values[new]
             held[wanting] = self._rows.take(places[wanting], axis=0)
         for number, word in enumerate(keys):
             fits &= held[:, number] == word

@@ -2,6 +2,7 @@
 
 import operator
 import reprlib
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from asyncmr import columns
 from asyncmr.columns import frames
+from asyncmr.columns.activity import Activity
 from asyncmr.columns.text import Numbers, is_text, offsets_and_data, words
 from asyncmr.errors import ContractError
 from asyncmr.shuffle import keys as key_columns
@@ -29,17 +31,27 @@ def by_hash(reducers: int) -> Partitioner:
     return partition
 
 
-def by_function(function: Callable[[Any, int], int], reducers: int) -> Partitioner:
-    def one(key: Any) -> int:
-        number = function(key, reducers)
-        if hasattr(number, "__index__") and 0 <= operator.index(number) < reducers:
-            return number
-        raise ContractError(
-            f"it returned {number!r} for the key {reprlib.repr(key)}: return an int from 0 to {reducers - 1}"
-        )
+def by_function(
+    function: Callable[[Any, int], int], reducers: int, blame: Callable[[Any], None] = lambda key: None
+) -> Partitioner:
+    """`blame` is told the key for which the function fails."""
 
     def partition(keys: pa.Array) -> Numbers:
-        return np.array([one(key) for key in columns.records(key_columns.shown(keys))], np.int64)
+        numbers = Activity.filling = array("q")
+        for key in columns.records(key_columns.shown(keys)):
+            try:
+                number = function(key, reducers)
+            except BaseException:
+                blame(key)
+                raise
+            if not (hasattr(number, "__index__") and 0 <= operator.index(number) < reducers):
+                raise ContractError(
+                    f"it returned {number!r} for the key {reprlib.repr(key)}: "
+                    f"return an int from 0 to {reducers - 1}"
+                )
+            numbers.append(number)
+        Activity.step()
+        return np.asarray(numbers)
 
     return partition
 

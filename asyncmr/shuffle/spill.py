@@ -8,6 +8,7 @@ import pyarrow as pa
 import xxhash
 
 from asyncmr.columns import frames
+from asyncmr.columns.activity import Activity
 from asyncmr.errors import MachineError
 from asyncmr.protocol.slot import Segment
 from asyncmr.shuffle.block import Block
@@ -19,12 +20,6 @@ class DamagedSegment(MachineError):
     def __init__(self, segment: Segment, problem: str) -> None:
         super().__init__(f"the spill file {segment.path} {problem}")
         self.segment = segment
-
-
-class Activity:
-    """Counts the segments that this process moves: a sign of progress while no user code runs."""
-
-    segments = 0
 
 
 class _Summing:
@@ -49,7 +44,7 @@ def append(path: str, blocks: Iterable[Block], source: int = -1) -> list[Segment
             for block in blocks:
                 offset, sink = file.tell(), _Summing(file)
                 frames.dump(block.columns, sink)
-                Activity.segments += 1
+                Activity.steps += 1
                 segments.append(
                     Segment(source, path, offset, file.tell() - offset, sink.checksum.intdigest())
                 )
@@ -73,7 +68,7 @@ def read(segments: Iterable[Segment]) -> Iterator[Block]:
             raise DamagedSegment(segment, "is cut short")
         if xxhash.xxh3_64_intdigest(data) != segment.checksum:
             raise DamagedSegment(segment, "fails its checksum")
-        Activity.segments += 1
+        Activity.steps += 1
         yield Block(*frames.loads(data))
 
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import uvloop
 
+from asyncmr.columns.activity import Activity
 from asyncmr.context import CLOSERS, Running, call_path
 from asyncmr.task import bad_records
 from asyncmr.task.attempt import Attempt, Mark
 from asyncmr.task.plain_calls import results
-from asyncmr.task.spool import Spool
+from asyncmr.task.spool import MEMORY_BYTES, Spool
 
 # Finished calls wait for a slow one before them; this many, for each that may run.
 _WINDOW_FACTOR = 8
@@ -61,18 +62,22 @@ def async_calls(
     window = 1 if attempt.run.assignment.careful else concurrency * _WINDOW_FACTOR
     turns = asyncio.Semaphore(concurrency)
     pending: deque[tuple[Mark, asyncio.Task[Spool], int]] = deque()
-    pending_bytes = 0
+    # A call's output is taken to be as large as the last one's.
+    pending_bytes, output_bytes = 0, MEMORY_BYTES
 
     async def call(arguments: tuple[Any, ...], path: str | None) -> Spool:
+        nonlocal output_bytes
         async with turns:
             call_path.set(path)
             returned, output = function(*arguments), Spool()
             if inspect.isasyncgen(returned):
                 async for result in returned:
                     output.append(result)
+                    Activity.steps += 1
             else:
                 output = Spool(results(await returned))
-            attempt.finished_calls += 1
+            Activity.steps += 1
+            output_bytes = output.peak_bytes
             return output
 
     def oldest() -> Iterator[Any]:
@@ -91,13 +96,15 @@ def async_calls(
             bad_records.accuse(attempt, mark, error)
         attempt.blamed = None
 
+    arguments: tuple[Any, ...]
     try:
         for item in bad_records.admitted(attempt, items):
             mark = attempt.cursor.mark() if attempt.cursor else None
             assert mark is not None
-            # A key's values are only there until the next key is taken.
-            arguments = (item[0], iter(Spool(item[1]))) if spread else (item,)
-            size = _text_bytes(item)
+            arguments, size = (item,), _text_bytes(item) + output_bytes
+            if spread:
+                values = Spool(item[1])  # A key's values are only there until the next key is taken.
+                arguments, size = (item[0], _watched(values)), size + values.peak_bytes
             pending.append((mark, runner.loop.create_task(call(arguments, mark.path)), size))
             pending_bytes += size
             while len(pending) >= window or (len(pending) > concurrency and pending_bytes > _WINDOW_BYTES):
@@ -111,6 +118,12 @@ def async_calls(
         for task in tasks:
             if not task.cancelled():
                 task.exception()  # Seen, or asyncio would log it.
+
+
+def _watched(values: Spool) -> Iterator[Any]:
+    for value in values:
+        Activity.steps += 1
+        yield value
 
 
 def _text_bytes(record: object) -> int:

@@ -5,13 +5,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any, Protocol, TypeVar
 
+from asyncmr.columns.activity import Activity
 from asyncmr.context import Task
 from asyncmr.protocol.attempts import BadRecord
 from asyncmr.protocol.jobs import Counters, counter_value
 from asyncmr.protocol.slot import Run
-from asyncmr.shuffle.spill import Activity
 from asyncmr.storage import Traffic
 from asyncmr.task.program import Program
 from asyncmr.tracebacks import user_traceback
@@ -25,7 +26,10 @@ _brief.maxdict = _brief.maxlist = _brief.maxtuple = _brief.maxset = 100
 
 
 def show(record: object) -> str:
-    return _brief.repr(record)[:_RECORD_CHARACTERS]
+    try:
+        return _brief.repr(record)[:_RECORD_CHARACTERS]
+    except ValueError:  # An int with more digits than Python will print.
+        return f"<{type(record).__name__}>"
 
 
 class Mark(Protocol):
@@ -70,7 +74,7 @@ class Attempt:
         # Whose fault an error is: the function that runs, and a record other than the one in hand.
         self.function = ""
         self.blamed: Mark | None = None
-        self.finished_calls = 0
+        self.record_numbers = count(1)  # Of the output. Only its repr tells the next without taking it.
         self.stage_seconds: dict[str, float] = defaultdict(float)
         self._stage, self._since = "user code", time.perf_counter()
 
@@ -83,7 +87,7 @@ class Attempt:
         self.counts[name] = self.counts.get(name, 0) + by
 
     def marker(self) -> object:
-        moved = (Activity.segments, Traffic.read_bytes, self.task._signs_of_life, self.finished_calls)
+        moved = (Activity.marker(), Traffic.read_bytes, self.task._signs_of_life, repr(self.record_numbers))
         return moved, self.counters(), self.cursor.marker() if self.cursor else None
 
     def switch(self, stage: str) -> str:
@@ -111,6 +115,11 @@ class Attempt:
 
     def explain(self, error: BaseException) -> str:
         return user_traceback(error, self.function, self.run.code_dir)
+
+    @property
+    def in_map_split(self) -> bool:
+        """It runs on after the last record, and one written in C leaves no frame in a traceback."""
+        return self.function.startswith("map_split") and self._stage == "user code"
 
     def culprit(self) -> BadRecord | None:
         in_hand = self.cursor.mark() if self.cursor and self._stage == "user code" else None

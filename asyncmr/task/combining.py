@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 from types import GeneratorType
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from asyncmr import columns
+from asyncmr.columns.activity import Activity
 from asyncmr.columns.arrays import PYTHON_BYTES
 from asyncmr.columns.text import Numbers
 from asyncmr.errors import ContractError
@@ -37,6 +39,8 @@ def combine(attempt: Attempt, combiner: Combiner, block: Block) -> list[Block]:
         # Sorting by hash brings equal keys together for far less than a hash table or a true sort.
         pieces = block.pieces(_PIECE_BYTES, order_by_high_bits(hashes_of(block.keys)))
         return [part for piece in pieces for part in combine_neighbours(attempt, combiner, piece)]
+    if isinstance(combiner, Fold) and combiner.name != "sum":
+        combiner = _past_nan(combiner)
     codes = keys.comparable(block.keys).dictionary_encode().indices.to_numpy()
     order, parts = order_by_high_bits(codes.astype(np.uint64) << np.uint64(32)), list[Block]()
     for start, end in columns.cuts(block.columns, 2 * PYTHON_BYTES, len(block), order):
@@ -49,6 +53,25 @@ def combine(attempt: Attempt, combiner: Combiner, block: Block) -> list[Block]:
             attempt, combiner, block.keys.take(rows[starts]), block.values.take(rows), starts, ends
         )
     return parts
+
+
+def _past_nan(extreme: Fold) -> Combiner:
+    """Python's `min` and `max` give a NaN that comes first, and pass over any other.
+
+    Which comes first is not known on the map side, so such a NaN goes on with the best of the rest.
+    """
+
+    def combiner(key: Any, values: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        first = next(values)
+        if not isinstance(first, float | np.floating) or first == first:
+            yield key, extreme.function(chain([first], values))
+            return
+        yield key, first
+        if rest := [value for value in values if value == value]:
+            yield key, extreme.function(iter(rest))
+
+    combiner.__name__ = repr(extreme)
+    return combiner
 
 
 def combine_neighbours(attempt: Attempt, combiner: Fold, block: Block) -> list[Block]:
@@ -72,12 +95,13 @@ def _in_python(
         for key, start, end in zip(
             columns.to_python(keys.shown(names)), starts.tolist(), ends.tolist(), strict=True
         ):
-            returned = combiner(key, iter(values[start:end]))
+            Activity.reading = unread = iter(values[start:end])
+            returned = combiner(key, unread)
             for pair in returned if type(returned) is GeneratorType else results(returned):
                 yield (
                     pair if type(pair) is tuple and len(pair) == 2 and pair[0] is key else _checked(key, pair)
                 )
-            attempt.finished_calls += 1
+            Activity.steps += 1
 
     caller, attempt.function = attempt.function, f"combine function {function_name(combiner)}"
     try:

@@ -95,7 +95,7 @@ def _failure(attempt: Attempt, error: BaseException) -> Outcome:
         text += "\nThe slot ran out of memory: hold less in the job's functions, or run fewer --slots"
     elif isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename or "/")):
         text += f"\nIf that is a file of yours, ship it with the job: --include {error.filename}"
-    elif not (culprit or has_user_frames(error) or isinstance(error, ContractError)):
+    elif not (culprit or has_user_frames(error) or isinstance(error, ContractError) or attempt.in_map_split):
         verdict, text = "bug", "".join(traceback.format_exception(error))
     return Outcome(verdict, text, culprit, bad_records=tuple(attempt.suspects))
 

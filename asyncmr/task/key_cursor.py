@@ -15,10 +15,11 @@ class KeyMark:
 
     position: int
     key: Any
+    noun: str = "the key"
     path: None = None
 
     def describe(self, exactly: bool = True) -> BadRecord:
-        return BadRecord(self.position, "the key", show(self.key))
+        return BadRecord(self.position, self.noun, show(self.key))
 
 
 class KeyCursor:

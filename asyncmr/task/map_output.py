@@ -1,5 +1,6 @@
 """A map task's buffer: combines, partitions, and appends to the slot's spill file for each reducer."""
 
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from asyncmr.shuffle.hot_keys import HotKeys
 from asyncmr.shuffle.ordering import order_by_high_bits
 from asyncmr.task.attempt import Attempt
 from asyncmr.task.combining import combine
+from asyncmr.task.key_cursor import KeyMark
 
 _SEGMENT_BYTES = 4 * 2**20
 # With nothing to combine, a buffer only has to make segments worth their overhead, and a small one
@@ -49,7 +51,7 @@ class MapOutput:
         self._fresh_bytes = 0
         self._hot: HotKeys | None = None
         self._tables_left = _MAX_TABLES
-        self._segments: list[tuple[int, int, int, int]] = []
+        self._segments = array("Q")  # Four numbers each; with R in the thousands there are many.
 
     def _choose_partitioner(self) -> partition.Partitioner:
         chosen, count = self._attempt.job.partition, self._run.reducers
@@ -57,13 +59,21 @@ class MapOutput:
             return partition.by_range(self._run.boundaries)
         if isinstance(chosen, PerColumn):
             return partition.by_column(chosen, count)
-        return partition.by_function(chosen, count) if callable(chosen) else partition.by_hash(count)
+        return (
+            partition.by_function(chosen, count, self._blame)
+            if callable(chosen)
+            else partition.by_hash(count)
+        )
+
+    def _blame(self, key: Any) -> None:
+        self._attempt.blamed = KeyMark(-1, key)
 
     def add(self, block: Block) -> None:
         self._attempt.count("map_output_records", len(block))
         if self._attempt.job.reduce is reducers.count:
             block = Block(block.keys, pa.array(np.ones(len(block), np.int64)))
         if not isinstance(self._combiner, reducers.Fold):
+            self._empty_hot_keys()  # If combining was given up, the table's rows came before these.
             self._hold(block)
             return
         # A few small blocks at a time, or a large one in pieces: NumPy is quickest on what fits the cache.
@@ -143,8 +153,10 @@ class MapOutput:
             attempt.function,
             f"partition function {function_name(attempt.job.partition)}",
         )
+        # The async call whose output filled the buffer is not to blame for what is in there.
+        blamed, attempt.blamed = attempt.blamed, None
         numbers = self._partitioner(block.keys).astype(np.int64, copy=False)
-        attempt.function = caller
+        attempt.function, attempt.blamed = caller, blamed
         order = order_by_high_bits(numbers.view(np.uint64) << np.uint64(32))
         counts = np.bincount(numbers)
         ends = np.cumsum(counts)
@@ -155,4 +167,4 @@ class MapOutput:
         path = spill_path(self._run.scratch, self._run.prefix, number)
         limit = min(_SEGMENT_BYTES, self._run.settings.budget_bytes // 8)
         for segment in spill.append(path, block.pieces(limit)):
-            self._segments.append((number, segment.offset, segment.length, segment.checksum))
+            self._segments.extend((number, segment.offset, segment.length, segment.checksum))

@@ -1,7 +1,7 @@
 """Runs whichever map a job has over a task's splits."""
 
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 from typing import Any
 
@@ -21,6 +21,10 @@ from asyncmr.task.calls import calls
 from asyncmr.task.plain_calls import plain_calls
 from asyncmr.task.program import Feed, TaskSplits
 from asyncmr.task.records import Records
+
+# What `map_batches` returns is cut to this, so that the working space for it does not grow with it.
+_BLOCK_ROWS = 2**19
+_BLOCK_BYTES = 16 * 2**20
 
 
 def blocks_of(pairs: Iterator[Any]) -> Iterator[Block]:
@@ -60,7 +64,7 @@ class Mapping:
     def blocks(self) -> Iterator[Block]:
         for feed, splits in self._runs:
             if self._is_batched(feed):
-                yield from self._batch_calls(splits, self._block_of_arrays)
+                yield from self._batch_calls(splits, self._blocks_of_arrays)
             elif self._is_stored_pairs(feed):
                 for column in self.input.columns(splits):
                     members = columns.fields(column) or []
@@ -74,7 +78,7 @@ class Mapping:
     def output_batches(self) -> Iterator[Batch]:
         for feed, splits in self._runs:
             yield from (
-                self._batch_calls(splits, _output_batch)
+                self._batch_calls(splits, _output_batches)
                 if self._is_batched(feed)
                 else self.input.columns(splits)
             )
@@ -82,7 +86,7 @@ class Mapping:
     def output_records(self) -> Iterator[Any]:
         def of(feed: Feed, splits: TaskSplits) -> Iterator[Any]:
             if self._is_batched(feed):
-                return chain.from_iterable(map(columns.records, self._batch_calls(splits, _output_batch)))
+                return chain.from_iterable(map(columns.records, self._batch_calls(splits, _output_batches)))
             return self._record_calls(feed, splits)
 
         return chain.from_iterable(of(*run) for run in self._runs)
@@ -105,7 +109,7 @@ class Mapping:
             raise self.input.failure
         yield from ()
 
-    def _batch_calls(self, splits: TaskSplits, convert: Callable[[Any], Any]) -> Iterator[Any]:
+    def _batch_calls(self, splits: TaskSplits, convert: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
         attempt, function = self._attempt, self._job.map_batches
         assert function is not None
         attempt.function = f"map_batches function {function_name(function)}"
@@ -113,12 +117,14 @@ class Mapping:
             for _, alike in groupby(splits, lambda pair: (pair[0], pair[1].file)):
                 run = list(alike)
                 returned = function([split for _, split in run], self.input.batches(run))
-                yield from filter(len, map(convert, returned))
+                yield from filter(len, (piece for each in returned for piece in convert(each)))
             return
 
-        def call(batch: Batch) -> list[Any]:
+        def call(batch: Batch) -> Iterable[Any]:
             returned = function(batch)
-            return [] if returned is None else list(filter(len, [convert(returned)]))
+            pieces = filter(len, () if returned is None else convert(returned))
+            # A batch that fails is mapped again row by row, so none of it may have gone on.
+            return list(pieces) if bad_records.is_watching(attempt) else pieces
 
         order = attempt.run.assignment
         for batch in self.input.batches(splits):
@@ -133,39 +139,39 @@ class Mapping:
                         raise
             yield from bad_records.watched_calls(attempt, call, self.input.rows(batch))
 
-    def _block_of_arrays(self, returned: Any) -> Block:
+    def _blocks_of_arrays(self, returned: Any) -> Iterator[Block]:
         if not isinstance(returned, tuple) or len(returned) != 2:
             raise ContractError(f"it returned {_named(returned)}: return (keys, values), two arrays")
-        key_column = _column(returned[0])
-        if not len(key_column):
-            return Block(key_column, key_column)
-        key_column = keys.from_column(key_column)
-        if returned[1] is not None:
-            values = _column(returned[1])
-        elif self._job.reduce is reducers.values:
+        given = [_column(returned[0]), *([] if returned[1] is None else [_column(returned[1])])]
+        rows = len(given[0])
+        if len(given[-1]) != rows:
+            raise ContractError(f"it returned {rows} keys and {len(given[-1])} values: make them as long")
+        for first in range(0, rows, _BLOCK_ROWS):
+            stretch = [column[first : first + _BLOCK_ROWS] for column in given]
+            for start, end in columns.cuts(stretch, _BLOCK_BYTES, _BLOCK_ROWS):
+                yield self._block(*(column[start:end] for column in stretch))
+
+    def _block(self, names: pa.Array, values: pa.Array | None = None) -> Block:
+        key_column = keys.from_column(names)
+        if values is None and self._job.reduce is reducers.values:
             values = echo(len(key_column)) if keys.is_native(key_column) else keys.shown(key_column)
-        else:
-            values = pa.nulls(len(key_column))
-        if len(values) != len(key_column):
-            raise ContractError(
-                f"it returned {len(key_column)} keys and {len(values)} values: make them as long"
-            )
-        return Block(key_column, values)
+        return Block(key_column, pa.nulls(len(key_column)) if values is None else values)
 
 
 def _column(returned: Any) -> pa.Array:
+    cause = ""
     try:
         if not isinstance(returned, str | bytes | dict):
             return columns.from_arrow(returned)
-    except (TypeError, ValueError, pa.ArrowException):
-        pass
-    raise ContractError(f"it returned {_named(returned)} where an Arrow or NumPy array should be")
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        cause = f" ({str(error)[:200]})"
+    raise ContractError(f"it returned {_named(returned)} where an Arrow or NumPy array should be{cause}")
 
 
-def _output_batch(returned: Any) -> Batch:
+def _output_batches(returned: Any) -> list[Batch]:
     if isinstance(returned, pa.Table):
-        return pa.RecordBatch.from_struct_array(returned.to_struct_array().combine_chunks())
-    return returned if isinstance(returned, pa.RecordBatch) else _column(returned)
+        return list(returned.combine_chunks().to_batches())
+    return [returned if isinstance(returned, pa.RecordBatch) else _column(returned)]
 
 
 def _named(returned: Any) -> str:

@@ -61,6 +61,7 @@ class Records:
             self._iterator = iter(chunk)
             return self._iterator
 
+        self._attempt.task._path = splits[0][1].path  # `map_split` may ask before it takes a record.
         return chain.from_iterable(
             map(in_hand, self._read(splits, lambda reader, split: reader.chunks(split)))
         )

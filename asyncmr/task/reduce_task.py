@@ -1,7 +1,8 @@
 """A reduce task: sorts its partition, and reduces each key."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from typing import Any
 
 from asyncmr import columns, reducers
 from asyncmr.errors import ContractError
@@ -16,7 +17,7 @@ from asyncmr.task import bad_records
 from asyncmr.task.attempt import Attempt, show
 from asyncmr.task.calls import calls
 from asyncmr.task.combining import combine_neighbours
-from asyncmr.task.key_cursor import KeyCursor
+from asyncmr.task.key_cursor import KeyCursor, KeyMark
 from asyncmr.task.map_output import combiner_of
 from asyncmr.task.mapping import blocks_of
 from asyncmr.task.writing import write_batches, write_records
@@ -54,10 +55,20 @@ def _ranked(attempt: Attempt, block: Block) -> Block:
     try:
         if not callable(rank):
             return Block(block.keys, block.values, keys.from_column(block.values))
-        pairs = ((rank(value), None) for value in columns.records(block.values))
-        return Block(block.keys, block.values, keys.concat([part.keys for part in blocks_of(pairs)]))
+        parts = blocks_of(_ranks(attempt, rank, block))
+        return Block(block.keys, block.values, keys.concat([part.keys for part in parts]))
     except ContractError as error:
         raise ContractError(f"values sort as keys do, and {error}; sort_values=fn can pick one") from None
+
+
+def _ranks(attempt: Attempt, rank: Callable[[Any], Any], block: Block) -> Iterator[tuple[Any, None]]:
+    for value in columns.records(block.values):
+        try:
+            pair = rank(value), None
+        except BaseException:
+            attempt.blamed = KeyMark(-1, value, "the value")
+            raise
+        yield pair
 
 
 def _reduce(attempt: Attempt, cursor: KeyCursor, blocks: Iterator[Grouped]) -> StagedFile:

@@ -10,7 +10,7 @@ from typing import Any
 from asyncmr.columns.pickles import snapshot
 from asyncmr.context import Running
 
-_MEMORY_BYTES = 256 * 1024
+MEMORY_BYTES = 256 * 1024
 
 
 class Spool:
@@ -27,10 +27,15 @@ class Spool:
     def __bool__(self) -> bool:
         return bool(self._held or self._file)
 
+    @property
+    def peak_bytes(self) -> int:
+        """About the most memory that it has taken."""
+        return MEMORY_BYTES if self._file else self._held_bytes
+
     def append(self, value: Any) -> None:
         self._held.append(data := snapshot(value))
         self._held_bytes += len(data) + 64
-        if self._held_bytes > _MEMORY_BYTES:
+        if self._held_bytes > MEMORY_BYTES:
             self._overflow()
 
     def __iter__(self) -> Iterator[Any]:
@@ -39,8 +44,10 @@ class Spool:
             self._file.seek(offset)
             held = pickle.load(self._file)
             offset = self._file.tell()
-            yield from map(pickle.loads, held)
-        yield from map(pickle.loads, self._held)
+            for data in held:
+                yield pickle.loads(data)
+        for data in self._held:  # Not with `map`, which a StopIteration from a value would end in silence.
+            yield pickle.loads(data)
 
     def _overflow(self) -> None:
         if self._file is None:

@@ -3,9 +3,10 @@
 import os
 import shutil
 from collections.abc import Iterator
-from itertools import compress, count
+from itertools import compress
 from typing import Any, BinaryIO, cast
 
+from asyncmr.columns.activity import Activity
 from asyncmr.errors import ContractError
 from asyncmr.formats.base import Batch
 from asyncmr.output.staging import EXTRA, StagedStream
@@ -22,7 +23,7 @@ class _TimedStream(StagedStream):
 
     def write(self, data: Any) -> int:
         with self._attempt.stage("writing"):
-            self._attempt.finished_calls += 1
+            Activity.steps += 1
             return super().write(data)
 
     def finish(self, name: str, records: int) -> StagedFile:
@@ -31,7 +32,7 @@ class _TimedStream(StagedStream):
 
 
 def write_records(attempt: Attempt, records: Iterator[Any]) -> StagedFile:
-    numbers = count(1)
+    numbers = attempt.record_numbers
     with _TimedStream(attempt, "part") as stream:
         attempt.program.writer.write(compress(records, numbers), cast(BinaryIO, stream))
         attempt.count("output_records", next(numbers) - 1)

@@ -38,6 +38,16 @@ def pickled_values(_):
         yield number % 3, {"text": f"{number:020000}"}
 
 
+def many_short_texts(_):
+    for number in range(9000):
+        yield number, tuple(f"{number + place:060}" for place in range(24))
+
+
+def huge_integers(_):
+    for number in range(4000):
+        yield number, (1 << 80_000) + number
+
+
 def counted(key, values):
     mr.increment("values", sum(1 for _ in values))
 
@@ -56,6 +66,8 @@ POOLS = []
         (tiny_then_huge, {}),
         (huge_keys, {"combine": mr.sum}),
         (pickled_values, {}),
+        (huge_integers, {}),
+        (many_short_texts, {}),
     ],
 )
 def test_twenty_times_the_budget_passes_through_it(mapper, more):

@@ -4,6 +4,7 @@ import math
 import random
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -182,3 +183,30 @@ def test_ranges_are_even_on_skewed_and_sorted_input(order, skew, tmp_path):
     parts = [Path(path).read_text().splitlines() for path in result.files]
     assert [line for part in parts for line in part] == sorted(source.read_text().splitlines())
     assert max(map(len, parts)) < 1.3 * len(numbers) / 12
+
+
+@pytest.mark.parametrize("name", ["min", "max"])
+@pytest.mark.parametrize("numbers", [[1.0, 2.0, math.nan, 0.0, 3.0, 1.0], [math.nan, 1.0, 2.0, 0.0]])
+def test_a_nan_does_not_make_an_extreme_depend_on_the_layout(name, numbers):
+    for maps in (1, 2, 3, 6):
+        output = mr.testing.run(mr.Job(reduce=getattr(mr, name)), [(0, each) for each in numbers], maps=maps)
+        assert exactly(output) == exactly([(0, {"min": min, "max": max}[name](numbers))])
+
+
+def test_folded_rows_keep_their_place_when_combining_is_given_up():
+    def pairs(_):
+        yield from [(-1, 1)] * 30_000 + [(-2, 1)] * 30_000
+        yield from ((number, 1) for number in range(600_000))
+        yield -2.0, 1
+
+    output = mr.testing.run(mr.Job(map=pairs, reduce=mr.sum), [0], reducers=1, memory="16MB")
+    assert exactly(output[:2]) == exactly([(-2, 30_001), (-1, 30_000)])
+
+
+def test_a_batch_far_larger_than_a_block_arrives_whole_and_in_order():
+    numbers = np.arange(1_200_000)
+    job = mr.Job(
+        map_batches=lambda _: (numbers % 2 / 2, numbers),
+        reduce=lambda key, values: [(key, list(values) == list(range(int(2 * key), len(numbers), 2)))],
+    )
+    assert mr.testing.run(job, [0], reducers=1) == [(0.0, True), (0.5, True)]
