@@ -48,7 +48,7 @@ def _show(job: dict[str, Any]) -> None:
             for name, phase in job["phases"].items()
             if any(phase["stage_seconds"].values())
         ],
-        "Hottest keys": [
+        "Hottest keys, after any combining": [
             (hot["key"][:60], counted(hot["records"], "record"), f"partition {hot['partition']}")
             for hot in job["hot_keys"][:5]
             if hot["records"] > 1
