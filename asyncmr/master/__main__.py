@@ -1,6 +1,7 @@
 """`python -m asyncmr.master`"""
 
 import asyncio
+import gc
 import logging
 import re
 import signal
@@ -31,6 +32,7 @@ def main() -> int:
     flags = parser.parse()
 
     async def serve() -> None:
+        gc.set_threshold(50_000, 20, 20)  # A large job is a million objects that all stay.
         access = access_from(flags, find_or_make_token())
         state_dir = absolute(flags.state_dir or state_home() / f"master-{flags.port}")
         config = MasterConfig(access, state_dir, flags.host, flags.port, flags.worker_timeout)

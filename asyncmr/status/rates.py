@@ -1,5 +1,6 @@
 """Bytes moved over time, in a bounded number of bins."""
 
+from itertools import accumulate, pairwise
 from typing import Literal, TypeAlias
 
 Flow: TypeAlias = Literal["input", "shuffle", "output"]
@@ -13,23 +14,26 @@ class Rates:
 
     def __init__(self) -> None:
         self.bin_seconds = 1 / 64
-        self._bins = {flow: [0.0] * _BINS for flow in FLOWS}
+        # Each bin's bytes less those of the bin before, so that a long span changes only its two ends.
+        self._steps = {flow: [0.0] * (_BINS + 2) for flow in FLOWS}
 
     def copy(self) -> "Rates":
         other = Rates()
-        other.bin_seconds, other._bins = self.bin_seconds, {flow: self._bins[flow][:] for flow in FLOWS}
+        other.bin_seconds, other._steps = self.bin_seconds, {flow: self._steps[flow][:] for flow in FLOWS}
         return other
 
     def add(self, flow: Flow, start: float, end: float, size_bytes: float) -> None:
         """Spread the bytes evenly from `start` to `end`."""
         if end >= self.bin_seconds * _BINS:
             self._reach(end)
-        bins, first, last = self._bins[flow], start / self.bin_seconds, end / self.bin_seconds
+        steps, first, last = self._steps[flow], start / self.bin_seconds, end / self.bin_seconds
         if int(first) == int(last):
-            bins[int(last)] += size_bytes
+            steps[int(last)] += size_bytes
+            steps[int(last) + 1] -= size_bytes
             return
-        for index in range(int(first), int(last) + 1):
-            bins[index] += size_bytes * (min(last, index + 1) - max(first, index)) / (last - first)
+        for edge, rate in ((first, size_bytes / (last - first)), (last, size_bytes / (first - last))):
+            steps[int(edge)] += rate * (1 - edge % 1)
+            steps[int(edge) + 1] += rate * (edge % 1)
 
     def bytes_per_second(self, until: float) -> dict[Flow, list[float]]:
         self._reach(until)
@@ -37,12 +41,14 @@ class Rates:
         # A last bin that has barely begun would make a spike of a few bytes.
         widths = [self.bin_seconds] * int(whole) + [max(rest, self.bin_seconds / 2)]
         return {
-            flow: [moved / width for moved, width in zip(bins, widths, strict=False)]
-            for flow, bins in self._bins.items()
+            flow: [max(0.0, moved) / width for moved, width in zip(accumulate(steps), widths, strict=False)]
+            for flow, steps in self._steps.items()
         }
 
     def _reach(self, seconds: float) -> None:
         while seconds >= self.bin_seconds * _BINS:
             self.bin_seconds *= 2
-            for bins in self._bins.values():
-                bins[:] = [*map(sum, zip(bins[::2], bins[1::2], strict=True)), *[0.0] * (_BINS // 2)]
+            for steps in self._steps.values():
+                bins = list(accumulate(steps[:_BINS]))
+                wider = [0.0, *map(sum, zip(bins[::2], bins[1::2], strict=True)), *[0.0] * (_BINS // 2 + 2)]
+                steps[:] = [after - before for before, after in pairwise(wider)]
