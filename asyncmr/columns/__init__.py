@@ -14,17 +14,15 @@ A column is a `pyarrow.Array` whose type says what it holds:
 from asyncmr.columns import mixed, text
 from asyncmr.columns.arrays import (
     concat,
-    cuts,
     fields,
     from_arrow,
     from_immutables,
     records,
-    row_bytes,
-    size_bytes,
     to_python,
     tuples,
 )
 from asyncmr.columns.collector import collect_pairs, collect_records
+from asyncmr.columns.sizes import cuts, row_bytes, size_bytes, small_pieces
 
 __all__ = [
     "collect_pairs",
@@ -38,6 +36,7 @@ __all__ = [
     "records",
     "row_bytes",
     "size_bytes",
+    "small_pieces",
     "text",
     "to_python",
     "tuples",

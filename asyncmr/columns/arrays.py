@@ -1,4 +1,4 @@
-"""Building, joining, cutting and decoding columns."""
+"""Building, joining and decoding columns."""
 
 import struct
 from collections import defaultdict
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from asyncmr.columns import mixed
 from asyncmr.columns.pickles import restore, snapshot
-from asyncmr.columns.text import Numbers, is_text, offsets_and_data
+from asyncmr.columns.sizes import size_bytes, small_pieces
 from asyncmr.errors import ContractError, InputError
 
 SCALARS: dict[type, pa.DataType] = {
@@ -28,10 +28,6 @@ SCALARS: dict[type, pa.DataType] = {
 MAX_MEMBERS = 32
 # What blanks may add to each row of a mixed column. Past it, tuples are pickled.
 _MAX_BLANK_BYTES = 48
-
-# Python objects are made this many at a time, so that they stay in the processor's cache.
-PYTHON_ROWS = 4096
-PYTHON_BYTES = 256 * 1024
 
 
 def tuples(members: Sequence[pa.Array]) -> pa.Array:
@@ -118,8 +114,8 @@ def from_arrow(data: Any) -> pa.Array:
     if isinstance(data, pa.ChunkedArray):
         data = data.combine_chunks()
     array = data if isinstance(data, pa.Array) else pa.array(data)
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+    if (decoded := _without_dictionaries(array.type)) != array.type:
+        array = array.cast(decoded)
     kind, types = array.type, pa.types
     if types.is_integer(kind) and (kind != pa.uint64() or _fits_int64(array)):
         array = array.cast(pa.int64())
@@ -138,6 +134,15 @@ def from_arrow(data: Any) -> pa.Array:
     except pa.ArrowNotImplementedError:  # Arrow cannot reorder every type, such as views in a table.
         return from_immutables(_from_any_type(array))
     return pa.StructArray.from_arrays([array], ["arrow"])
+
+
+def _without_dictionaries(kind: pa.DataType) -> pa.DataType:
+    """Every piece of a column would carry its whole dictionary."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_dictionaries(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(kind.value_field.with_type(_without_dictionaries(kind.value_type)))
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def _fits_int64(array: pa.Array) -> bool:
@@ -178,8 +183,7 @@ def _from_any_type(array: pa.Array) -> list[Any]:
 def records(batch: Any) -> Iterator[Any]:
     """The Python objects in a column or a `RecordBatch`, made a few at a time."""
     column = from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
-    pieces = cuts([column], PYTHON_BYTES, PYTHON_ROWS)
-    return chain.from_iterable(to_python(column[start:end]) for start, end in pieces)
+    return chain.from_iterable(to_python(piece) for piece in small_pieces(column))
 
 
 def concat(parts: Sequence[pa.Array]) -> pa.Array:
@@ -200,54 +204,6 @@ def concat(parts: Sequence[pa.Array]) -> pa.Array:
 
 
 def _as_pickles(column: pa.Array) -> pa.Array:
-    pieces = cuts([column], PYTHON_BYTES, PYTHON_ROWS)
-    return pa.concat_arrays([from_pickles(list(map(snapshot, to_python(column[a:b])))) for a, b in pieces])
-
-
-def size_bytes(column: pa.Array) -> int:
-    """The bytes of a column's rows: a function of its values alone, unlike Arrow's `nbytes`."""
-    if is_text(column):
-        offsets, _ = offsets_and_data(column)
-        return int(offsets[-1] - offsets[0]) + 4 * len(column)
-    if pa.types.is_struct(column.type):
-        return sum(size_bytes(column.field(place)) for place in range(column.type.num_fields))
-    if pa.types.is_primitive(column.type) or pa.types.is_null(column.type):
-        return 8 * len(column)
-    return int(column.nbytes)
-
-
-def row_bytes(column: pa.Array) -> Numbers:
-    """The bytes of each row."""
-    kind = column.type
-    if is_text(column):
-        return np.diff(offsets_and_data(column)[0]) + 4
-    if pa.types.is_struct(kind) and kind.num_fields:
-        return np.asarray(sum(row_bytes(column.field(place)) for place in range(kind.num_fields)))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        offsets = column.offsets.to_numpy()
-        items = row_bytes(column.values[offsets[0] : offsets[-1]])
-        return np.asarray(np.diff(np.concatenate([[0], np.cumsum(items)])[offsets - offsets[0]]) + 4)
-    return np.full(len(column), size_bytes(column) // max(len(column), 1), np.int32)
-
-
-def cuts(
-    columns: Sequence[pa.Array], limit_bytes: int, limit_rows: int, order: Numbers | None = None
-) -> Iterator[tuple[int, int]]:
-    """Ranges of rows (of `order`, if given) within both limits. A larger row gets a range of its own."""
-    rows = len(columns[0])
-    if rows <= limit_rows and sum(map(size_bytes, columns)) <= limit_bytes:
-        yield from [(0, rows)] * (rows > 0)
-        return
-    sizes = np.asarray(sum(map(row_bytes, columns)))
-    largest = max(int(sizes.max()), 1)
-    if largest * rows <= 2 * int(sizes.sum()) or largest * limit_rows <= limit_bytes:
-        step = max(1, min(limit_rows, limit_bytes // largest))
-        yield from ((start, min(start + step, rows)) for start in range(0, rows, step))
-        return
-    totals = np.cumsum(sizes if order is None else sizes[order])
-    start = 0
-    while start < rows:
-        room = limit_bytes + (totals[start - 1] if start else 0)
-        end = min(max(int(totals.searchsorted(room, "right")), start + 1), start + limit_rows)
-        yield start, end
-        start = end
+    return pa.concat_arrays(
+        [from_pickles(list(map(snapshot, to_python(piece)))) for piece in small_pieces(column)]
+    )

@@ -54,11 +54,11 @@ class Pairs(ChunkReader, Writer):
                     yield frames.loads(data)[0]
 
     def chunks(self, split: Split) -> Iterator[list[Any]]:
-        from asyncmr.columns import arrays
+        from asyncmr.columns import small_pieces, to_python
 
         for column in self.columns(split):
-            for start, end in arrays.cuts([column], arrays.PYTHON_BYTES, arrays.PYTHON_ROWS):
-                yield arrays.to_python(column[start:end])
+            for piece in small_pieces(column):
+                yield to_python(piece)
 
     def batches(self, split: Split, target_bytes: int) -> Iterator[Batch]:
         """Pairs come as a `RecordBatch` with the columns `key` and `value`."""

@@ -5,9 +5,9 @@ What fits the budget is sorted in memory. More is written as sorted runs, which 
 cannot be preceded by anything still on disk, and sorts that window like any other block.
 """
 
-import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from asyncmr.protocol.slot import Segment
 from asyncmr.shuffle import spill
@@ -53,7 +53,7 @@ class ExternalSort:
     def close(self) -> None:
         """Delete what is left of the runs."""
         for number in range(self.runs_written):
-            _remove(f"{self._prefix}{number}")
+            Path(f"{self._prefix}{number}").unlink(missing_ok=True)
 
     def _sort_held(self, limit_bytes: int) -> Iterator[Block]:
         whole = Block.concat(self._held)
@@ -111,7 +111,7 @@ class _Run:
             self.head = block if self.head is None else Block.concat([self.head, block])
             self._next += 1
             if not self.has_more:
-                _remove(segment.path)
+                Path(segment.path).unlink(missing_ok=True)
 
 
 def _merge(runs: list[_Run], limit_bytes: int) -> Iterator[Block]:
@@ -143,8 +143,3 @@ def _merge(runs: list[_Run], limit_bytes: int) -> Iterator[Block]:
             if rows > 0:
                 yield block[:rows]
             rows -= len(block)
-
-
-def _remove(path: str) -> None:
-    if os.path.exists(path):
-        os.unlink(path)

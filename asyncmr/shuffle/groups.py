@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from asyncmr import columns
-from asyncmr.columns.arrays import PYTHON_BYTES, PYTHON_ROWS
+from asyncmr.columns.sizes import PYTHON_BYTES, PYTHON_ROWS
 from asyncmr.columns.text import Numbers
 from asyncmr.shuffle import keys
 from asyncmr.shuffle.block import Block

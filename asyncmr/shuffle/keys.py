@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asyncmr import columns
-from asyncmr.columns import arrays, mixed
+from asyncmr.columns import mixed
 from asyncmr.columns.text import Numbers, from_rows, is_text, joined, offsets_and_data
 from asyncmr.shuffle import key_rule
 from asyncmr.shuffle.ordering import changes
@@ -29,8 +29,8 @@ def from_column(column: pa.Array) -> pa.Array:
     """The keys in a column of values."""
     if _is_typed(column):
         return _from_plain(column)
-    pieces = columns.cuts([column], arrays.PYTHON_BYTES, arrays.PYTHON_ROWS)
-    return concat([from_python(list(map(key_rule.plain, columns.to_python(column[a:b])))) for a, b in pieces])
+    pieces = columns.small_pieces(column)
+    return concat([from_python(list(map(key_rule.plain, columns.to_python(piece)))) for piece in pieces])
 
 
 def from_python(keys: list[Any]) -> pa.Array:

@@ -65,17 +65,15 @@ def async_calls(
     # A call's output is taken to be as large as the last one's.
     pending_bytes, output_bytes = 0, MEMORY_BYTES
 
-    async def call(arguments: tuple[Any, ...], path: str | None) -> Spool:
+    async def call(arguments: tuple[Any, ...], mark: Mark) -> Spool:
         nonlocal output_bytes
         async with turns:
-            call_path.set(path)
-            returned, output = function(*arguments), Spool()
-            if inspect.isasyncgen(returned):
-                async for result in returned:
-                    output.append(result)
-                    Activity.steps += 1
-            else:
-                output = Spool(results(await returned))
+            call_path.set(mark.path)
+            try:
+                output = await _output_of(function(*arguments))
+            except SystemExit:  # It ends the loop at once, whichever call is being waited for.
+                attempt.blamed = attempt.blamed or mark
+                raise
             Activity.steps += 1
             output_bytes = output.peak_bytes
             return output
@@ -105,7 +103,7 @@ def async_calls(
             if spread:
                 values = Spool(item[1])  # A key's values are only there until the next key is taken.
                 arguments, size = (item[0], _watched(values)), size + values.peak_bytes
-            pending.append((mark, runner.loop.create_task(call(arguments, mark.path)), size))
+            pending.append((mark, runner.loop.create_task(call(arguments, mark)), size))
             pending_bytes += size
             while len(pending) >= window or (len(pending) > concurrency and pending_bytes > _WINDOW_BYTES):
                 yield from oldest()
@@ -118,6 +116,16 @@ def async_calls(
         for task in tasks:
             if not task.cancelled():
                 task.exception()  # Seen, or asyncio would log it.
+
+
+async def _output_of(returned: Any) -> Spool:
+    if not inspect.isasyncgen(returned):
+        return Spool(results(await returned))
+    output = Spool()
+    async for result in returned:
+        output.append(result)
+        Activity.steps += 1
+    return output
 
 
 def _watched(values: Spool) -> Iterator[Any]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from asyncmr import columns
 from asyncmr.columns.activity import Activity
-from asyncmr.columns.arrays import PYTHON_BYTES
+from asyncmr.columns.sizes import PYTHON_BYTES
 from asyncmr.columns.text import Numbers
 from asyncmr.errors import ContractError
 from asyncmr.job import function_name

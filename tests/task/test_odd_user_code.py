@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 
 import asyncmr as mr
+from asyncmr import columns
+from asyncmr.columns import frames
 from asyncmr.task.attempt import Attempt
 from asyncmr.task.spool import Spool
 
@@ -131,3 +133,21 @@ def test_a_slow_function_shows_progress_at_each_step(name, monkeypatch):
 def test_a_map_split_knows_its_path_before_the_first_record():
     (path,) = mr.testing.run(mr.Job(map_split=lambda _: [mr.current_task().path]), [0])
     assert path.endswith("records-0")
+
+
+def test_an_exit_from_an_async_map_is_blamed_on_its_own_record():
+    async def leaving(number):
+        if number == 1:
+            raise SystemExit(3)
+
+    with pytest.raises(mr.JobFailed, match="record 2: 1\n"):
+        mr.testing.run(mr.Job(map=leaving), range(1000), maps=1)
+
+
+def test_a_row_of_a_table_does_not_carry_a_whole_dictionary():
+    names = [f"{number:0100}" for number in range(1000)]
+    coded = pa.array([*names, None]).dictionary_encode()
+    lists = pa.ListArray.from_arrays(range(len(coded) + 1), coded)
+    row = columns.from_arrow(pa.table({"name": coded, "names": lists}))[-2:]
+    assert columns.to_python(row) == [{"name": name, "names": [name]} for name in (names[-1], None)]
+    assert frames.dumps([row]).size < 2000
