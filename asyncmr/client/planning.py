@@ -61,7 +61,7 @@ def plan(job: Job[Any, Any], files: Sequence[InputFile], options: Options, slots
         else None
     )
     return Plan(
-        [_describe(task, task) for task in tasks], reducers, sample, _notes(splits, total_bytes, slots)
+        [_describe(task, task) for task in tasks], reducers, sample, _notes(splits, slots)
     )
 
 
@@ -133,7 +133,8 @@ def _indexable(splits: Any) -> Sequence[Split]:
     return splits if isinstance(splits, Sequence) else list(splits)
 
 
-def _notes(splits: TaskSplits, total_bytes: int, slots: int) -> tuple[str, ...]:
+def _notes(splits: TaskSplits, slots: int) -> tuple[str, ...]:
+    total_bytes = sum(split.size_bytes for _, split in splits)
     largest = max((split for _, split in splits), key=lambda split: split.size_bytes, default=None)
     if largest is None or largest.size_bytes < max(_MB, 1.5 * total_bytes / slots):
         return ()

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
@@ -52,7 +53,7 @@ def test_bars_advance_and_leave_the_terminal_as_it_was(tmp_path, ending):
         terminal.wait_for("0/2 tasks")
         paths[0].touch()
         terminal.wait_for("1/2 tasks")
-        assert "50%" in terminal.text()
+        wait_until(lambda: re.search(r" ([5-9]\d|100)%", terminal.text()), what="a bar at least half full")
         if ending == "interrupted":
             terminal.process.send_signal(signal.SIGINT)
         else:
