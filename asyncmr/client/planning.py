@@ -13,11 +13,11 @@ import cloudpickle
 from asyncmr.client.options import Options, check_whole
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader, Split
-from asyncmr.job import Job, by_range
+from asyncmr.job import by_range
 from asyncmr.protocol.jobs import MAX_MAPS, MAX_REDUCERS, MapInput
 from asyncmr.reducers import Fold
 from asyncmr.storage import File
-from asyncmr.task.program import TaskSplits
+from asyncmr.task.program import Program, TaskSplits
 
 _MB = 2**20
 _SMALLEST_TASK_BYTES = 4096
@@ -41,9 +41,10 @@ class Plan:
     notes: tuple[str, ...]
 
 
-def plan(job: Job[Any, Any], files: Sequence[InputFile], options: Options, slots: int) -> Plan:
-    total_bytes = sum(file.size_bytes for _, _, file in files)
-    count = options.maps or choose_maps(total_bytes + _FILE_COST_BYTES * max(0, len(files) - 1), slots)
+def plan(program: Program, files: Sequence[InputFile], options: Options, slots: int) -> Plan:
+    job, total_bytes = program.job, sum(file.size_bytes for _, _, file in files)
+    even = all(map(program.passes_columns, program.feeds))
+    count = options.maps or choose_maps(total_bytes + _FILE_COST_BYTES * max(0, len(files) - 1), slots, even)
     target_bytes = max(1, ceil(total_bytes / count / (_SPLITS_PER_TASK if 1 < count <= 1000 else 1)))
     splits = [(feed, split) for feed, reader, file in files for split in reader.split(file, target_bytes)]
     tasks = _pack(splits, count, by_host=options.maps is None)
@@ -60,17 +61,18 @@ def plan(job: Job[Any, Any], files: Sequence[InputFile], options: Options, slots
         if job.partition is by_range and reducers > 1 and tasks
         else None
     )
-    return Plan(
-        [_describe(task, task) for task in tasks], reducers, sample, _notes(splits, slots)
-    )
+    return Plan([_describe(task, task) for task in tasks], reducers, sample, _notes(splits, slots))
 
 
-def choose_maps(input_bytes: int, slots: int) -> int:
-    """Whole waves of tasks: one for a small input, and up to four, which evens out slow tasks."""
+def choose_maps(input_bytes: int, slots: int, even: bool = False) -> int:
+    """Whole waves of tasks: one for a small input, and up to four, which evens out slow tasks.
+
+    Tasks that run no user code are `even` as they are, and combine better the fewer there are.
+    """
     per_slot = input_bytes / slots
     if per_slot < 4 * _MB:
         return max(1, min(slots, input_bytes // _SMALLEST_TASK_BYTES))
-    waves = max(2, min(4, ceil(per_slot / (64 * _MB))), ceil(per_slot / _LARGEST_TASK_BYTES))
+    waves = max(1 if even else 2, min(4, ceil(per_slot / (64 * _MB))), ceil(per_slot / _LARGEST_TASK_BYTES))
     return min(MAX_MAPS, slots * waves)
 
 

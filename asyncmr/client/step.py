@@ -46,7 +46,7 @@ class Step:
                 log.warning("Note: the input %r holds no files, hidden ones aside", source.name)
             files += [(feed, source.feed.reader, file) for file in source.files]
         try:
-            planned = plan(self.program.job, files, self.options, slots)
+            planned = plan(self.program, files, self.options, slots)
         except InputError as error:
             raise JobFailed(str(error)) from None
         except OSError as error:

@@ -2,7 +2,7 @@
 
 import pickle
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import cloudpickle
@@ -32,10 +32,12 @@ def snapshot(value: object) -> bytes:
         ) from None
 
 
-def restore(pickles: Iterable[bytes]) -> list[Any]:
+def restore(pickles: Sequence[bytes]) -> list[Any]:
     """Values are restored ahead of their use, so a failure is not the fault of the record in hand."""
     try:
-        return [pickle.loads(data) for data in pickles]
+        values = list(map(pickle.loads, pickles))
+        # A StopIteration ends `map` in silence; the second try lets it out.
+        return values + [pickle.loads(data) for data in pickles[len(values) :]]
     except (ImportError, MemoryError):
         raise
     except Exception as error:

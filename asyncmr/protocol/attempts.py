@@ -92,6 +92,7 @@ class Outcome(Message, frozen=True):
     output_bytes: Count = 0
     input_rows: Count = 0
     hot_keys: tuple[tuple[str, int], ...] = ()
+    heavy_partitions: tuple[Count, ...] = ()
     sorted_runs: Count = 0
     seconds: float = 0.0
     stage_seconds: dict[str, float] = {}

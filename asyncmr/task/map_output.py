@@ -11,7 +11,8 @@ from xxhash import xxh3_64_intdigest
 from asyncmr import reducers
 from asyncmr.batched import PerColumn
 from asyncmr.job import by_range, function_name
-from asyncmr.protocol.slot import spill_path
+from asyncmr.protocol.attempts import Outcome
+from asyncmr.protocol.slot import Finished, spill_path
 from asyncmr.shuffle import partition, spill
 from asyncmr.shuffle.block import MAX_FOOTPRINT_BYTES, Block
 from asyncmr.shuffle.hot_keys import HotKeys
@@ -29,6 +30,7 @@ _BLOCK_OVERHEAD_BYTES = 1024
 _FOLDED_AT_ONCE_BYTES = 384 * 1024
 # A job whose types keep changing would spend its time on making tables.
 _MAX_TABLES = 4
+_HEAVY_PARTITIONS = 8
 
 
 def combiner_of(attempt: Attempt) -> Callable[..., Any] | None:
@@ -110,15 +112,23 @@ class MapOutput:
         if self._held_bytes + (self._hot.size_bytes if self._hot else 0) >= self._limit_bytes():
             self._flush(last=False)
 
-    def finish(self) -> tuple[bytes, int, int]:
-        """The table of segments, the digest of their contents, and their bytes."""
+    def finish(self, input_bytes: int) -> Finished:
         self._empty_hot_keys()
         if self._fresh:
             self._hold(self._take_fresh())
         self._flush(last=True)
         table = np.array(self._segments, np.uint64).reshape(-1, 4)
         table = table[np.argsort(table[:, 0], kind="stable")]
-        return table.tobytes(), xxh3_64_intdigest(table[:, [0, 3]].tobytes()), int(table[:, 2].sum())
+        sizes = np.bincount(table[:, 0].astype(np.int64), table[:, 2], self._run.reducers)
+        largest = np.argsort(-sizes, kind="stable")[:_HEAVY_PARTITIONS]
+        outcome = Outcome(
+            "done",
+            digest=xxh3_64_intdigest(table[:, [0, 3]].tobytes()),
+            input_bytes=input_bytes,
+            output_bytes=int(sizes.sum()),
+            heavy_partitions=tuple(largest[sizes[largest] > 1.1 * sizes.mean()].tolist()),
+        )
+        return Finished(outcome, table.tobytes())
 
     def _limit_bytes(self) -> int:
         limit = min(self._run.settings.budget_bytes, MAX_FOOTPRINT_BYTES)

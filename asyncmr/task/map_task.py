@@ -33,8 +33,7 @@ def run_map(attempt: Attempt) -> Finished:
     output = MapOutput(attempt)
     for block in mapping.blocks():
         output.add(block)
-    table, digest, size_bytes = output.finish()
-    return Finished(Outcome("done", digest=digest, input_bytes=input_bytes, output_bytes=size_bytes), table)
+    return output.finish(input_bytes)
 
 
 def run_sample(attempt: Attempt) -> Outcome:

@@ -11,7 +11,6 @@ from asyncmr import columns, reducers
 from asyncmr.batched import PerFile
 from asyncmr.errors import ContractError
 from asyncmr.formats.base import Batch
-from asyncmr.formats.pairs import Pairs
 from asyncmr.job import function_name
 from asyncmr.shuffle import key_rule, keys
 from asyncmr.shuffle.block import Block, echo
@@ -47,11 +46,7 @@ class Mapping:
         ]
 
     def _kind(self, feed: Feed) -> tuple[int, bool]:
-        return id(feed.map), self._is_stored_pairs(feed)
-
-    def _is_stored_pairs(self, feed: Feed) -> bool:
-        mappers = (feed.map, self._job.map, self._job.map_split, self._job.map_batches)
-        return isinstance(feed.reader, Pairs) and all(mapper is None for mapper in mappers)
+        return id(feed.map), self._attempt.program.passes_columns(feed)
 
     def _is_batched(self, feed: Feed) -> bool:
         return feed.map is None and self._job.map_batches is not None
@@ -59,13 +54,15 @@ class Mapping:
     @property
     def is_columnar(self) -> bool:
         """Whether a map-only job's output never becomes Python objects."""
-        return all(self._is_batched(feed) or self._is_stored_pairs(feed) for feed, _ in self._runs)
+        return all(
+            self._is_batched(feed) or self._attempt.program.passes_columns(feed) for feed, _ in self._runs
+        )
 
     def blocks(self) -> Iterator[Block]:
         for feed, splits in self._runs:
             if self._is_batched(feed):
                 yield from self._batch_calls(splits, self._blocks_of_arrays)
-            elif self._is_stored_pairs(feed):
+            elif self._attempt.program.passes_columns(feed):
                 for column in self.input.columns(splits):
                     members = columns.fields(column) or []
                     if len(members) == 2:

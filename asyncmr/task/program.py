@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from asyncmr.formats.base import Reader, Split, Writer
+from asyncmr.formats.pairs import Pairs
 from asyncmr.job import Job
 
 TaskSplits: TypeAlias = list[tuple[int, Split]]
@@ -24,3 +25,8 @@ class Program:
     job: Job[Any, Any]
     feeds: tuple[Feed, ...]
     writer: Writer
+
+    def passes_columns(self, feed: Feed) -> bool:
+        """Whether the feed's stored columns go on as they are, with no map to see them."""
+        mappers = (feed.map, self.job.map, self.job.map_split, self.job.map_batches)
+        return isinstance(feed.reader, Pairs) and all(mapper is None for mapper in mappers)

@@ -27,6 +27,7 @@ from asyncmr.task.program import Program
 from asyncmr.tracebacks import format_user_frames
 
 _WATCH_SECONDS = 0.2
+_MB = 2**20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -80,6 +81,7 @@ class _Slot:
             if run.work_dir:
                 os.chdir(run.work_dir)
             if job not in self._jobs:
+                _keep_freed_memory(run.settings.budget_bytes)
                 if run.code_dir not in sys.path:
                     # Ahead of installed packages, but never in place of the standard library.
                     installed = (place for place, entry in enumerate(sys.path) if entry.endswith("-packages"))
@@ -115,11 +117,11 @@ def warm_up() -> None:
     pa.array(np.zeros(1))
 
 
-def _keep_freed_memory() -> None:
+def _keep_freed_memory(budget_bytes: int) -> None:
     """By default glibc returns each batch's arrays to the kernel, and the next batch faults them in again."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+        mallopt(_M_MMAP_THRESHOLD, max(4 * _MB, min(32 * _MB, budget_bytes // 8)))
+        mallopt(_M_TRIM_THRESHOLD, max(8 * _MB, min(64 * _MB, budget_bytes // 4)))
 
 
 def serve(control: socket.socket, board: Board) -> None:
@@ -130,7 +132,6 @@ def serve(control: socket.socket, board: Board) -> None:
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR2, all_threads=False)
     pa.set_cpu_count(1)
-    _keep_freed_memory()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # Or every slot would draw the template's numbers.
     _Slot(control, board).serve()

@@ -8,6 +8,7 @@ import asyncmr as mr
 from asyncmr.client.options import Options
 from asyncmr.client.planning import plan
 from asyncmr.storage import File
+from asyncmr.task.program import Feed, Program
 
 MB = 2**20
 SORT = mr.Job(reduce=mr.values)
@@ -16,7 +17,7 @@ SORT = mr.Job(reduce=mr.values)
 def planned(sizes, slots, job=SORT, suffix=".bin", reader=None, **options):
     reader = reader or mr.fixed(1)
     files = [(0, reader, File(f"/in/{number:06}{suffix}", size, "1")) for number, size in enumerate(sizes)]
-    return plan(job, files, Options(**options), slots)
+    return plan(Program(job, (Feed(job.read),), job.write), files, Options(**options), slots)
 
 
 @pytest.mark.parametrize("slots", [1, 2, 16, 400])

@@ -92,3 +92,10 @@ def test_a_worker_that_leaves_costs_its_tasks_nothing(cluster):
     cluster.finish(cluster.lease("a"))
     cluster.event("leave", "a")
     assert job.maps.idle == 2 and not any(task.trouble for task in job.maps.tasks + job.reduces.tasks)
+
+
+def test_the_partitions_that_a_map_found_heavy_are_reduced_first(cluster):
+    cluster.join("a")
+    cluster.submit(maps=1, reducers=20)
+    cluster.finish(cluster.lease("a"), heavy_partitions=(17, 4, 999))
+    assert [attempt.task.number for attempt in cluster.attempts("a")] == [17, 4]

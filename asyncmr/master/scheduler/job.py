@@ -19,6 +19,7 @@ from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, ENDED, Counters, JobSpec, J
 
 SET_ASIDE_AFTER = 3
 SET_ASIDE_SECONDS = 120.0
+_TELLING_MAPS = 16
 
 
 class Job:
@@ -160,6 +161,8 @@ class Job:
             self.outputs[attempt.worker][attempt.id] = task
             self.locations.add(attempt, outcome.digest)
             self.maps_complete_at = attempt.ended_at
+            if tasks.done <= _TELLING_MAPS:  # A large partition that started last would end the job alone.
+                self.reduces.put_first(outcome.heavy_partitions)
             self.maps_digest = add_digest(self.maps_digest, task.number, outcome.digest)
             if before:
                 self.maps_digest = add_digest(self.maps_digest, task.number, before.digest, -1)

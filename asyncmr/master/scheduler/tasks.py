@@ -113,6 +113,9 @@ class TaskSet:
             for place in places(self._inputs[task.number]):
                 self._by_place[place].appendleft(task)
 
+    def put_first(self, numbers: Sequence[int]) -> None:
+        self._queue.extendleft(self.tasks[number] for number in reversed(numbers) if number < len(self.tasks))
+
     def take(self, task: Task) -> None:
         self.idle -= 1
         self._retries.pop(task.number, None)
