@@ -67,9 +67,9 @@ def from_scalars(values: Sequence[Any], kind: type) -> pa.Array:
 
 def from_immutables(values: Sequence[Any], bytes_are_pickles: bool = False) -> pa.Array:
     """A column of values that nobody can change any more."""
-    kinds = set(map(type, values))
-    if len(kinds) > 1:
-        tags = np.fromiter(map(id, map(type, values)), np.int64, len(values))
+    types = list(map(type, values))
+    if len(kinds := set(types)) > 1:
+        tags = np.frombuffer(np.fromiter(types, object, len(types)).tobytes(), np.intp)  # Their addresses.
         objects = np.fromiter(values, object, len(values))
         places = (np.flatnonzero(tags == id(kind)) for kind in kinds)
         return _from_parts(

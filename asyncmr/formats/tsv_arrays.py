@@ -43,7 +43,8 @@ def lines(batch: Batch) -> Batch | None:
     """The line of each record, or None if only Python can make them."""
     if line_arrays.is_text(batch):
         return batch
-    return None if isinstance(batch, pa.RecordBatch) else _cells(batch)
+    # A bare str among other records is not escaped, as it would be in a cell.
+    return None if isinstance(batch, pa.RecordBatch) or columns.mixed.is_mixed(batch) else _cells(batch)
 
 
 def _cells(array: Batch) -> Batch | None:
@@ -59,6 +60,9 @@ def _cells(array: Batch) -> Batch | None:
         return array.cast(pa.string())
     if pa.types.is_float64(array.type):
         return _floats(array)
+    if columns.mixed.is_mixed(array):
+        parts = [(rows, _cells(part)) for rows, part in columns.mixed.parts_of(array)]
+        return None if any(cells is None for _, cells in parts) else columns.mixed.interleave(parts)
     members = [_cells(member) for member in columns.fields(array) or ()]
     if not members or any(member is None for member in members):
         return None

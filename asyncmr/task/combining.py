@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from asyncmr import columns
 from asyncmr.columns.activity import Activity
-from asyncmr.columns.sizes import PYTHON_BYTES
 from asyncmr.columns.text import Numbers
 from asyncmr.errors import ContractError
 from asyncmr.job import function_name
@@ -19,7 +18,7 @@ from asyncmr.reducers import Fold
 from asyncmr.shuffle import fold, key_rule, keys
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.hashing import hashes_of
-from asyncmr.shuffle.ordering import order_by_high_bits
+from asyncmr.shuffle.ordering import changes, order_by_high_bits
 from asyncmr.task.attempt import Attempt
 from asyncmr.task.key_cursor import KeyMark
 from asyncmr.task.mapping import blocks_of
@@ -27,31 +26,33 @@ from asyncmr.task.plain_calls import results
 
 Combiner = Callable[..., Any]
 
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 512 * 1024
 # Below this, even a key with one value is combined, so that a small trial run shows a faulty combiner.
 _MANY_ROWS = 10_000
 
 
 def combine(attempt: Attempt, combiner: Combiner, block: Block) -> list[Block]:
-    """Combine the values of keys that are anywhere in the block: mostly, which a combiner has to allow."""
-    block = block.spelled_out()
-    if isinstance(combiner, Fold) and fold.is_exact(combiner.name, block.values):
-        # Sorting by hash brings equal keys together for far less than a hash table or a true sort.
-        pieces = block.pieces(_PIECE_BYTES, order_by_high_bits(hashes_of(block.keys)))
-        return [part for piece in pieces for part in combine_neighbours(attempt, combiner, piece)]
-    if isinstance(combiner, Fold) and combiner.name != "sum":
-        combiner = _past_nan(combiner)
-    codes = keys.comparable(block.keys).dictionary_encode().indices.to_numpy()
-    order, parts = order_by_high_bits(codes.astype(np.uint64) << np.uint64(32)), list[Block]()
-    for start, end in columns.cuts(block.columns, 2 * PYTHON_BYTES, len(block), order):
+    """Combine the values of keys that are anywhere in the block: mostly, which a combiner has to allow.
+
+    Sorting by hash brings equal keys together for far less than a hash table or a true sort.
+    """
+    block, hashes, parts = block.spelled_out(), hashes_of(block.keys), list[Block]()
+    order, comparable = order_by_high_bits(hashes), keys.comparable(block.keys)
+    function = _past_nan(combiner) if isinstance(combiner, Fold) and combiner.name != "sum" else combiner
+    for start, end in columns.cuts(block.columns, _PIECE_BYTES, len(block), order):
         rows = order[start:end]
-        edges = np.flatnonzero(np.diff(codes[rows], prepend=-1, append=-1))
-        alone = (np.diff(edges) == 1) & (len(block) > _MANY_ROWS)
-        starts, ends = edges[:-1][~alone], edges[1:][~alone]
-        parts += filter(len, [block.take(rows[edges[:-1][alone]])])
-        parts += _in_python(
-            attempt, combiner, block.keys.take(rows[starts]), block.values.take(rows), starts, ends
-        )
+        starts, values = changes(comparable.take(rows)), block.values.take(rows)
+        if isinstance(combiner, Fold) and (folded := fold.fold(combiner.name, values, starts)) is not None:
+            parts.append(Block(block.keys.take(rows[starts]), folded))
+            continue
+        ends = np.append(starts[1:], len(rows))
+        # Keys whose hashes collide may interleave, and a value set apart would then lose its place.
+        collide = not np.diff(hashes[rows[starts]] >> np.uint64(len(block).bit_length())).all()
+        if len(block) > _MANY_ROWS and not collide:
+            alone = ends - starts == 1
+            parts += filter(len, [block.take(rows[starts[alone]])])
+            starts, ends = starts[~alone], ends[~alone]
+        parts += _in_python(attempt, function, block.keys.take(rows[starts]), values, starts, ends)
     return parts
 
 

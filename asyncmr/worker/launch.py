@@ -7,7 +7,8 @@ import sys
 
 # The package's own parent goes last on the path, for a checkout that is not installed.
 _BOOT = """\
-import sys
+import gc, sys
+gc.disable()
 sys.path.append(sys.argv[1])
 from asyncmr.worker.template import main
 main(int(sys.argv[2]))"""

@@ -139,6 +139,7 @@ def main(descriptor: int) -> NoReturn:
     del sys.argv[1:]
     slot_process.warm_up()
     gc.freeze()  # Or a slot's first collection would copy every page.
+    gc.enable()
     template = _Template(socket.socket(fileno=descriptor))
     try:
         template.serve()

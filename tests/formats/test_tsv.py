@@ -1,17 +1,21 @@
 import datetime
 import decimal
 import enum
+import io
 import random
 import struct
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from asyncmr import columns
 from asyncmr.errors import ContractError, InputError
 from asyncmr.formats.lines import Lines
 from asyncmr.formats.tsv import Tsv
 from tests.formats.files import read, read_batches, written, written_batches
+from tests.oracle import runs_of
 
 
 class Colour(enum.StrEnum):
@@ -81,3 +85,17 @@ def test_floats_in_batches_are_written_as_repr():
     assert written_batches(Tsv(), [columns.from_immutables(values)]).decode().split() == list(
         map(repr, values)
     )
+
+
+@given(
+    runs_of(
+        st.just(st.text("a\t\\") | st.integers(-9, 9) | st.tuples(st.text("b\n"), st.floats())),
+        st.just(st.integers(0, 9)),
+    )
+)
+def test_columns_of_mixed_types_are_written_as_their_records_are(pairs):
+    for records in (pairs, [key for key, _ in pairs]):
+        by_record, by_column = io.BytesIO(), io.BytesIO()
+        Tsv().write(iter(records), by_record)
+        Tsv().write_batches(columns.collect_records(iter(records)), by_column)
+        assert by_column.getvalue() == by_record.getvalue()

@@ -74,7 +74,7 @@ def url_key(line):
 
 
 def distinct_key(line):
-    yield line, 1
+    yield line.replace("\t", " "), 1
 
 
 def hot_key(line):

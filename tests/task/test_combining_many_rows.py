@@ -1,11 +1,13 @@
-"""The table of common keys is a fast path: jobs large enough to use it, against plain Python."""
+"""Combining has fast paths for many rows: jobs large enough to use them, against plain Python."""
 
 import random
 
 import pytest
 
 import asyncmr as mr
+from asyncmr.shuffle.hashing import hashes_of
 from asyncmr.shuffle.hot_keys import HotKeys
+from asyncmr.task import combining
 from tests.oracle import exactly, grouped
 
 KEYS = {
@@ -37,3 +39,17 @@ def test_folding_as_keys_come_gives_what_python_does(keys, values, name, monkeyp
     python = {"sum": sum, "min": min, "max": max}[name]
     assert exactly(output) == exactly([(key, python(found)) for key, found in grouped(pairs)])
     assert sum(absorbed) > 4000
+
+
+@pytest.mark.parametrize("colliding", [False, True])
+def test_a_combiner_keeps_values_in_order_among_many_rows(colliding, monkeypatch):
+    if colliding:
+        monkeypatch.setattr(combining, "hashes_of", lambda keys: hashes_of(keys) >> 54 << 54)
+
+    def joined(key, texts):
+        yield key, " ".join(texts)
+
+    rng = random.Random(1)
+    pairs = [(rng.choice([str, int])(int(rng.paretovariate(0.2))), str(row)) for row in range(30_000)]
+    output = mr.testing.run(mr.Job(combine=joined, reduce=joined), pairs, maps=1, reducers=1)
+    assert output == [(key, " ".join(texts)) for key, texts in grouped(pairs)]
