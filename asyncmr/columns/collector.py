@@ -42,7 +42,7 @@ def _collect(
     misfit = tuple(islice(items, 1))
     while misfit:
         shape = fit(shape, misfit[0])
-        fill, width = fill_loop(shape), len(leaves(shape))
+        fill, width = fill_loop(shape, plain is not None), len(leaves(shape))
         source: Iterator[Any] = chain(misfit, islice(items, _rows_like(shape, misfit[0]) - 1))
         misfit = ()
         while not misfit:

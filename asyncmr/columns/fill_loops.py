@@ -84,7 +84,7 @@ def leaves(shape: Shape) -> list[Leaf]:
 
 
 @lru_cache(maxsize=256)
-def fill_loop(shape: Shape) -> Fill:
+def fill_loop(shape: Shape, of_pairs: bool) -> Fill:
     """`fill(items, plain, *lists)`, with a list for each leaf, of which the first has every row.
 
     It returns an item that does not fit, in a tuple; or None at the end, or after much long text.
@@ -103,10 +103,12 @@ def fill_loop(shape: Shape) -> Fill:
     lists: list[str] = []
 
     def visit(part: Shape, name: str) -> None:
+        # `__class__` is quicker, but a proxy can fake it, which matters where the exact type is kept.
+        kind = f"{name}.__class__" if of_pairs and name in ("item", "item_0") else f"type({name})"
         if isinstance(part, tuple):
             names = [f"{name}_{place}" for place in range(len(part))]
             unpack = [f"try: {', '.join(names)}, = {name}", "except ValueError: return (item,)"]
-            body.extend([f"if type({name}) is not tuple: return (item,)", *unpack])
+            body.extend([f"if {kind} is not tuple: return (item,)", *unpack])
             for member, inner in zip(part, names, strict=True):
                 visit(member, inner)
             return
@@ -115,7 +117,7 @@ def fill_loop(shape: Shape) -> Fill:
             scope[f"constant_{name}"] = part.value
             tests.append(f"{name} is constant_{name}")
         elif part not in (object, AnyKey):
-            tests.append(f"type({name}) is {part.__name__}")
+            tests.append(f"{kind} is {part.__name__}")
         if part in (object, AnyKey):
             keeps.extend((_ANY_VALUE if part is object else _ANY_KEY).replace("@", name).splitlines())
         if len(lists) == 1 or not isinstance(part, Constant):

@@ -49,9 +49,11 @@ class HotKeys:
 
     def takes(self, block: Block) -> bool:
         """If not, the table has to be emptied first, so that every key's values stay in order."""
-        if (block.keys.type, block.values.type) != self._types or not fold.is_exact(self._name, block.values):
+        if (block.keys.type, block.values.type) != self._types:
             return False
-        self._sum_bound += fold.sum_bound(block.values) if self._name == "sum" else 0
+        if self._name != "sum":
+            return fold.is_exact(self._name, block.values)
+        self._sum_bound += fold.sum_bound(block.values)
         return self._sum_bound < 2**63
 
     def absorb(self, block: Block) -> Block:
