@@ -14,6 +14,7 @@ from asyncmr.client.engine import Watcher
 from asyncmr.client.step import Step
 from asyncmr.errors import JobFailed, UsageError
 from asyncmr.output.commit import Claim
+from asyncmr.output.staging import make_durable
 from asyncmr.protocol.attempts import Assignment, BadRecord, StagedFile, describe_failure
 from asyncmr.protocol.jobs import (
     Code,
@@ -76,6 +77,7 @@ class Sequential:
                 cleanup.callback(sys.path.remove, f"{scratch}/code")
             job = _Job(spec, program, scratch, watcher)
             job.run(numbers if self._only_maps is None else sorted(set(self._only_maps)))
+            make_durable(spec.output, spec.id, job.files)
             claim.commit(job.files, job.counters, job.skipped)
         return job.report(ended=True)
 

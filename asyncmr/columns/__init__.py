@@ -23,6 +23,7 @@ from asyncmr.columns.arrays import (
 )
 from asyncmr.columns.collector import collect_pairs, collect_records
 from asyncmr.columns.sizes import cuts, row_bytes, size_bytes, small_pieces
+from asyncmr.columns.taking import taker
 
 __all__ = [
     "collect_pairs",
@@ -37,6 +38,7 @@ __all__ = [
     "row_bytes",
     "size_bytes",
     "small_pieces",
+    "taker",
     "text",
     "to_python",
     "tuples",

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Numbers: TypeAlias = NDArray[Any]
 
+_BINARY = pa.binary()
 _KEEP_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
@@ -36,11 +37,11 @@ def joined(parts: Sequence[Any], separator: str = "") -> pa.Array:
     return pc.binary_join_element_wise(*typed)
 
 
-def from_rows(rows: Numbers) -> pa.Array:
-    """A binary column with the bytes of each element of `rows`."""
+def from_rows(rows: Numbers, kind: pa.DataType = _BINARY) -> pa.Array:
+    """A column with the bytes of each element of `rows`."""
     offsets = np.arange(len(rows) + 1, dtype=np.int32) * np.int32(rows.itemsize)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(rows.view(np.uint8))]
-    return pa.Array.from_buffers(pa.binary(), len(rows), buffers)
+    return pa.Array.from_buffers(kind, len(rows), buffers)
 
 
 def words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:

@@ -7,23 +7,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asyncmr.columns import concat, cuts
-from asyncmr.columns.text import joined, offsets_and_data
+from asyncmr.columns.text import offsets_and_data
 from asyncmr.formats.base import Batch, Split
 from asyncmr.formats.text import Block, TextReader
 
-_BLOCK_BYTES = 256 << 10
-"""Larger blocks take twice as long, because malloc returns each one's memory to the system."""
 _SLICE_BYTES = 512 << 10
 _SLICE_ROWS = 32 << 10
+_PAST_ANY_END = 1 << 31
 
 
 def batches(reader: TextReader, split: Split, target_bytes: int) -> Iterator[Batch]:
     parts: list[Batch] = []
     size_bytes = 0
-    for block in reader.blocks(split, min(target_bytes, _BLOCK_BYTES)):
+    for block in reader.blocks(split, target_bytes):
         parts.append(from_block(block))
         size_bytes += len(block.data)
-        if size_bytes + _BLOCK_BYTES // 2 >= target_bytes:
+        if 2 * size_bytes >= target_bytes:
             yield concat(parts)
             parts, size_bytes = [], 0
     if parts:
@@ -51,7 +50,8 @@ def from_block(block: Block) -> Batch:
 
 
 def to_bytes(lines: Batch) -> memoryview:
-    return contents(joined([lines, "\n"]))
+    # Replacing the nothing past each line's end is four times as fast as joining.
+    return contents(pc.binary_replace_slice(lines, _PAST_ANY_END, _PAST_ANY_END, "\n"))
 
 
 def contents(array: Batch) -> memoryview:

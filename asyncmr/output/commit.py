@@ -18,7 +18,7 @@ from contextlib import suppress
 from asyncmr.errors import MachineError, UsageError
 from asyncmr.output import receipt as receipts
 from asyncmr.output.receipt import Entry, Receipt, is_inside, read_receipt
-from asyncmr.output.staging import MARKER, TEMPORARY, StagedStream, staging_folder
+from asyncmr.output.staging import MARKER, TEMPORARY, StagedStream, make_durable, staging_folder
 from asyncmr.protocol.attempts import BadRecord, StagedFile
 from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, Counters
 from asyncmr.storage import Lock, store_for
@@ -174,7 +174,9 @@ class Claim:
                     "traceback": bad.traceback,
                 }
                 stream.write(_json(row))
-            return [stream.finish(SKIPPED, len(skipped))]
+            files = [stream.finish(SKIPPED, len(skipped))]
+        make_durable(self._output, self._job, files)
+        return files
 
     def _receipt(self, files: Sequence[StagedFile], counters: Counters) -> Receipt:
         entries = [Entry(file.name, file.size_bytes, file.records, file.checksum) for file in files]

@@ -1,7 +1,7 @@
 """An attempt's files, written under names of their own until the master picks the winners."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -32,8 +32,15 @@ def _as_machine_error(path: str) -> Iterator[None]:
         raise MachineError(f"cannot write {path}: {error.strerror or error}") from error
 
 
+def make_durable(output: str, job: str, files: Sequence[StagedFile]) -> None:
+    """No file counts before this. It is apart from writing so that no slot has to wait for the disk."""
+    folder = staging_folder(output, job)
+    with _as_machine_error(folder):
+        store_for(output).sync([f"{folder}/{file.staged}" for file in files])
+
+
 class StagedStream(io.RawIOBase):
-    """What a writer writes to. It counts and sums the bytes, and is durable once it is finished."""
+    """What a writer writes to. It counts and sums the bytes."""
 
     def __init__(self, output: str, job: str, staged: str) -> None:
         folder = staging_folder(output, job)

@@ -1,11 +1,10 @@
 """A block: some keys with their values, the unit that moves through the shuffle."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from asyncmr import columns
 from asyncmr.columns.text import Numbers
@@ -23,6 +22,10 @@ _ECHO = pa.struct([("key", pa.null())])
 def echo(rows: int) -> pa.Array:
     """Stands for values that are the same as their native keys, which then need not travel twice."""
     return pa.StructArray.from_arrays([pa.nulls(rows)], ["key"])
+
+
+def _echo_of(rows: Numbers) -> pa.Array:
+    return echo(len(rows))
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +70,20 @@ class Block:
         )
 
     def take(self, rows: Numbers) -> "Block":
-        indices = pa.array(rows)
-        return Block(*(pc.take(column, indices, boundscheck=False) for column in self.columns))
+        return self.taker()(rows)
+
+    def taker(self) -> Callable[[Numbers], "Block"]:
+        """`take`, for many calls."""
+        takers = [_echo_of if column.type == _ECHO else columns.taker(column) for column in self.columns]
+        return lambda rows: Block(*(take(rows) for take in takers))
 
     def pieces(self, limit_bytes: int, order: Numbers | None = None) -> Iterator["Block"]:
         """The block in smaller ones, its rows in `order` if that is given."""
-        for start, end in columns.cuts(self.columns, limit_bytes, len(self), order):
-            yield self[start:end] if order is None else self.take(order[start:end])
+        cuts = columns.cuts(self.columns, limit_bytes, len(self), order)
+        if order is None:
+            return (self[start:end] for start, end in cuts)
+        take = self.taker()
+        return (take(order[start:end]) for start, end in cuts)
 
     def sorted(self, limit_bytes: int) -> Iterator["Block"]:
         """The rows by key, then rank, then as they came; a key's first row shows it as it came first."""

@@ -79,7 +79,11 @@ class Store(ABC):
 
     @abstractmethod
     def create(self, path: str) -> AbstractContextManager[BinaryIO]:
-        """A stream to a new file in an existing folder: durable on a clean exit, gone after an error."""
+        """A stream to a new file in an existing folder: whole on a clean exit, gone after an error."""
+
+    @abstractmethod
+    def sync(self, paths: Sequence[str]) -> None:
+        """Make created files durable. Any process on the machine that created them may do it."""
 
     @abstractmethod
     def get(self, path: str) -> bytes:

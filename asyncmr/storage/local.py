@@ -61,13 +61,16 @@ class LocalStore(Store):
         try:
             with io.BufferedWriter(raw, 1 << 16) as stream:
                 yield stream
-                stream.flush()
-                os.fsync(raw.fileno())
-            _sync_folders([os.path.dirname(path)])
         except BaseException:
             with suppress(OSError):
                 os.unlink(path)
             raise
+
+    def sync(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            with open(path, "rb", 0) as file:
+                os.fsync(file.fileno())
+        _sync_folders(set(map(os.path.dirname, paths)))
 
     def get(self, path: str) -> bytes:
         return Path(path).read_bytes()
@@ -188,7 +191,7 @@ class _PinnedFile(io.FileIO):
 
 
 class _EagerFile(io.FileIO):
-    """Starts the disk on a large file while it is being written, leaving little for the closing fsync."""
+    """Starts the disk on a large file while it is being written, leaving little for the fsync."""
 
     _written_bytes = 0
     _started_bytes = 0

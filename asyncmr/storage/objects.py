@@ -69,6 +69,9 @@ class ObjectStore(Store):
             yield cast(BinaryIO, upload)
             upload.finish()
 
+    def sync(self, paths: Sequence[str]) -> None:
+        pass
+
     def get(self, path: str) -> bytes:
         with self._bucket.request(path) as key:
             return bytes(self._client.get(key).bytes())

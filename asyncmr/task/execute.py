@@ -19,8 +19,9 @@ from asyncmr.protocol.slot import Finished
 from asyncmr.shuffle.spill import DamagedSegment, damaged
 from asyncmr.task.attempt import Attempt
 from asyncmr.task.bad_records import EnoughFound, can_be_a_records_fault
-from asyncmr.task.map_task import run_map, run_sample
+from asyncmr.task.map_task import run_map
 from asyncmr.task.reduce_task import run_reduce
+from asyncmr.task.sampling import run_sample
 from asyncmr.task.writing import stage_side_files
 from asyncmr.tracebacks import has_user_frames
 

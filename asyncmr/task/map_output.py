@@ -16,7 +16,6 @@ from asyncmr.protocol.slot import Finished, spill_path
 from asyncmr.shuffle import partition, spill
 from asyncmr.shuffle.block import MAX_FOOTPRINT_BYTES, Block
 from asyncmr.shuffle.hot_keys import HotKeys
-from asyncmr.shuffle.ordering import order_by_high_bits
 from asyncmr.task.attempt import Attempt
 from asyncmr.task.combining import combine
 from asyncmr.task.key_cursor import KeyMark
@@ -167,11 +166,12 @@ class MapOutput:
         blamed, attempt.blamed = attempt.blamed, None
         numbers = self._partitioner(block.keys).astype(np.int64, copy=False)
         attempt.function, attempt.blamed = caller, blamed
-        order = order_by_high_bits(numbers.view(np.uint64) << np.uint64(32))
-        counts = np.bincount(numbers)
+        # For numbers of up to 16 bits, this is a radix sort.
+        order = numbers.astype(np.min_scalar_type(run.reducers)).argsort(kind="stable")
+        counts, take = np.bincount(numbers), block.taker()
         ends = np.cumsum(counts)
         for number in np.flatnonzero(counts).tolist():
-            self._append(number, block.take(order[ends[number] - counts[number] : ends[number]]))
+            self._append(number, take(order[ends[number] - counts[number] : ends[number]]))
 
     def _append(self, number: int, block: Block) -> None:
         path = spill_path(self._run.scratch, self._run.prefix, number)

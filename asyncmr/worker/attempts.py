@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from asyncmr.errors import AsyncmrError, MachineError, first_cause
 from asyncmr.net.calling import Gone, MasterLink
+from asyncmr.output.staging import make_durable
 from asyncmr.protocol.attempts import Assignment, Outcome, Progress
 from asyncmr.protocol.slot import Advance, Run, Segment, part_digits
 from asyncmr.protocol.wire import PYTHON_VERSION
 from asyncmr.protocol.workers import JobBrief
+from asyncmr.storage import is_url
 from asyncmr.worker.fetcher import Fetcher, Peers
 from asyncmr.worker.job_store import MapOutputs, code_name, unpack_job
 from asyncmr.worker.locations import LocationFollower
@@ -125,11 +127,13 @@ class HeldAttempt:
                 part_digits=part_digits(brief.maps, brief.reducers),
             )
             finished = await self._slot.run(run, self._advance)
-        outcome = finished.outcome
+        outcome, self._slot = finished.outcome, None
         seconds = outcome.seconds or asyncio.get_running_loop().time() - self._since
         outcome = replace(
             outcome, slot=lane, seconds=seconds, error=outcome.error.replace(f"{job.code_dir}/", "")
         )
+        if outcome.files and not is_url(brief.output):
+            outcome = await self._synced(brief, outcome)
         if order.phase == "reduce":
             return replace(
                 outcome, digest=digest, stage_seconds=outcome.stage_seconds | {"fetching": fetcher.seconds}
@@ -137,6 +141,21 @@ class HeldAttempt:
         if order.phase == "map" and brief.reducers and outcome.verdict == "done":
             job.outputs.add(order.id, prefix, finished.spilled, outcome.output_bytes)
         return outcome
+
+    async def _synced(self, brief: JobBrief, outcome: Outcome) -> Outcome:
+        """Wait for the disk, while the slot is free for the next attempt."""
+        limit, clock = brief.settings.task_timeout_seconds, asyncio.get_running_loop().time
+        started = clock()
+        try:
+            async with asyncio.timeout(limit):
+                await asyncio.to_thread(make_durable, brief.output, self.job.id, outcome.files)
+        except TimeoutError:
+            raise MachineError(
+                f"cannot write {brief.output}: its disk took over {limit:g} s, see --task-timeout"
+            ) from None
+        waited, stages = clock() - started, outcome.stage_seconds
+        stages = stages | {"writing": stages.get("writing", 0.0) + waited}
+        return replace(outcome, seconds=outcome.seconds + waited, stage_seconds=stages)
 
     def _enter(self, progress: Progress) -> None:
         self._progress, self._since = progress, asyncio.get_running_loop().time()

@@ -1,6 +1,7 @@
 """`python -m tests.bench [SECTION | WORKLOAD ...]`: asyncmr and its peers, side by side."""
 
 import argparse
+import compileall
 import os
 import platform
 import sys
@@ -9,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests.bench import breadth, headline, timing
+from tests.fleet import ROOT
 
 SECTIONS = (
     *("headline", "latency", "breadth", "memory", "growth", "readers", "storage"),
@@ -28,6 +30,7 @@ def main():
     timing.Runs.count, work = flags.runs, flags.work.absolute()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: timing.CORES])
+    compileall.compile_dir(ROOT / "asyncmr", quiet=1)  # As pip does, unless the install is editable.
     sys.stdout.reconfigure(line_buffering=True)
     packages = ", ".join(f"{name} {version(name)}" for name in ("pyspark", "dask", "duckdb", "pyarrow"))
     print(f"{timing.CORES} cores, Python {platform.python_version()}, {packages}; medians of {flags.runs}")

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -15,6 +14,12 @@ from tests.fleet import ROOT
 CORES = 2
 JOBS = Path(__file__).parent / "jobs"
 _CACHED_BYTES = 2 * 10**9
+# A child's peak memory starts at its parent's, so a small process has to stand in between.
+_STOPWATCH = """\
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 class Runs:
@@ -48,13 +53,11 @@ def ours(job_file, sources, output, *flags, env=None):
     """The whole `asyncmr run` process."""
     prepare(sources, output)
     arguments = [Path(sys.executable).with_name("asyncmr"), "run", job_file, *sources, "-o", output, *flags]
-    started = time.perf_counter()
-    with subprocess.Popen(list(map(str, arguments)), stderr=subprocess.PIPE, env=env) as process:
-        errors = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    assert status == 0, errors.decode()
-    return Timing(seconds, usage.ru_maxrss / 1024, seconds)
+    command = [sys.executable, "-c", _STOPWATCH, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=env)
+    assert done.returncode == 0, done.stderr
+    seconds, peak_kb = map(float, done.stdout.splitlines()[-1].split())
+    return Timing(seconds, peak_kb / 1024, seconds)
 
 
 def peer(name, workload, sources, output):
