@@ -14,6 +14,7 @@ import pyarrow as pa
 from asyncmr.columns import arrays
 from asyncmr.columns.activity import Activity
 from asyncmr.columns.fill_loops import MAX_DEPTH, AnyKey, Constant, Shape, fill_loop, leaves, shape_of, widen
+from asyncmr.columns.short_keys import MAX_CHARACTERS, ShortKeys
 from asyncmr.errors import ContractError
 
 _ROWS = 8192
@@ -22,12 +23,14 @@ _TEXTS = 2
 _INT_BYTES = 2**20
 
 
-def _build(shape: Shape, lists: Iterator[list[Any]], rows: int) -> Any:
+def _build(shape: Shape, lists: Iterator[Any], rows: int) -> Any:
     if isinstance(shape, tuple):
         return arrays.tuples([_build(member, lists, rows) for member in shape])
     values = next(lists)
     if isinstance(shape, Constant):
         return pa.nulls(rows) if shape.value is None else pa.array(np.full(rows, shape.value, np.int64))
+    if shape is ShortKeys:
+        return values.column()
     if shape is AnyKey:
         return values
     if shape is object:
@@ -37,16 +40,16 @@ def _build(shape: Shape, lists: Iterator[list[Any]], rows: int) -> Any:
 
 def _collect(
     items: Iterator[Any], fit: Callable[[Any, Any], Shape], plain: Callable[[Any], Any] | None
-) -> Iterator[tuple[Any, Iterator[list[Any]], int]]:
+) -> Iterator[tuple[Any, Iterator[Any], int]]:
     shape = None
     misfit = tuple(islice(items, 1))
     while misfit:
         shape = fit(shape, misfit[0])
-        fill, width = fill_loop(shape, plain is not None), len(leaves(shape))
+        fill, kinds = fill_loop(shape, plain is not None), leaves(shape)
         source: Iterator[Any] = chain(misfit, islice(items, _rows_like(shape, misfit[0]) - 1))
         misfit = ()
         while not misfit:
-            lists: list[list[Any]] = [[] for _ in range(width)]
+            lists: list[Any] = [ShortKeys() if kind is ShortKeys else [] for kind in kinds]
             Activity.filling = lists[0]
             misfit = fill(source, plain, *lists) or ()
             Activity.step()
@@ -58,7 +61,7 @@ def _collect(
 
 def _rows_like(shape: Shape, example: object) -> int:
     """How many rows to take at once. The loop does not weigh integers, so one row stands for the next."""
-    texts = sum(leaf in (str, bytes) for leaf in leaves(shape))
+    texts = sum(leaf in (str, bytes, ShortKeys) for leaf in leaves(shape))
     return min(_ROWS * _TEXTS // max(_TEXTS, texts), 1 + _INT_BYTES // (1 + _int_bytes(example)))
 
 
@@ -78,7 +81,10 @@ def collect_pairs(pairs: Iterator[Any], plain: Callable[[Any], Any]) -> Iterator
     """The keys and the values of pairs. Keys with no column type come as a list, through `plain`."""
 
     def fit(old: Any, pair: Any) -> Shape:
-        key, value = map(widen, old or (None, None), map(shape_of, pair))
+        key, value = old or (None, None)
+        if key in (None, ShortKeys) and type(pair[0]) is str and len(pair[0]) <= MAX_CHARACTERS:
+            return ShortKeys, widen(value, shape_of(pair[1]))
+        key, value = map(widen, (str if key is ShortKeys else key, value), map(shape_of, pair))
         return (AnyKey if object in leaves(key) else key), value
 
     while True:

@@ -1,12 +1,12 @@
 """The one loop that runs for every record, generated for the *shape* of the records seen so far.
 
-A shape is a scalar type, a tuple of shapes, a `Constant`, or `object` for anything else. For a word
-count, whose shape is `(str, Constant(1))`, the loop is
+A shape is a scalar type, a tuple of shapes, a `Constant`, or `object` for anything else; a key may also
+be `ShortKeys` or `AnyKey`. For the shape `(int, Constant(1))`, the loop is
 
     for item in items:
         if type(item) is not tuple: return (item,)
         key, value = item
-        if not (type(key) is str and value is one): return (item,)
+        if not (type(key) is int and value is one): return (item,)
         keys.append(key)
 
 Exact type checks keep `1`, `1.0` and `True` apart, which `pyarrow.array` does not, and they prove
@@ -23,6 +23,7 @@ from typing import Any, TypeAlias
 
 from asyncmr.columns.arrays import MAX_MEMBERS, SCALARS
 from asyncmr.columns.pickles import PROTOCOL, snapshot
+from asyncmr.columns.short_keys import ShortKeys
 
 _ONE = 1
 MAX_DEPTH = 3
@@ -42,6 +43,9 @@ if type(@) is str: room -= len(@)
 elif type(@) in small: pass
 elif type(@) is tuple and all_scalars(map(type, @)): room -= sum(map(hint, @))
 else: room -= weigh(@ := plain(@))"""
+_SHORT_KEY = """\
+try: add_length(write(@))
+except (TypeError, ValueError): return (item,)"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +100,8 @@ def fill_loop(shape: Shape, of_pairs: bool) -> Fill:
         "hint": length_hint,
     }
     scope |= {"small": {int, float, bool, NoneType}, "all_scalars": frozenset(SCALARS).issuperset}
+    scope |= {"len": len} | {kind.__name__: kind for kind in (type, tuple, *SCALARS)}
+    setup = [f"room = {_LONG_TEXT_BYTES}"]
     body: list[str] = []
     tests: list[str] = []
     keeps: list[str] = []
@@ -113,6 +119,10 @@ def fill_loop(shape: Shape, of_pairs: bool) -> Fill:
                 visit(member, inner)
             return
         lists.append(column := f"c{len(lists)}")
+        if part is ShortKeys:
+            setup.append(f"add_length, write = {column}.append, {column}.text.write")
+            keeps.extend(_SHORT_KEY.replace("@", name).splitlines())
+            return
         if isinstance(part, Constant):
             scope[f"constant_{name}"] = part.value
             tests.append(f"{name} is constant_{name}")
@@ -129,11 +139,9 @@ def fill_loop(shape: Shape, of_pairs: bool) -> Fill:
 
     visit(shape, "item")
     body += [f"if not ({' and '.join(tests) or True}): return (item,)", *keeps, *counts]
-    head = [
-        f"def fill(items, plain, {', '.join(lists)}):",
-        f" room = {_LONG_TEXT_BYTES}",
-        " for item in items:",
-    ]
+    # Local names are the quickest to look up.
+    parameters = ", ".join([*lists, *(f"{name}={name}" for name in scope)])
+    head = [f"def fill(items, plain, {parameters}):", *(f" {line}" for line in setup), " for item in items:"]
     exec(compile("\n".join([*head, *(f"  {line}" for line in body)]), __file__, "exec"), scope)
     fill: Fill = scope["fill"]
     return fill

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from asyncmr import columns
 from asyncmr.columns import frames
 from asyncmr.errors import ContractError
+from asyncmr.shuffle.key_rule import plain
 from tests.oracle import exactly, runs_of
 
 Point = namedtuple("Point", "x y")
@@ -116,3 +117,28 @@ def test_one_wide_tuple_does_not_widen_every_row_beside_it():
     column = columns.concat([columns.from_immutables(numbers), columns.from_immutables([wide])])
     assert columns.to_python(column) == [*numbers, wide]
     assert columns.size_bytes(column) < 30 * len(column)
+
+
+class Word(str):
+    pass
+
+
+_key_texts = st.text("a\r\n\0é語\U00010000", max_size=5)
+_odd_keys = st.sampled_from(["\ud83d", "\ude00", "é" * 255, "x" * 256, Word("w"), b"a", 1, None])
+
+
+@given(st.lists(_key_texts | _key_texts | _odd_keys, max_size=30))
+def test_short_keys_come_back_as_any_other_keys_do(keys):
+    found = []
+    for column, values in columns.collect_pairs(((key, place) for place, key in enumerate(keys)), plain):
+        names = column if isinstance(column, list) else columns.to_python(column)
+        found += zip(names, columns.to_python(values), strict=True)
+    assert exactly(found) == exactly([(plain(key), place) for place, key in enumerate(keys)])
+
+
+@given(st.data(), st.integers(0, 4), st.integers(0, 1), st.sampled_from([pa.string(), pa.binary()]))
+def test_text_of_one_length_is_taken_as_any_other_is(data, width, spread, kind):
+    texts = data.draw(st.lists(st.text("ab", min_size=width, max_size=width + 2 * spread), min_size=2))
+    column = pa.array(["padding", *texts, "x"], kind)[1:-1]
+    rows = np.array(data.draw(st.lists(st.integers(0, len(texts) - 1))), np.int64)
+    assert columns.taker(column)(rows).equals(column.take(rows))
