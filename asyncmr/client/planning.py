@@ -80,6 +80,8 @@ def choose_reducers(input_bytes: int, shrinks: bool, budget_bytes: int, slots: i
     """Partitions that sort in memory, in whole waves; but few files for a small job."""
     partition_bytes = max(8 * _MB, min(_PARTITION_BYTES, budget_bytes // 6)) * (4 if shrinks else 1)
     needed = ceil(input_bytes / partition_bytes)
+    # A map's buffer makes a segment for each reducer, and small segments cost more than the cache saves.
+    needed = min(needed, max(budget_bytes // _MB, ceil(input_bytes / max(8 * _MB, budget_bytes // 6))))
     if needed <= slots:
         return max(1, min(slots, input_bytes // (_MB // 4)))
     return min(ceil(needed / slots), max(4, 1000 // slots)) * slots

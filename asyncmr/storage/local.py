@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 from asyncmr.storage.base import Entries, File, Lock, Store, Traffic, changed, join
 
@@ -200,11 +200,17 @@ class _EagerFile(io.FileIO):
         count = super().write(data)
         self._written_bytes += count
         waiting_bytes = self._written_bytes - self._started_bytes
-        if waiting_bytes >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+        if waiting_bytes >= _WRITE_BACK_BYTES:
             # On dirty pages this advice starts write-back and does not wait for it.
-            os.posix_fadvise(self.fileno(), self._started_bytes, waiting_bytes, os.POSIX_FADV_DONTNEED)
+            advise(self, self._started_bytes, waiting_bytes, "DONTNEED")
             self._started_bytes = self._written_bytes
         return count
+
+
+def advise(file: io.FileIO, offset: int, length: int, advice: Literal["WILLNEED", "DONTNEED"]) -> None:
+    """Tell the page cache what is to come, on systems that listen."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), offset, length, getattr(os, f"POSIX_FADV_{advice}"))
 
 
 def _status(path: str) -> os.stat_result | None:

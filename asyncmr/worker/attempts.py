@@ -17,12 +17,13 @@ from asyncmr.protocol.wire import PYTHON_VERSION
 from asyncmr.protocol.workers import JobBrief
 from asyncmr.storage import is_url
 from asyncmr.worker.fetcher import Fetcher, Peers
-from asyncmr.worker.job_store import MapOutputs, code_name, unpack_job
+from asyncmr.worker.job_store import MapOutputs, code_name, read_ahead, unpack_job
 from asyncmr.worker.locations import LocationFollower
 from asyncmr.worker.pool import SlotPool
 from asyncmr.worker.slot import Slot
 
 _LIVE_LOG_CHARACTERS = 4000
+_READ_AHEAD_BYTES = 8 * 2**20
 
 
 class JobHere:
@@ -110,6 +111,8 @@ class HeldAttempt:
             fetcher = Fetcher(peers, order, brief.maps, job.locations, job.outputs)
             inputs, digest = await fetcher.gather()
         self._enter(Progress(order.id, "queued", input_bytes=sum(segment.length for segment in inputs)))
+        if self._progress.input_bytes > _READ_AHEAD_BYTES:
+            await asyncio.to_thread(read_ahead, inputs)
         async with pool.slot(job.code_dir, job.id) as (self._slot, lane):
             self._enter(replace(self._progress, stage="running", slot=lane))
             prefix = self._slot.prefix

@@ -3,8 +3,10 @@
 import os
 import shutil
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +17,7 @@ from asyncmr.errors import MachineError
 from asyncmr.protocol.jobs import Code
 from asyncmr.protocol.slot import SPILLED_ROW, Segment, program_path, spill_path
 from asyncmr.protocol.workers import JobBrief
+from asyncmr.storage.local import advise
 
 
 @contextmanager
@@ -69,6 +72,14 @@ class MapOutputs:
 
 def _checksum(attempt: int, prefix: str, table: bytes) -> int:
     return xxh3_64_intdigest(f"{attempt} {prefix}".encode() + table)
+
+
+def read_ahead(segments: Iterable[Segment]) -> None:
+    """Have the disk bring a reducer's input into the page cache while the reducer waits for a slot."""
+    for path, alike in groupby(sorted(segments, key=attrgetter("path", "offset")), attrgetter("path")):
+        with suppress(OSError), open(path, "rb", 0) as file:
+            for segment in alike:
+                advise(file, segment.offset, segment.length, "WILLNEED")
 
 
 def code_name(brief: JobBrief) -> str:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from asyncmr.storage.local import advise
 from tests.fleet import ROOT
 
 CORES = 2
 JOBS = Path(__file__).parent / "jobs"
-_CACHED_BYTES = 2 * 10**9
 # A child's peak memory starts at its parent's, so a small process has to stand in between.
 _STOPWATCH = """\
 import resource, subprocess, sys, time
@@ -35,23 +35,24 @@ class Timing:
     total_seconds: float
 
 
-def prepare(sources, output):
-    """No earlier output, nothing waiting to be written, and the input in the page cache if it fits."""
+def prepare(sources, output, cached=True):
+    """No earlier output, nothing waiting to be written, and the input all in the page cache or all out."""
     shutil.rmtree(output, ignore_errors=True)
     os.sync()
     paths = [
         path for source in sources if isinstance(source, Path) for path in source.rglob("*") if path.is_file()
     ]
-    if sum(path.stat().st_size for path in paths) < _CACHED_BYTES:
-        for path in paths:
-            with open(path, "rb", 0) as file:
-                while file.read(2**20):
-                    pass
+    for path in paths:
+        with open(path, "rb", 0) as file:
+            if not cached:
+                advise(file, 0, 0, "DONTNEED")
+            while cached and file.read(2**20):
+                pass
 
 
-def ours(job_file, sources, output, *flags, env=None):
+def ours(job_file, sources, output, *flags, env=None, cached=True):
     """The whole `asyncmr run` process."""
-    prepare(sources, output)
+    prepare(sources, output, cached)
     arguments = [Path(sys.executable).with_name("asyncmr"), "run", job_file, *sources, "-o", output, *flags]
     command = [sys.executable, "-c", _STOPWATCH, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=env)
@@ -60,9 +61,9 @@ def ours(job_file, sources, output, *flags, env=None):
     return Timing(seconds, peak_kb / 1024, seconds)
 
 
-def peer(name, workload, sources, output):
+def peer(name, workload, sources, output, cached=True):
     """The job alone, on an engine that has started and run a job before."""
-    prepare(sources, output)
+    prepare(sources, output, cached)
     arguments = [sys.executable, "-m", "tests.bench.peers", name, workload, output, *sources]
     done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stderr[-4000:]

@@ -6,7 +6,7 @@ import pytest
 
 import asyncmr as mr
 from asyncmr.client.options import Options
-from asyncmr.client.planning import plan
+from asyncmr.client.planning import choose_reducers, plan
 from asyncmr.storage import File
 from asyncmr.task.program import Feed, Program
 
@@ -55,3 +55,8 @@ def test_what_is_given_is_kept_and_the_job_outranks_the_run():
 def test_a_large_file_that_cannot_be_split_gets_a_note():
     (note,) = planned([500 * MB, MB], 4, suffix=".gz", reader=mr.lines()).notes
     assert "gzip file cannot be split" in note
+
+
+@pytest.mark.parametrize(("input_gb", "reducers"), [(1, 64), (4, 256), (10, 256), (21, 506), (1000, 1000)])
+def test_partitions_grow_before_there_are_more_than_a_maps_buffer_suits(input_gb, reducers):
+    assert choose_reducers(input_gb * 2**30, False, 256 * 2**20, slots=2) == reducers
