@@ -130,8 +130,8 @@ def gnu(memory, output, source):
 
 def peak_mb():
     """Of the largest process, among those that live and those that have ended."""
-    peaks = [resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-    for process in psutil.Process().children(recursive=True):
+    peaks = [resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss]
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
         with suppress(OSError, IndexError):
             peaks.append(int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]))
     return max(peaks) / 1024
