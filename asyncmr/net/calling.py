@@ -119,6 +119,8 @@ class MasterLink:
         raise AssertionError
 
     async def _once(self, path: str, body: bytes | None, answer: Any, timeout: aiohttp.ClientTimeout) -> Any:
+        if self.session.closed:  # A leaving worker's last requests may outlast its connections.
+            raise Gone(f"the connection to the master at {self.url} is closed")
         method, data = (
             ("GET", None) if body is None else ("POST", body if len(body) < 2**20 else BytesIO(body))
         )

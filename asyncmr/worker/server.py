@@ -127,8 +127,8 @@ class Worker:
             await asyncio.to_thread(shutil.rmtree, f"{scratch}/{name}", ignore_errors=True)
 
     async def _say_goodbye(self, identity: str, patience_seconds: float) -> None:
-        if self._link and not self._link.session.closed:
-            with suppress(TimeoutError, UsageError):  # Then the master finds out by the silence.
+        if self._link:
+            with suppress(TimeoutError, UsageError, Gone):  # Then the master finds out by the silence.
                 async with asyncio.timeout(_LEAVE_SECONDS):
                     await self._link.call("/v1/leave", Leave(identity), patience_seconds=patience_seconds)
 
