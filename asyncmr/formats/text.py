@@ -40,6 +40,8 @@ class TextReader(Decoding, ChunkReader):
 
     def blocks(self, split: Split, block_bytes: int = CHUNK_BYTES) -> Iterator["Block"]:
         """The split's lines, about `block_bytes` at a time."""
+        # Only a line that crosses pieces is measured, so large pieces must not hide one over the limit.
+        block_bytes = min(block_bytes, max(CHUNK_BYTES, self.max_record_bytes))
         with split.open() as stream:
             pieces = self.as_utf8(_own_bytes(stream, split, block_bytes), split.path)
             offset = 0
