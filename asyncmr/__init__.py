@@ -6,16 +6,16 @@ Names load on first use, so that a command starts its slots before it imports an
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from asyncmr import at_import as at_import
+from asyncmr.process import at_import as at_import
 
 if TYPE_CHECKING:
     from asyncmr import testing as testing
-    from asyncmr.client.cluster import Cluster as Cluster
-    from asyncmr.client.cluster import run as run
-    from asyncmr.client.result import Result as Result
-    from asyncmr.context import current_task as current_task
-    from asyncmr.context import increment as increment
-    from asyncmr.context import per_slot as per_slot
+    from asyncmr.api.cluster import Cluster as Cluster
+    from asyncmr.api.cluster import run as run
+    from asyncmr.api.job import Input as Input
+    from asyncmr.api.job import Job as Job
+    from asyncmr.api.job import by_range as by_range
+    from asyncmr.api.joins import join as join
     from asyncmr.errors import AsyncmrError as AsyncmrError
     from asyncmr.errors import InputError as InputError
     from asyncmr.errors import JobFailed as JobFailed
@@ -32,16 +32,16 @@ if TYPE_CHECKING:
     from asyncmr.formats.base import Reader as Reader
     from asyncmr.formats.base import Split as Split
     from asyncmr.formats.base import Writer as Writer
-    from asyncmr.job import Input as Input
-    from asyncmr.job import Job as Job
-    from asyncmr.job import by_range as by_range
-    from asyncmr.joins import join as join
-    from asyncmr.reducers import count as count
-    from asyncmr.reducers import max as max
-    from asyncmr.reducers import min as min
-    from asyncmr.reducers import sum as sum
-    from asyncmr.reducers import values as values
+    from asyncmr.plan.result import Result as Result
+    from asyncmr.shuffle.reducers import count as count
+    from asyncmr.shuffle.reducers import max as max
+    from asyncmr.shuffle.reducers import min as min
+    from asyncmr.shuffle.reducers import sum as sum
+    from asyncmr.shuffle.reducers import values as values
     from asyncmr.storage import File as File
+    from asyncmr.task.context import current_task as current_task
+    from asyncmr.task.context import increment as increment
+    from asyncmr.task.context import per_slot as per_slot
 
     __version__: str
     csv = _csv.Csv
@@ -56,14 +56,14 @@ if TYPE_CHECKING:
 else:
     _FORMATS = ("csv", "documents", "files", "fixed", "jsonl", "lines", "pairs", "parquet", "tsv")
     _MODULES = {
-        "client.cluster": ("Cluster", "run"),
-        "client.result": ("Result",),
-        "context": ("current_task", "increment", "per_slot"),
+        "api.cluster": ("Cluster", "run"),
+        "plan.result": ("Result",),
+        "task.context": ("current_task", "increment", "per_slot"),
         "errors": ("AsyncmrError", "InputError", "JobFailed", "UsageError"),
         "formats.base": ("Reader", "Split", "Writer"),
-        "job": ("Input", "Job", "by_range"),
-        "joins": ("join",),
-        "reducers": ("count", "max", "min", "sum", "values"),
+        "api.job": ("Input", "Job", "by_range"),
+        "api.joins": ("join",),
+        "shuffle.reducers": ("count", "max", "min", "sum", "values"),
         "storage": ("File",),
     }
     _HOMES = {name: (module, name) for module, names in _MODULES.items() for name in names}

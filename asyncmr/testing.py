@@ -6,18 +6,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
-from asyncmr.client.cluster import Cluster, run_here
-from asyncmr.client.options import Keywords
-from asyncmr.client.result import Counters
+from asyncmr.api.cluster import Cluster, run_here
+from asyncmr.api.job import Input, Job
 from asyncmr.formats.base import Batch, Reader, Split
-from asyncmr.job import Input, Job
+from asyncmr.plan.options import Keywords
+from asyncmr.plan.result import CounterTotals
 from asyncmr.storage import File
 
 
 class Output(list[Any]):
     """The job's output records as it yielded them, in the order of its files, with its `counters`."""
 
-    counters: Counters
+    counters: CounterTotals
 
 
 def run(job: Job[Any, Any], records: Iterable[Any], **keywords: Unpack[Keywords]) -> Output:

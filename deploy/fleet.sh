@@ -77,7 +77,7 @@ up() {
     "" | 0) compose --profile s3 stop s3 && compose up --detach --wait ;;
     *) compose --profile s3 up --detach --wait ;;
     esac
-    code='import os, sys; from asyncmr.status.sign_in import link; print(link(sys.argv[1], os.environ["ASYNCMR_TOKEN"]))'
+    code='import os, sys; from asyncmr.master.status.sign_in import link; print(link(sys.argv[1], os.environ["ASYNCMR_TOKEN"]))'
     link=$(compose exec -T master python -c "$code" "http://$(compose port master 7420)" </dev/null)
     printf '\nDashboard: %s\n' "$link"
     printf 'Data:      %s\n' "$(setting DATA)"

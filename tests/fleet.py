@@ -16,8 +16,8 @@ from pathlib import Path
 import psutil
 
 import asyncmr as mr
-from asyncmr.protocol.jobs import ENDED, JobStatus
-from asyncmr.protocol.wire import unpack
+from asyncmr.wire.jobs import ENDED, JobStatus
+from asyncmr.wire.messages import unpack
 
 ROOT = Path(__file__).parent.parent
 WORKLOADS = ROOT / "workloads"

@@ -3,7 +3,7 @@
 from asyncmr.cli.connection import add_connection_flags, ask_master
 from asyncmr.cli.flags import Parser
 from asyncmr.errors import UsageError
-from asyncmr.net.calling import Gone
+from asyncmr.wire.http.calling import Gone
 
 
 def main(argv: list[str]) -> int:

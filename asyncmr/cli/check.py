@@ -10,7 +10,7 @@ from asyncmr.cli.head_start import fix_hash_seed
 from asyncmr.errors import InputError, JobFailed, UsageError, first_cause
 
 if TYPE_CHECKING:
-    from asyncmr.checking.cluster import CheckingCluster
+    from asyncmr.cli.checking.cluster import CheckingCluster
     from asyncmr.cli.job_file import JobFile
 
 _DESCRIPTION = """\
@@ -25,10 +25,10 @@ run many times, with whatever they do besides. Exit codes: 0 nothing found, 1 fi
 
 def main(argv: list[str]) -> int:
     fix_hash_seed(argv)
-    from asyncmr.checking.cluster import CheckingCluster
-    from asyncmr.checking.trials import Lab
-    from asyncmr.client.cluster import Host
-    from asyncmr.client.options import Options, check_whole
+    from asyncmr.api.cluster import Host
+    from asyncmr.cli.checking.cluster import CheckingCluster
+    from asyncmr.cli.checking.trials import Lab
+    from asyncmr.plan.options import Options, check_whole
 
     job_file, flags = _parse(argv)
     check_whole("sample", flags.sample, 1, 10**6)
@@ -85,7 +85,7 @@ def _parse(argv: list[str]) -> "tuple[JobFile, argparse.Namespace]":
 
 def _drive(cluster: "CheckingCluster", job_file: "JobFile", flags: argparse.Namespace, output: str) -> str:
     """Why the job failed, if it did."""
-    from asyncmr.tracebacks import format_user_frames
+    from asyncmr.process.tracebacks import format_user_frames
 
     async def drive() -> None:
         if job_file.is_driver:

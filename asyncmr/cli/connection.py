@@ -5,13 +5,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from asyncmr.api.cluster import Cluster
 from asyncmr.cli.flags import add_master_flags
-from asyncmr.client.cluster import Cluster
 from asyncmr.client.remote import Remote
 from asyncmr.client.step import Step
-from asyncmr.net.access import Access, require_token
-from asyncmr.net.calling import DEFAULT_PORT
-from asyncmr.protocol.jobs import JobStatus
+from asyncmr.wire.http.access import Access, require_token
+from asyncmr.wire.http.calling import DEFAULT_PORT
+from asyncmr.wire.jobs import JobStatus
 
 T = TypeVar("T")
 

@@ -17,14 +17,14 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from asyncmr.arrival import pin_source
+from asyncmr.api.job import Job
 from asyncmr.cli.flags import Parser
 from asyncmr.cli.parameters import flag_of, value_of
 from asyncmr.client.local_modules import imports_of
 from asyncmr.errors import AsyncmrError, UsageError
-from asyncmr.job import Job
+from asyncmr.process.arrival import pin_source
+from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import absolute
-from asyncmr.tracebacks import format_user_frames
 
 log = logging.getLogger("asyncmr.cli")
 

@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from asyncmr.cli import printable
-from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, ENDED, JobStatus, PhaseStatus
 from asyncmr.units import counted, duration, number, size
+from asyncmr.wire.jobs import BUILT_IN_COUNTERS, ENDED, JobStatus, PhaseStatus
 
 _LINE_SECONDS = 5.0
 _SHOWN_COUNTERS = 20
@@ -17,7 +17,7 @@ def say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-class Progress:
+class ProgressDisplay:
     """A `Watcher`. Bars would be in a debugger's way, so a sequential run goes without."""
 
     def __init__(self, bars: bool) -> None:

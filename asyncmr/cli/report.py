@@ -25,7 +25,7 @@ def check_report_path(path: str) -> None:
 
 async def save_report(remote: "Remote", path: str) -> None:
     """A report that cannot be had changes nothing about how the run ended."""
-    from asyncmr.net.calling import Gone
+    from asyncmr.wire.http.calling import Gone
 
     try:
         with suppress(Gone):  # No job was submitted.

@@ -7,7 +7,7 @@ from asyncmr.errors import UsageError
 from asyncmr.worker.launch import TemplateProcess
 
 if TYPE_CHECKING:
-    from asyncmr.client.cluster import Cluster
+    from asyncmr.api.cluster import Cluster
 
 _DESCRIPTION = """\
 Run a job file: one that defines `job = mr.Job(...)`, `def job(...)` or `async def main(...)`.
@@ -20,11 +20,11 @@ def main(argv: list[str]) -> int:
 
 
 def _run(argv: list[str], template: TemplateProcess | None) -> int:
-    from asyncmr.arrival.process_state import ProcessState
     from asyncmr.cli.flags import Parser, add_run_flags
     from asyncmr.cli.job_file import parse_with_job_file
     from asyncmr.cli.session import Driver, run_driver
-    from asyncmr.client.sources import check_apart
+    from asyncmr.plan.inputs import check_apart
+    from asyncmr.process.arrival.process_state import ProcessState
 
     parser = Parser("run", _DESCRIPTION, usage="asyncmr run JOB.py INPUT... -o OUT [flags]")
     parser.add_argument("job_file", metavar="JOB.py", help="the job file")

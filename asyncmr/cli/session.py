@@ -12,20 +12,20 @@ from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanag
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING
 
-from asyncmr.arrival.process_state import ProcessState
-from asyncmr.cli.progress import Progress, say
+from asyncmr.api.cluster import MAX_SLOTS, Cluster, Host
+from asyncmr.cli.progress import ProgressDisplay, say
 from asyncmr.cli.report import check_report_path, save_report
 from asyncmr.client.cancelling import forget_cancellation
-from asyncmr.client.cluster import MAX_SLOTS, Cluster, Host
-from asyncmr.client.destination import output_path
-from asyncmr.client.options import Options, check_whole
 from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
 from asyncmr.output.commit import Claim
 from asyncmr.output.group import Group
 from asyncmr.output.receipt import Receipt, read_receipt
 from asyncmr.output.single_file import FileClaim, folder_beside
+from asyncmr.plan.destination import output_path
+from asyncmr.plan.options import Options, check_whole
+from asyncmr.process.arrival.process_state import ProcessState
+from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import File, absolute, store_for
-from asyncmr.tracebacks import format_user_frames
 from asyncmr.units import counted, duration, size
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
@@ -52,7 +52,7 @@ def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProc
     given = {spec.name: getattr(flags, spec.name) for spec in fields(Options)}
     options = Options(**{name: value for name, value in given.items() if value is not None})
     options = replace(options, temp_dir=absolute(options.temp_dir or _beside(output)))
-    progress = Progress(bars=not flags.sequential)
+    progress = ProgressDisplay(bars=not flags.sequential)
     group = None if driver.single_job else Group(output)
     host = Host(driver.name, driver.job_module, progress, driver.baseline, group)
     with ExitStack() as cleanup:
@@ -114,11 +114,11 @@ async def _drive(cluster: Cluster, driver: Driver, observed: AbstractAsyncContex
 
 @asynccontextmanager
 async def _observed(
-    remote: "Remote | None", flags: argparse.Namespace, progress: Progress
+    remote: "Remote | None", flags: argparse.Namespace, progress: ProgressDisplay
 ) -> AsyncIterator[None]:
     """Say where an open cluster's dashboard is, and in the end keep its report."""
     if remote and not flags.master:
-        from asyncmr.status.sign_in import link
+        from asyncmr.master.status.sign_in import link
 
         say(f"Dashboard: {link(remote.url, remote.access.token)}")
     try:
@@ -213,9 +213,9 @@ def _embedded(
     template: TemplateProcess | None,
     cleanup: ExitStack,
 ) -> "tuple[Cluster, Remote]":
+    from asyncmr.cli.resume import ResumableCluster
+    from asyncmr.cli.run_folder import RunFolder
     from asyncmr.client.embedded import Embedded
-    from asyncmr.client.resume import ResumableCluster
-    from asyncmr.client.run_folder import RunFolder
 
     output = absolute(flags.output)
     command = {**driver.makings, "list of inputs": ascii([absolute(each) for each in flags.inputs])}

@@ -4,14 +4,14 @@ import argparse
 from typing import TYPE_CHECKING, get_args
 
 from asyncmr.cli.head_start import head_start
+from asyncmr.cli.streaming import properties as names
+from asyncmr.cli.streaming.settings import Commands, StreamSettings, read_settings, run_options
+from asyncmr.cli.streaming.shipped import nested_paths
 from asyncmr.errors import UsageError
-from asyncmr.streaming import properties as names
-from asyncmr.streaming.settings import Commands, Settings, read_settings, run_options
-from asyncmr.streaming.shipped import nested_paths
 from asyncmr.worker.launch import TemplateProcess
 
 if TYPE_CHECKING:
-    from asyncmr.client.cluster import Cluster
+    from asyncmr.api.cluster import Cluster
 
 _USAGE = "asyncmr stream INPUT... -o OUT --mapper CMD [--combiner CMD] [--reducer CMD] [flags]"
 _DESCRIPTION = """\
@@ -32,7 +32,7 @@ def _stream(argv: list[str], template: TemplateProcess | None) -> int:
     from asyncmr.cli.flags import Parser, add_run_flags
     from asyncmr.cli.progress import say
     from asyncmr.cli.session import Driver, run_driver
-    from asyncmr.streaming.job import streaming_job
+    from asyncmr.cli.streaming.job import streaming_job
 
     parser = Parser("stream", _DESCRIPTION, _USAGE)
     _add_flags(parser)
@@ -89,8 +89,8 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
     add("--sort-key", metavar="SPEC", action="append", help="a part of the key to sort by; can be repeated")
 
 
-def _settings(flags: argparse.Namespace) -> Settings:
-    from asyncmr.client.options import Options, check_whole, parse_size
+def _settings(flags: argparse.Namespace) -> StreamSettings:
+    from asyncmr.plan.options import Options, check_whole, parse_size
 
     if flags.skip_bad_records:
         raise UsageError(

@@ -1,7 +1,7 @@
 """`asyncmr verify`"""
 
-from asyncmr.checking.output import verify_output
 from asyncmr.cli import printable
+from asyncmr.cli.checking.output import verify_output
 from asyncmr.cli.flags import Parser
 from asyncmr.storage import absolute
 from asyncmr.units import size

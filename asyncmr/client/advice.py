@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from asyncmr.client.sources import Source
 from asyncmr.formats.lines import Lines
+from asyncmr.plan.inputs import ListedInput
 
 _TABLE_READ_AS_TEXT = re.compile(r"TypeError: string indices|'str' object has no attribute|text is not utf-8")
 _TABLE = re.compile(r"\.(csv|jsonl|parquet)(\.\w+)?, line \d")
@@ -13,7 +13,7 @@ _ITERATOR_AS_LIST = re.compile(
 )
 
 
-def with_advice(error: str, sources: Sequence[Source]) -> str:
+def with_advice(error: str, sources: Sequence[ListedInput]) -> str:
     if error.startswith("reduce task") and _ITERATOR_AS_LIST.search(error):
         return f"{error}\nA reducer's values are an iterator: if they fit in memory, take list(values)"
     as_lines = any(type(source.feed.reader) is Lines for source in sources)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from asyncmr.errors import JobFailed
-from asyncmr.protocol.jobs import JobStatus
+from asyncmr.wire.jobs import JobStatus
 
 
 @dataclass(slots=True)

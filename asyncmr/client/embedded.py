@@ -13,11 +13,11 @@ from asyncmr.client.step import Step
 from asyncmr.errors import AsyncmrError, JobFailed, first_cause
 from asyncmr.master.journal import JournalError
 from asyncmr.master.server import MasterConfig, serve_master
-from asyncmr.net.access import Access, new_token
 from asyncmr.output.single_file import claim_for
-from asyncmr.protocol.jobs import JobSpec, JobStatus, temp_folder
-from asyncmr.scratch import Scratch, default_scratch_dir
 from asyncmr.storage import is_url, store_for
+from asyncmr.storage.scratch import Scratch, default_scratch_dir
+from asyncmr.wire.http.access import Access, new_token
+from asyncmr.wire.jobs import JobSpec, JobStatus, temp_folder
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
 from asyncmr.worker.pool import SlotPool
@@ -80,12 +80,12 @@ class Embedded(Remote):
         known = len(self._temp_dirs)
         folder = await super().temp_folder(temp_dir)
         if self._home is None and len(self._temp_dirs) > known and not is_url(folder):
-            await self._call(lambda: self._bequeath(folder))
+            await self._call(lambda: self._delete_at_exit(folder))
         return folder
 
-    async def _bequeath(self, folder: str) -> None:
+    async def _delete_at_exit(self, folder: str) -> None:
         """If this process is killed, its master dies with it, and somebody else has to clean up."""
-        self._pool.bequeath(folder)
+        self._pool.delete_at_exit(folder)
 
     @asynccontextmanager
     async def _cluster(self, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from asyncmr.client.step import Step
-from asyncmr.protocol.jobs import JobSpec, JobStatus
+from asyncmr.wire.jobs import JobSpec, JobStatus
 
 Watcher = Callable[[JobStatus], None]
 """Hears how a job is going, several times a second and at its end, perhaps on another thread."""

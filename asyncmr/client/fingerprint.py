@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 
 import xxhash
 
-from asyncmr.arrival.definitions import attributes_of
 from asyncmr.client.pickling import Pickler
-from asyncmr.protocol.wire import PYTHON_VERSION
-from asyncmr.tracebacks import PACKAGE_FOLDER
+from asyncmr.process.arrival.definitions import attributes_of
+from asyncmr.process.tracebacks import PACKAGE_FOLDER
+from asyncmr.wire.messages import PYTHON_VERSION
 
 # A name in quotes, as Python code gives it, or after the dollar sign of a shell.
 _MENTION = re.compile(rb"""["'${](\w+)""")

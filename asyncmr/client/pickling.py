@@ -18,13 +18,13 @@ from typing import Any, NewType
 
 import cloudpickle
 
-from asyncmr import arrival
-from asyncmr.arrival import local_classes
-from asyncmr.arrival.definitions import LOCAL, Classes, attributes_of
-from asyncmr.arrival.module_generators import Route, generator_at
-from asyncmr.arrival.randomness import is_generator, shared_generators
 from asyncmr.client.local_modules import imports_of
-from asyncmr.context import PerSlot
+from asyncmr.process import arrival
+from asyncmr.process.arrival import local_classes
+from asyncmr.process.arrival.definitions import LOCAL, Classes, attributes_of
+from asyncmr.process.arrival.module_generators import Route, generator_at
+from asyncmr.process.arrival.randomness import is_generator, shared_generators
+from asyncmr.task.context import PerSlot
 
 _CACHED_FUNCTION = type(functools.cache(len))
 

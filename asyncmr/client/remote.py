@@ -13,10 +13,10 @@ from asyncmr.client.engine import Watcher
 from asyncmr.client.portal import Portal
 from asyncmr.client.step import Step
 from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
-from asyncmr.net.access import Access
-from asyncmr.net.calling import Gone, MasterLink, Unreachable, open_session
-from asyncmr.protocol.jobs import ENDED, ClusterInfo, JobSpec, JobStatus, Presence, temp_folder
 from asyncmr.storage import absolute
+from asyncmr.wire.http.access import Access
+from asyncmr.wire.http.calling import Gone, MasterLink, Unreachable, open_session
+from asyncmr.wire.jobs import ENDED, ClusterInfo, JobSpec, JobStatus, Presence, temp_folder
 
 T = TypeVar("T")
 

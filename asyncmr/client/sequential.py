@@ -11,15 +11,19 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from asyncmr.arrival import process_state
 from asyncmr.client.engine import Watcher
 from asyncmr.client.step import Step
 from asyncmr.errors import JobFailed, UsageError
-from asyncmr.net.secrecy import TOKEN_VARIABLE
 from asyncmr.output.commit import commit_failure
 from asyncmr.output.single_file import claim_for
 from asyncmr.output.staging import make_durable
-from asyncmr.protocol.attempts import (
+from asyncmr.process.arrival import process_state
+from asyncmr.storage import absolute, store_for
+from asyncmr.storage.scratch import Scratch, default_scratch_dir
+from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.crash_note import CrashNote
+from asyncmr.task.execute import execute
+from asyncmr.wire.attempts import (
     Assignment,
     BadRecord,
     Outcome,
@@ -27,7 +31,9 @@ from asyncmr.protocol.attempts import (
     TableSchema,
     describe_failure,
 )
-from asyncmr.protocol.jobs import (
+from asyncmr.wire.execution import SPILLED_ROW, Finished, RunAttempt, Segment, part_digits, spill_path
+from asyncmr.wire.http.secrecy import TOKEN_VARIABLE
+from asyncmr.wire.jobs import (
     Counters,
     JobSpec,
     JobState,
@@ -37,14 +43,8 @@ from asyncmr.protocol.jobs import (
     add_counters,
     temp_folder,
 )
-from asyncmr.protocol.slot import SPILLED_ROW, Finished, Run, Segment, part_digits, spill_path
-from asyncmr.protocol.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS, Parts, partitions_of
-from asyncmr.protocol.wire import pack
-from asyncmr.scratch import Scratch, default_scratch_dir
-from asyncmr.storage import absolute, store_for
-from asyncmr.task.attempt import Attempt
-from asyncmr.task.board import Board
-from asyncmr.task.execute import execute
+from asyncmr.wire.messages import pack
+from asyncmr.wire.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS, Parts, partitions_of
 
 
 class Sequential:
@@ -112,7 +112,9 @@ class _Job:
         self._spec, self._step, self._watcher = spec, step, watcher
         blank = Assignment(0, spec.id, "map", 0, 0)
         digits = part_digits(len(spec.maps), spec.reducers)
-        self._run = Run(blank, spec.settings, spec.reducers, spec.output, scratch, "slot", part_digits=digits)
+        self._run = RunAttempt(
+            blank, spec.settings, spec.reducers, spec.output, scratch, "slot", part_digits=digits
+        )
         self._slot_values: dict[object, object] = {}
         self._started, self._attempts = time.monotonic(), 0
         self._done = Counter[str]()
@@ -170,10 +172,14 @@ class _Job:
         for tries in count(1):
             self._attempts += 1
             order = Assignment(self._attempts, self._spec.id, phase, number, tries, splits, tuple(skips))
-            attempt = Attempt(
-                self._step.program, replace(self._run, assignment=order), Board(), self._step.seeding
+            attempt = RunningAttempt(
+                self._step.program,
+                replace(self._run, assignment=order),
+                CrashNote(),
+                self._step.seeding,
+                self._slot_values,
             )
-            finished = execute(attempt, self._slot_values, interactive=True)
+            finished = execute(attempt, interactive=True)
             outcome = finished.outcome
             accused = outcome.accused() if limit and outcome.verdict != "done" else []
             convicted = {bad.position: bad for bad in accused if bad.failed_twice or bad.position in suspects}

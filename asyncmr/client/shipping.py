@@ -13,22 +13,22 @@ from typing import Any
 
 import xxhash
 
-from asyncmr.arrival import arrive, warning_filters
-from asyncmr.arrival.definitions import Classes
-from asyncmr.arrival.log_setup import LogSetup
-from asyncmr.arrival.module_generators import Route, generators_in
-from asyncmr.arrival.process_state import ProcessState
-from asyncmr.arrival.randomness import Seeding, draw_seed, shared_generators
-from asyncmr.arrival.surroundings import Surroundings
+from asyncmr.api.job import function_name
 from asyncmr.client.fingerprint import fingerprint
 from asyncmr.client.local_modules import files_below, local_files, modules_being_imported
 from asyncmr.client.pickling import Pickler
 from asyncmr.errors import UsageError
-from asyncmr.job import function_name
-from asyncmr.protocol.jobs import Code
-from asyncmr.protocol.wire import MAX_CODE_BYTES, PYTHON_VERSION
+from asyncmr.process.arrival import arrive, warning_filters
+from asyncmr.process.arrival.definitions import Classes
+from asyncmr.process.arrival.log_setup import LogSetup
+from asyncmr.process.arrival.module_generators import Route, generators_in
+from asyncmr.process.arrival.process_state import ProcessState
+from asyncmr.process.arrival.randomness import Seeding, draw_seed, shared_generators
+from asyncmr.process.arrival.surroundings import Surroundings
 from asyncmr.storage import absolute
 from asyncmr.task.program import Program
+from asyncmr.wire.jobs import Code
+from asyncmr.wire.messages import MAX_CODE_BYTES, PYTHON_VERSION
 
 _TOO_LARGE = (
     f"the job's code and files exceed the limit of {MAX_CODE_BYTES // 2**20} MB: "

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from asyncmr.arrival.randomness import Seeding
-from asyncmr.client.options import Options
-from asyncmr.client.planning import plan
-from asyncmr.client.sources import Source, check_apart
+from asyncmr.api.job import function_name
 from asyncmr.errors import InputError, JobFailed, UsageError
-from asyncmr.job import function_name
-from asyncmr.protocol.jobs import Code, JobSpec
+from asyncmr.plan.inputs import ListedInput, check_apart
+from asyncmr.plan.options import Options
+from asyncmr.plan.splitting import plan
+from asyncmr.process.arrival.randomness import Seeding
 from asyncmr.task.program import Program
+from asyncmr.wire.jobs import Code, JobSpec
 
 log = logging.getLogger("asyncmr.client")
 
@@ -29,7 +29,7 @@ class Step:
     program: Program
     code: Code
     seeding: Seeding
-    sources: list[Source]
+    sources: list[ListedInput]
     output: str
     temporary: bool
     options: Options

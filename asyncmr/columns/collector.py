@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from asyncmr.columns import arrays, containers, scalars, shapes
-from asyncmr.columns.activity import Activity
 from asyncmr.columns.fill_loops import PACKED, counter_of, fill_loop
 from asyncmr.columns.kinds import SCALARS, tagged, tuples
 from asyncmr.columns.shapes import AnyKey, Array, Constant, Fields, Items, Maybe, Shape
 from asyncmr.columns.short_keys import MAX_CHARACTERS, ShortKeys
 from asyncmr.errors import ContractError
+from asyncmr.process import progress
 
 _ROWS = 8192
 _ROOM_BYTES = 512 * 1024
@@ -121,9 +121,9 @@ def _collect(
         misfit = ()
         while not misfit:
             lists: list[Any] = [ShortKeys() if part is ShortKeys else [] for part in parts]
-            Activity.filling = lists[counter]
+            progress.current.filling = lists[counter]
             room_left = fill(source, plain, room_bytes, *lists)
-            Activity.step()
+            progress.current.finish_loop()
             source, rows = islice(items, _ROWS), len(lists[counter])
             if isinstance(room_left, tuple):
                 misfit = room_left

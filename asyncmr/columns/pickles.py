@@ -7,9 +7,9 @@ from typing import Any
 
 import cloudpickle
 
-from asyncmr.arrival import local_classes
 from asyncmr.errors import ContractError, InputError
-from asyncmr.tracebacks import format_user_frames
+from asyncmr.process.arrival import local_classes
+from asyncmr.process.tracebacks import format_user_frames
 
 # Stored in mr.pairs() files, so it does not follow the interpreter's default.
 PROTOCOL = 5

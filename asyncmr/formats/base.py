@@ -143,7 +143,7 @@ class Writer(ABC):
 
 
 @dataclass(frozen=True, repr=False)
-class Options:
+class BuiltInFormat:
     """A built-in format, shown as the call that makes it: `mr.csv(delimiter=';')`."""
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from asyncmr.errors import InputError, UsageError
-from asyncmr.formats.base import Options, Unreadable
+from asyncmr.formats.base import BuiltInFormat, Unreadable
 from asyncmr.formats.limits import MAX_RECORD_BYTES
 
 _ASCII_LINE_ENDS = ("utf-8", "ascii", "iso8859", "cp125", "cp437", "cp85", "koi8", "mac-")
@@ -17,7 +17,7 @@ codecs.register_error("asyncmr.mark", lambda error: ("\udcff", error.end))
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Decoding(Options):
+class Decoding(BuiltInFormat):
     encoding: str = "utf-8"
     errors: Literal["strict", "replace"] = "strict"
     max_record_bytes: int = MAX_RECORD_BYTES

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncmr.errors import InputError
 from asyncmr.formats import ranges
-from asyncmr.formats.base import Batch, ChunkReader, Options, Split
+from asyncmr.formats.base import Batch, BuiltInFormat, ChunkReader, Split
 from asyncmr.formats.limits import CHUNK_BYTES, MAX_RECORD_BYTES, too_large
 from asyncmr.storage import File
 
@@ -17,7 +17,7 @@ _RECORD_OVERHEAD_BYTES = 64
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Files(Options, ChunkReader):
+class Files(BuiltInFormat, ChunkReader):
     """Each file is one `(path, bytes)`, and so is each member of a file named as a tar or zip archive.
 
     archives: False to take an archive as one file, like any other.

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from asyncmr.errors import UsageError
-from asyncmr.formats.base import Options
+from asyncmr.formats.base import BuiltInFormat
 
 _DIALECT: dict[str, Any] = {"encoding": "utf-8", "delimiter": ",", "quote": '"', "header": True}
 _DIALECT |= {"escape_formulas": True, "escapes": None}
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Sized(Options):
+class Sized(BuiltInFormat):
     """max_file_bytes: a task starts a new file at about this size."""
 
     max_file_bytes: int | None = None

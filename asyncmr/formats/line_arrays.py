@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from asyncmr.columns import concat, cuts
 from asyncmr.columns.text import offsets_and_data
 from asyncmr.formats.base import Batch, Split, Unreadable
-from asyncmr.formats.text import Block, TextReader, convert_blocks
+from asyncmr.formats.text import LineBlock, TextReader, convert_blocks
 
 _SLICE_BYTES = 512 << 10
 _SLICE_ROWS = 32 << 10
@@ -19,7 +19,7 @@ _PAST_ANY_END = 1 << 31
 def batches(reader: TextReader, split: Split, target_bytes: int) -> Iterator[Batch]:
     parts: list[Batch] = []
     size_bytes = 0
-    for lines in convert_blocks(reader.blocks(split, target_bytes), from_block, Block.validate):
+    for lines in convert_blocks(reader.blocks(split, target_bytes), from_block, LineBlock.validate):
         if isinstance(lines, Unreadable):
             yield from [concat(parts), lines] if parts else [lines]
             parts, size_bytes = [], 0
@@ -33,7 +33,7 @@ def batches(reader: TextReader, split: Split, target_bytes: int) -> Iterator[Bat
         yield concat(parts)
 
 
-def from_block(block: Block) -> Batch:
+def from_block(block: LineBlock) -> Batch:
     block.validate()
     data = block.data
     if b"\r" in data:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from asyncmr.formats.base import Batch, Split
-from asyncmr.formats.text import Block, TextReader, convert_blocks
+from asyncmr.formats.text import LineBlock, TextReader, convert_blocks
 from asyncmr.formats.text_writer import Formatter, TextWriter
 
 
@@ -17,7 +17,7 @@ class Lines(TextReader, TextWriter):
     suffix = ".txt"
 
     def chunks(self, split: Split) -> Iterator[list[str]]:
-        return convert_blocks(self.blocks(split), Block.lines)
+        return convert_blocks(self.blocks(split), LineBlock.lines)
 
     def batches(self, split: Split, target_bytes: int) -> Iterator[Batch]:
         from asyncmr.formats import line_arrays

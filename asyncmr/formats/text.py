@@ -30,7 +30,7 @@ _COUNTED_BYTES, _COUNTED_REMOTE_BYTES = 1 << 30, 128 << 20
 """Past this offset, a position is given from the start of its split, not of the file."""
 
 
-class Malformed(Exception):
+class MalformedRecord(Exception):
     """What is wrong with a record of a block. `convert_blocks` makes an error or an `Unreadable` of it."""
 
     def __init__(self, problem: str, line_index: int = 0) -> None:
@@ -57,7 +57,7 @@ class TextReader(Decoding, ChunkReader):
             return f"line {line_index + 1} of those that start at or after byte {split.start}"
         return f"line {_lines_before(split.file, split.start) + line_index + 1}"
 
-    def blocks(self, split: Split, block_bytes: int = CHUNK_BYTES) -> Iterator["Block"]:
+    def blocks(self, split: Split, block_bytes: int = CHUNK_BYTES) -> Iterator["LineBlock"]:
         """The split's lines, about `block_bytes` at a time."""
         # Only a line that crosses pieces is measured, so large pieces must not hide one over the limit.
         block_bytes = min(block_bytes, max(CHUNK_BYTES, self.max_record_bytes))
@@ -67,20 +67,22 @@ class TextReader(Decoding, ChunkReader):
             offset = 0
             for data in _whole_lines(pieces, self.max_record_bytes):
                 if data is None:
-                    raise Block(self, split, offset, b"").error(too_large("the line", self.max_record_bytes))
+                    raise LineBlock(self, split, offset, b"").error(
+                        too_large("the line", self.max_record_bytes)
+                    )
                 if offset == 0 == split.start:
                     data = data.removeprefix(BOM_UTF8)
                     if self.forgives and data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
                         # Only this line would be skipped, and the others read with a NUL after each letter.
-                        raise Block(self, split, 0, data).error(self.undecodable)
+                        raise LineBlock(self, split, 0, data).error(self.undecodable)
                 if data:
-                    yield Block(self, split, offset, data)
+                    yield LineBlock(self, split, offset, data)
                     offset += len(data)
                 del data  # Or a long line would stay in memory while the next is read.
 
 
 @dataclass(slots=True)
-class Block:
+class LineBlock:
     """Whole lines with their endings, as unvalidated UTF-8, `offset` bytes into the text of a split."""
 
     reader: TextReader
@@ -92,7 +94,9 @@ class Block:
         try:
             return self.data.decode()
         except UnicodeDecodeError as error:
-            raise Malformed(self.reader.undecodable, count_line_ends(self.data[: error.start])) from None
+            raise MalformedRecord(
+                self.reader.undecodable, count_line_ends(self.data[: error.start])
+            ) from None
 
     def validate(self) -> None:
         if not self.data.isascii():
@@ -113,10 +117,10 @@ class Block:
             lines.pop()
         return lines
 
-    def part(self, start: int, end: int | None = None) -> "Block":
-        return Block(self.reader, self.split, self.offset + start, self.data[start:end])
+    def part(self, start: int, end: int | None = None) -> "LineBlock":
+        return LineBlock(self.reader, self.split, self.offset + start, self.data[start:end])
 
-    def each_line(self) -> Iterator["Block"]:
+    def each_line(self) -> Iterator["LineBlock"]:
         return (self.part(*line.span()) for line in LINE.finditer(self.data))
 
     def lines_before(self) -> int:
@@ -134,10 +138,10 @@ class Block:
 
 
 def convert_blocks(
-    blocks: Iterable[Block],
-    convert: Callable[[Block], Any],
-    check: Callable[[Block], object] | None = None,
-    each_record: Callable[[Block], Iterable[Block]] = Block.each_line,
+    blocks: Iterable[LineBlock],
+    convert: Callable[[LineBlock], Any],
+    check: Callable[[LineBlock], object] | None = None,
+    each_record: Callable[[LineBlock], Iterable[LineBlock]] = LineBlock.each_line,
 ) -> Iterator[Any]:
     """The chunk or batch that `convert` makes of each block, leaving out the empty ones.
 
@@ -147,7 +151,7 @@ def convert_blocks(
     for block in blocks:
         try:
             converted = convert(block)
-        except Malformed as fault:
+        except MalformedRecord as fault:
             if not block.reader.forgives:
                 raise block.error(f"{fault.problem} {_SKIP_CURE}", fault.line_index) from None
             yield from _around_bad_records(block, convert, check or convert, each_record(block))
@@ -159,27 +163,30 @@ def convert_blocks(
 
 
 def _around_bad_records(
-    block: Block, convert: Callable[[Block], Any], check: Callable[[Block], object], records: Iterable[Block]
+    block: LineBlock,
+    convert: Callable[[LineBlock], Any],
+    check: Callable[[LineBlock], object],
+    records: Iterable[LineBlock],
 ) -> Iterator[Any]:
     def good_run(start: int, end: int) -> Iterator[Any]:
         run = block.part(start, end)
         try:
             return filter(len, [convert(run)] if run.data else [])
-        except Malformed as fault:  # No one record is to blame.
+        except MalformedRecord as fault:  # No one record is to blame.
             raise run.error(fault.problem, fault.line_index) from None
 
     start = 0
     for record in records:
         try:
             check(record)
-        except Malformed as fault:
+        except MalformedRecord as fault:
             yield from good_run(start, record.offset - block.offset)
             yield unreadable(record.data.rstrip(b"\r\n"), fault.problem)
             start = record.offset - block.offset + len(record.data)
     yield from good_run(start, len(block.data))
 
 
-class Cursor:
+class LineFinder:
     """Finds the lines of records, for formats where they are not one to one.
 
     It keeps its place, so that the bad records of a split cost one more pass between them.

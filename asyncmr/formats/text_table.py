@@ -18,7 +18,7 @@ from asyncmr.formats.layout import Partitioned
 from asyncmr.formats.rows import Rows
 from asyncmr.formats.table_writer import TableFile, TableWriter
 from asyncmr.formats.text_writer import BUFFER_CHARACTERS, Formatter, TextOutput, TextWriter
-from asyncmr.protocol.wire import Message, pack, unpack
+from asyncmr.wire.messages import Message, pack, unpack
 
 
 class _Packed(Message, frozen=True):

@@ -9,12 +9,12 @@ import socket
 import sys
 from contextlib import suppress
 
-from asyncmr.daemon import Flags, access_from, port_number, positive, run_daemon
 from asyncmr.master.server import MasterConfig, serve_master
-from asyncmr.net.access import find_or_make_token, state_home
-from asyncmr.net.calling import DEFAULT_PORT
-from asyncmr.status.sign_in import link
+from asyncmr.master.status.sign_in import link
 from asyncmr.storage import absolute
+from asyncmr.wire.http.access import find_or_make_token, state_home
+from asyncmr.wire.http.calling import DEFAULT_PORT
+from asyncmr.wire.http.daemon import Flags, access_from, port_number, positive, run_daemon
 
 
 def main() -> int:

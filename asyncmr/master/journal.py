@@ -15,13 +15,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from asyncmr.errors import AsyncmrError, UsageError
-from asyncmr.forks import Descriptor
 from asyncmr.master.scheduler.effects import Effect, ForgetJob, Record, SaveJob, SaveMember
 from asyncmr.master.scheduler.facts import Closed, Closing, Fact
 from asyncmr.master.scheduler.job import without_code
-from asyncmr.protocol.jobs import JobSpec, Presence
-from asyncmr.protocol.wire import Malformed, pack, unpack
-from asyncmr.protocol.workers import Join
+from asyncmr.process.forks import Descriptor
+from asyncmr.wire.jobs import JobSpec, Presence
+from asyncmr.wire.messages import Malformed, pack, unpack
+from asyncmr.wire.workers import Join
 
 FORMAT_VERSION = 2
 

@@ -15,14 +15,14 @@ from asyncmr.master.journal import JournalError
 from asyncmr.master.runtime import Master
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import UnknownWorker
-from asyncmr.master.scheduler.job import Job
-from asyncmr.master.scheduler.members import Worker
-from asyncmr.net.calling import NETWORK_ERRORS, reason
-from asyncmr.net.serving import receive, reply
-from asyncmr.protocol.jobs import ClusterInfo, JobSpec, Presence
-from asyncmr.protocol.wire import MAX_CODE_BYTES, MAX_JOB_BYTES, PYTHON_VERSION
-from asyncmr.protocol.workers import Complaint, Heartbeat, Join, Lease, Leave, Report, Welcome
+from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.scheduler.members import KnownWorker
 from asyncmr.storage import absolute
+from asyncmr.wire.http.calling import NETWORK_ERRORS, reason
+from asyncmr.wire.http.serving import receive, reply
+from asyncmr.wire.jobs import ClusterInfo, JobSpec, Presence
+from asyncmr.wire.messages import MAX_CODE_BYTES, MAX_JOB_BYTES, PYTHON_VERSION
+from asyncmr.wire.workers import Complaint, Heartbeat, Join, LeaseRequest, Leave, Report, Welcome
 
 _MAX_WAIT_SECONDS = 60.0
 _PROBE_SECONDS = 5.0
@@ -89,7 +89,7 @@ class Routes:
         ) as answer:
             return await answer.content.read(200)
 
-    async def _look_for(self, worker: Worker) -> None:
+    async def _look_for(self, worker: KnownWorker) -> None:
         """A worker's long-poll has broken off. If its port is closed too, it is dead."""
         broken_at = self._master.now()
         await asyncio.sleep(_DYING_SECONDS)
@@ -103,7 +103,7 @@ class Routes:
 
     async def lease(self, request: web.Request) -> web.Response:
         """The long-poll. Nothing is taken by answering it, so an abandoned one costs no task."""
-        lease = await receive(request, Lease)
+        lease = await receive(request, LeaseRequest)
         worker = self._scheduler.workers.get(lease.worker)
         if worker and worker.version <= lease.seen:
             try:
@@ -187,7 +187,7 @@ class Routes:
         self._master.decide(self._scheduler.cancel, self._job(request).id, "cancelled on request")
         return reply(None)
 
-    def _job(self, request: web.Request, running: bool = False) -> Job:
+    def _job(self, request: web.Request, running: bool = False) -> ScheduledJob:
         name = request.match_info["job"]
         job = (self._scheduler.running_jobs if running else self._scheduler.jobs).get(name)
         if job is None:

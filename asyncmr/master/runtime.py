@@ -14,13 +14,13 @@ from asyncmr.master.journal import Journal, JournalError
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.effects import Close, Effect, Record, SaveMember, Sweep, Wake
 from asyncmr.master.scheduler.facts import Closed, Dropped, Ended, Fact
-from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.output.commit import Claim, commit_failure
 from asyncmr.output.single_file import claim_for
-from asyncmr.protocol.jobs import JobSpec, temp_folder
-from asyncmr.protocol.workers import Join
 from asyncmr.storage import store_for
 from asyncmr.storage.base import Unavailable
+from asyncmr.wire.jobs import JobSpec, temp_folder
+from asyncmr.wire.workers import Join
 
 log = logging.getLogger("asyncmr.master")
 
@@ -195,7 +195,7 @@ class Master:
         for job_id, retaking in self._retaking.items():
             self.start(self._cancel_if_refused(job_id, retaking))
 
-    async def _retake(self, job: Job) -> str:
+    async def _retake(self, job: ScheduledJob) -> str:
         try:
             await self._with_retries(job.id, self._claims[job.id].retake)
         except Exception as error:
@@ -206,7 +206,7 @@ class Master:
         if refusal := await retaking:
             self.decide(self.scheduler.cancel, job_id, refusal)
 
-    async def _close(self, job: Job) -> None:
+    async def _close(self, job: ScheduledJob) -> None:
         claim, error = self._claims[job.id], ""
         refusal = await self._retaking.pop(job.id) if job.id in self._retaking else ""
         if job.state != "committing":

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from asyncmr.master.routes import Routes
 from asyncmr.master.runtime import Master
-from asyncmr.net.access import Access
-from asyncmr.net.calling import open_session
-from asyncmr.net.serving import application, listening, url_of
-from asyncmr.status.routes import Dashboard
+from asyncmr.master.status.routes import Dashboard
+from asyncmr.wire.http.access import Access
+from asyncmr.wire.http.calling import open_session
+from asyncmr.wire.http.serving import application, listening, url_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,15 +22,23 @@ import msgspec
 
 from asyncmr.errors import MachineError, UsageError
 from asyncmr.output import receipt as receipts
+from asyncmr.output.commit_plan import (
+    PLAN,
+    SKIPPED,
+    CommitPlan,
+    is_cut_short,
+    planned_jobs,
+    receipt_for,
+    saved_plan,
+)
 from asyncmr.output.contents import UNFINISHED, Contents, delete_names
 from asyncmr.output.merging import merged
-from asyncmr.output.plan import PLAN, SKIPPED, Plan, is_cut_short, planned_jobs, receipt_for, saved_plan
 from asyncmr.output.receipt import is_inside, read_receipt
 from asyncmr.output.refusals import check_partitions_known, occupied
 from asyncmr.output.staging import EXTRA, MARKER, TEMPORARY, StagedStream, make_durable, staging_folder
-from asyncmr.protocol.attempts import BadRecord, StagedFile, TableSchema
-from asyncmr.protocol.jobs import Counters
 from asyncmr.storage import Lock, Store, store_for
+from asyncmr.wire.attempts import BadRecord, StagedFile, TableSchema
+from asyncmr.wire.jobs import Counters
 
 log = logging.getLogger("asyncmr.output")
 
@@ -174,7 +182,9 @@ class Claim:
         reserved = [name for name in (*names, *contents.folders) if name.startswith("part-")]
         contents.check_room([*reserved, receipts.NAME, SKIPPED], ours, new_folders=[EXTRA])
 
-    def _new_plan(self, files: Sequence[StagedFile], counters: Counters, table: TableSchema | None) -> Plan:
+    def _new_plan(
+        self, files: Sequence[StagedFile], counters: Counters, table: TableSchema | None
+    ) -> CommitPlan:
         receipt = receipt_for(self._output, self._job, files, counters, table)
         if self._keeps_partitions:
             contents = self._contents()
@@ -182,14 +192,14 @@ class Claim:
             if old := read_receipt(self._output):
                 receipt = merged(contents, old, receipt)
         listed = set(receipt.names)
-        return Plan({file.name: file.staged for file in files if file.name in listed}, receipt)
+        return CommitPlan({file.name: file.staged for file in files if file.name in listed}, receipt)
 
-    def _saved_plan(self) -> Plan | None:
+    def _saved_plan(self) -> CommitPlan | None:
         plan = saved_plan(self._output, self._job)
         self.has_plan |= plan is not None
         return plan
 
-    def _carry_out(self, plan: Plan) -> None:
+    def _carry_out(self, plan: CommitPlan) -> None:
         old, begun = self._written()
         old |= self._receipt_names()
         contents, new = Contents.read(self._output), set(plan.receipt.names)
@@ -208,7 +218,7 @@ class Claim:
         self._check_held()  # A lease can run out while the store is unavailable.
         self._put(f"{self._output}/{receipts.NAME}", plan.receipt.to_json())
 
-    def _check_staged(self, plan: Plan, contents: Contents, begun: bool) -> None:
+    def _check_staged(self, plan: CommitPlan, contents: Contents, begun: bool) -> None:
         for entry in plan.receipt.own_entries:
             size_bytes = contents.file_sizes.get(f"{TEMPORARY}/{self._job}/{plan.moves[entry.name]}")
             if size_bytes is None and begun:

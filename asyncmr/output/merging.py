@@ -8,8 +8,8 @@ from asyncmr.errors import UsageError
 from asyncmr.formats.hive.columns import NO_TYPE, Column, fields_of
 from asyncmr.output.contents import Contents
 from asyncmr.output.receipt import Receipt
-from asyncmr.protocol.attempts import TableSchema
 from asyncmr.storage.listing import is_hidden
+from asyncmr.wire.attempts import TableSchema
 
 _CURE = "Nothing was changed. To replace the whole table, use --overwrite"
 

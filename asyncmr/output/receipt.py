@@ -9,9 +9,9 @@ import json
 import msgspec
 
 from asyncmr.errors import UsageError
-from asyncmr.protocol.attempts import TableSchema
-from asyncmr.protocol.jobs import Counters
 from asyncmr.storage import store_for
+from asyncmr.wire.attempts import TableSchema
+from asyncmr.wire.jobs import Counters
 
 FORMAT_VERSION = 2
 NAME = "_SUCCESS"

@@ -2,8 +2,8 @@
 
 from asyncmr.errors import UsageError
 from asyncmr.output import receipt as receipts
+from asyncmr.output.commit_plan import is_cut_short, planned_jobs
 from asyncmr.output.contents import UNFINISHED, Contents
-from asyncmr.output.plan import is_cut_short, planned_jobs
 from asyncmr.output.staging import TEMPORARY
 from asyncmr.storage.listing import is_hidden
 

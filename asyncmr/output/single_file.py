@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from asyncmr.errors import MachineError, UsageError
 from asyncmr.output import receipt as receipts
 from asyncmr.output.commit import Claim
+from asyncmr.output.commit_plan import is_part
 from asyncmr.output.contents import delete_names
-from asyncmr.output.plan import is_part
 from asyncmr.output.staging import checksum_of, staging_folder
-from asyncmr.protocol.attempts import BadRecord, StagedFile, TableSchema
-from asyncmr.protocol.jobs import Counters, Settings
 from asyncmr.storage import is_url, store_for
+from asyncmr.wire.attempts import BadRecord, StagedFile, TableSchema
+from asyncmr.wire.jobs import Counters, Settings
 
 
 def claim_for(output: str, job: str, settings: Settings) -> Claim:

@@ -9,9 +9,9 @@ import xxhash
 
 from asyncmr.errors import MachineError
 from asyncmr.formats.ranges import stored_pieces
-from asyncmr.protocol.attempts import StagedFile
-from asyncmr.protocol.tables import EXTRA as EXTRA
 from asyncmr.storage import File, store_for
+from asyncmr.wire.attempts import StagedFile
+from asyncmr.wire.tables import EXTRA as EXTRA
 
 TEMPORARY = "_temporary"
 MARKER = "_staging"

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from asyncmr.protocol.slot import Segment
 from asyncmr.shuffle import spill
 from asyncmr.shuffle.block import MAX_FOOTPRINT_BYTES, Block
 from asyncmr.shuffle.buffer import MIXING_FACTOR, Buffer
 from asyncmr.shuffle.large_values import LargeValues
+from asyncmr.wire.execution import Segment
 
 MAX_FAN_IN = 64
 _OUTPUT_BYTES = 1024 * 1024

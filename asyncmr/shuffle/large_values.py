@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from asyncmr import columns
-from asyncmr.protocol.slot import Segment
 from asyncmr.shuffle import spill
 from asyncmr.shuffle.block import PARKING_TYPE, Block
+from asyncmr.wire.execution import Segment
 
 
 @dataclass(frozen=True, slots=True)

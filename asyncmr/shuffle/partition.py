@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from asyncmr import columns
 from asyncmr.columns import frames
-from asyncmr.columns.activity import Activity
 from asyncmr.columns.text import Numbers, is_text, offsets_and_data, words
 from asyncmr.errors import ContractError
+from asyncmr.process import progress
 from asyncmr.shuffle import keys as key_columns
 from asyncmr.shuffle.hashing import hashes_of
 from asyncmr.shuffle.ordering import sort_order
@@ -37,7 +37,7 @@ def by_function(
     """`blame` is told the key for which the function fails."""
 
     def partition(keys: pa.Array) -> Numbers:
-        numbers = Activity.filling = array("q")
+        numbers = progress.current.filling = array("q")
         for key in columns.records(key_columns.shown(keys)):
             try:
                 number = function(key, reducers)
@@ -50,7 +50,7 @@ def by_function(
                     f"return an int from 0 to {reducers - 1}"
                 )
             numbers.append(number)
-        Activity.step()
+        progress.current.finish_loop()
         return np.asarray(numbers)
 
     return partition

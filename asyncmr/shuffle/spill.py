@@ -8,10 +8,10 @@ import pyarrow as pa
 import xxhash
 
 from asyncmr.columns import frames
-from asyncmr.columns.activity import Activity
 from asyncmr.errors import MachineError
-from asyncmr.protocol.slot import Segment
+from asyncmr.process import progress
 from asyncmr.shuffle.block import LARGE_VALUE_BYTES, Block
+from asyncmr.wire.execution import Segment
 
 _BUFFER_BYTES = 64 * 1024
 
@@ -29,7 +29,7 @@ def append(path: str, blocks: Iterable[Block], source: int = -1) -> list[Segment
         with open(path, "ab", _BUFFER_BYTES) as file:
             for block in blocks:
                 offset, checksum = file.tell(), frames.dump(block.columns, file)
-                Activity.steps += 1
+                progress.current.steps += 1
                 segments.append(Segment(source, path, offset, file.tell() - offset, checksum))
     except OSError as error:
         raise MachineError(f"cannot write the scratch file {path}: {error.strerror or error}") from error
@@ -58,7 +58,7 @@ def _read_segment(segment: Segment) -> Block:
         raise DamagedSegment(segment, "is cut short")
     if xxhash.xxh3_64_intdigest(data) != segment.checksum:
         raise DamagedSegment(segment, "fails its checksum")
-    Activity.steps += 1
+    progress.current.steps += 1
     return Block.of(frames.loads(data))
 
 

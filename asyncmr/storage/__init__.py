@@ -4,10 +4,10 @@ import os
 import re
 
 from asyncmr.errors import UsageError
-from asyncmr.storage.base import File, Lock, Store, Traffic
+from asyncmr.storage.base import File, Lock, Store
 from asyncmr.storage.local import LocalStore
 
-__all__ = ["File", "Lock", "Store", "Traffic", "absolute", "is_url", "store_for"]
+__all__ = ["File", "Lock", "Store", "absolute", "is_url", "store_for"]
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/]*)(.*)", re.DOTALL)
 _SCHEMES = ("s3", "gs", "az")

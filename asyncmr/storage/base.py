@@ -68,12 +68,6 @@ class Lock(Protocol):
         """Let go, and delete the lock's file if it is still this lock's."""
 
 
-class Traffic:
-    """Counts the bytes that this process reads through `Store.open`, which is a map's progress."""
-
-    read_bytes = 0
-
-
 class Store(ABC):
     @abstractmethod
     def stat(self, path: str) -> File | None:

@@ -5,7 +5,8 @@ from collections import deque
 from concurrent.futures import Future
 from typing import Any
 
-from asyncmr.storage.base import Conflict, File, Traffic, changed
+from asyncmr.process import progress
+from asyncmr.storage.base import Conflict, File, changed
 from asyncmr.storage.bucket import Bucket
 
 _MIN_WINDOW_BYTES = 64 << 10
@@ -56,7 +57,7 @@ class _Windows(io.RawIOBase):
         data = self._window[self._position - self._start :][: len(buffer)]
         buffer[: len(data)] = data
         self._position += len(data)
-        Traffic.read_bytes += len(data)
+        progress.current.read_bytes += len(data)
         return len(data)
 
     def close(self) -> None:

@@ -27,7 +27,7 @@ class _Holder:
     version: Any
 
 
-class Lease:
+class BucketLock:
     def __init__(self, bucket: Bucket, path: str, owner: str) -> None:
         self._bucket = bucket
         self._path = path

@@ -12,8 +12,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeVar
 
-from asyncmr.forks import Descriptor
-from asyncmr.storage.base import Entries, File, Lock, Store, Traffic, changed, join
+from asyncmr.process import progress
+from asyncmr.process.forks import Descriptor
+from asyncmr.storage.base import Entries, File, Lock, Store, changed, join
 
 _Found = TypeVar("_Found")
 _WRITE_BACK_BYTES = 8 << 20
@@ -190,7 +191,7 @@ class _PinnedFile(io.FileIO):
         self._modified = file.version.partition(":")[0]
 
     def check(self, read_bytes: int = 0) -> None:
-        Traffic.read_bytes += read_bytes
+        progress.current.read_bytes += read_bytes
         status = os.fstat(self.fileno())
         if status.st_size != self._file.size_bytes or str(status.st_mtime_ns) != self._modified:
             raise changed(self._file)

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, cast
 from asyncmr.storage.base import Conflict, Entries, File, Lock, Store, Unavailable, join
 from asyncmr.storage.bucket import Bucket
 from asyncmr.storage.download import ObjectReader
-from asyncmr.storage.lease import Lease
+from asyncmr.storage.lease import BucketLock
 from asyncmr.storage.upload import PART_BYTES, Upload
 
 MAX_COPY_BYTES = 5 << 30
@@ -171,7 +171,7 @@ class ObjectStore(Store):
         pass
 
     def lock(self, path: str, owner: str) -> Lock | None:
-        lease = Lease(self._bucket, path, owner)
+        lease = BucketLock(self._bucket, path, owner)
         return lease if lease.acquire() else None
 
     def _file(self, meta: Any) -> File:

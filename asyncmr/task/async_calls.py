@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import uvloop
 
-from asyncmr.columns.activity import Activity
-from asyncmr.context import CLOSERS, HeldCounts, Running, call_path, held_counts
+from asyncmr.process import progress
 from asyncmr.task import bad_records
-from asyncmr.task.attempt import Attempt, Mark
+from asyncmr.task.attempt import Mark, RunningAttempt
+from asyncmr.task.context import CLOSERS, HeldCounts, SlotValues, call_path, held_counts
 from asyncmr.task.plain_calls import results
 from asyncmr.task.spool import MEMORY_BYTES, Spool
 
@@ -26,9 +26,9 @@ _CLOSING_SECONDS = 2
 class _JobLoop:
     """One event loop a slot and job, since `mr.per_slot` values such as sessions are bound to theirs."""
 
-    def __init__(self) -> None:
+    def __init__(self, slot_values: SlotValues) -> None:
         self.loop = uvloop.new_event_loop()
-        self._closers = Running.slot_values.setdefault(CLOSERS, [])
+        self._closers = slot_values.setdefault(CLOSERS, [])
 
     def wait(self, futures: "Iterable[asyncio.Future[Any]]") -> None:
         if asyncio._get_running_loop() is None:
@@ -60,11 +60,12 @@ class _Call(NamedTuple):
 
 
 def async_calls(
-    attempt: Attempt, function: Callable[..., Any], items: Iterable[Any], spread: bool
+    attempt: RunningAttempt, function: Callable[..., Any], items: Iterable[Any], spread: bool
 ) -> Iterator[Any]:
-    if _JobLoop not in Running.slot_values:
-        Running.slot_values[_JobLoop] = _JobLoop()
-    runner: _JobLoop = Running.slot_values[_JobLoop]
+    slot_values = attempt.progress.slot_values
+    if _JobLoop not in slot_values:
+        slot_values[_JobLoop] = _JobLoop(slot_values)
+    runner: _JobLoop = slot_values[_JobLoop]
     concurrency = attempt.job.concurrency
     turns = asyncio.Semaphore(concurrency)
     pending: deque[_Call] = deque()
@@ -81,7 +82,7 @@ def async_calls(
             except SystemExit:  # It ends the loop at once, whichever call is being waited for.
                 attempt.blamed = attempt.blamed or mark
                 raise
-            Activity.steps += 1
+            progress.current.steps += 1
             output_bytes = output.peak_bytes
             return output
 
@@ -89,7 +90,7 @@ def async_calls(
         nonlocal pending_input_bytes, pending_output_bytes
         mark, task, its_input_bytes, its_output_bytes, counts = pending[0]
         if not task.done():
-            attempt.board.note_stretch(mark.position, pending[-1].mark.position + 1 - mark.position)
+            attempt.crash_note.note_stretch(mark.position, pending[-1].mark.position + 1 - mark.position)
             runner.wait([task])
         pending.popleft()
         pending_input_bytes -= its_input_bytes
@@ -124,7 +125,7 @@ def async_calls(
             mark, counts = attempt.mark(), HeldCounts() if is_skipping else None
             if is_alone := has_crashed and bad_records.runs_alone(attempt, mark.position):
                 yield from all_pending()
-                attempt.board.note(mark.describe(exactly=False))
+                attempt.crash_note.note(mark.describe(exactly=False))
             arguments, input_bytes = (item,), _text_bytes(item)
             if spread:
                 values = Spool(item[1])  # A key's values are only there until the next key is taken.
@@ -135,7 +136,7 @@ def async_calls(
             pending_output_bytes += output_bytes
             if is_alone:
                 yield from oldest()
-                attempt.board.note(None)
+                attempt.crash_note.note(None)
             while is_full():
                 yield from oldest()
         yield from all_pending()
@@ -154,13 +155,13 @@ async def _output_of(returned: Any) -> Spool:
     output = Spool()
     async for result in returned:
         output.append(result)
-        Activity.steps += 1
+        progress.current.steps += 1
     return output
 
 
 def _watched(values: Spool) -> Iterator[Any]:
     for value in values:
-        Activity.steps += 1
+        progress.current.steps += 1
         yield value
 
 

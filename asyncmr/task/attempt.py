@@ -8,16 +8,14 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any, Protocol, TypeVar
 
-from asyncmr.arrival.randomness import Seeding
-from asyncmr.columns.activity import Activity
-from asyncmr.context import Task
-from asyncmr.protocol.attempts import BadRecord
-from asyncmr.protocol.jobs import Counters, counter_value
-from asyncmr.protocol.slot import Run
-from asyncmr.storage import Traffic
-from asyncmr.task.board import Board
+from asyncmr.process.arrival.randomness import Seeding
+from asyncmr.process.tracebacks import user_traceback
+from asyncmr.task.context import AttemptProgress, SlotValues
+from asyncmr.task.crash_note import CrashNote
 from asyncmr.task.program import Program
-from asyncmr.tracebacks import user_traceback
+from asyncmr.wire.attempts import BadRecord
+from asyncmr.wire.execution import RunAttempt
+from asyncmr.wire.jobs import Counters, counter_value
 
 T = TypeVar("T")
 
@@ -61,15 +59,20 @@ class Cursor(Protocol):
         """Something that changes whenever the attempt takes more input."""
 
 
-class Attempt:
-    def __init__(self, program: Program, run: Run, board: Board, seeding: Seeding) -> None:
+class RunningAttempt:
+    def __init__(
+        self,
+        program: Program,
+        run: RunAttempt,
+        crash_note: CrashNote,
+        seeding: Seeding,
+        slot_values: SlotValues,
+    ) -> None:
         order = run.assignment
-        self.program, self.job, self.run, self.board = program, program.job, run, board
+        self.program, self.job, self.run, self.crash_note = program, program.job, run, crash_note
         self.scratch_prefix = f"{run.scratch}/attempt-{order.id}-"
         phase, folder = "reduce" if order.phase == "reduce" else "map", f"{self.scratch_prefix}extra"
-        self.task = Task(
-            order.job, phase, order.number, order.attempt, run.reducers, folder, _seeding=seeding
-        )
+        self.progress = AttemptProgress(order, phase, run.reducers, folder, seeding, slot_values)
         self.cursor: Cursor | None = None
         self.counts: Counters = {}
         # `bad_records` explains these. Tainted output has something in it from a call that then failed.
@@ -86,7 +89,7 @@ class Attempt:
 
     def counters(self) -> Counters:
         """Also called from another thread."""
-        merged = self.task._counters | self.counts | {"skipped_records": len(self.skipped)}
+        merged = self.progress.counters | self.counts | {"skipped_records": len(self.skipped)}
         return {name: counter_value(number) for name, number in merged.items()}
 
     def count(self, name: str, by: int) -> None:
@@ -102,7 +105,7 @@ class Attempt:
         return self.cursor.position() if self.cursor else 0
 
     def marker(self) -> object:
-        moved = (Activity.marker(), Traffic.read_bytes, self.task._signs_of_life, repr(self.record_numbers))
+        moved = self.progress.marker(), repr(self.record_numbers)
         return moved, self.counters(), self.cursor.marker() if self.cursor else None
 
     def switch(self, stage: str) -> str:

@@ -7,7 +7,7 @@ contributes no pair, counter or file.
   goes on. At the end the suspects alone are tried again, and if all fail, the attempt stands.
 - If one passes, or if something of a failed call could not be held back, the attempt reports its suspects
   in place of its output. The master tells the next attempt which records to leave out.
-- A crash takes the slot with it. Its `Board` shows the stretch of records, the next attempt notes each
+- A crash takes the slot with it. Its `CrashNote` shows the stretch of records, the next attempt notes each
   record in that stretch, and the master again counts two failures.
 """
 
@@ -19,10 +19,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from asyncmr.context import FACTORY_FAILED
 from asyncmr.errors import InputError, JobFailed, MachineError
-from asyncmr.protocol.attempts import BadRecord
-from asyncmr.task.attempt import Attempt, Mark
+from asyncmr.task.attempt import Mark, RunningAttempt
+from asyncmr.task.context import FACTORY_FAILED
+from asyncmr.wire.attempts import BadRecord
 
 # These keep an attempt's report within the size of a request.
 _MAX_SKIPPED = 100_000
@@ -37,7 +37,7 @@ class EnoughFound(BaseException):
     """Ends an attempt that has found more bad records than the job may skip."""
 
 
-def is_skipping(attempt: Attempt) -> bool:
+def is_skipping(attempt: RunningAttempt) -> bool:
     return attempt.run.settings.skip_bad_records > 0
 
 
@@ -48,11 +48,11 @@ def can_be_a_records_fault(error: BaseException) -> bool:
     return FACTORY_FAILED not in getattr(error, "__notes__", ())
 
 
-def may_skip(attempt: Attempt, error: Exception) -> bool:
+def may_skip(attempt: RunningAttempt, error: Exception) -> bool:
     return is_skipping(attempt) and can_be_a_records_fault(error)
 
 
-def runs_alone(attempt: Attempt, position: int, count: int = 1) -> bool:
+def runs_alone(attempt: RunningAttempt, position: int, count: int = 1) -> bool:
     """Whether records that normally run together have to run one by one, to find which of them crashes.
 
     That is slow, and one crash is mostly the machine's doing. So unless records may be skipped, it takes two.
@@ -62,8 +62,8 @@ def runs_alone(attempt: Attempt, position: int, count: int = 1) -> bool:
     return crashes >= (1 if is_skipping(attempt) else 2)
 
 
-def admitted(attempt: Attempt, items: Iterable[Any], noting: bool = True) -> Iterable[Any]:
-    """The items that are not to be skipped. With `noting`, the board shows those near an earlier crash."""
+def admitted(attempt: RunningAttempt, items: Iterable[Any], noting: bool = True) -> Iterable[Any]:
+    """The items that are not to be skipped. With `noting`, those near an earlier crash are noted."""
     order = attempt.run.assignment
     if attempt.retrying is not None:
         return _only(attempt, iter(items), attempt.retrying)
@@ -74,7 +74,7 @@ def admitted(attempt: Attempt, items: Iterable[Any], noting: bool = True) -> Ite
 
 
 def _by_stretches(
-    attempt: Attempt, items: Iterator[Any], stretches: list[tuple[int, int]], noting: bool
+    attempt: RunningAttempt, items: Iterator[Any], stretches: list[tuple[int, int]], noting: bool
 ) -> Iterator[Iterable[Any]]:
     """Between the stretches, items pass with no Python code run for them."""
     position, skips = attempt.position(), set(attempt.run.assignment.skips)
@@ -85,9 +85,9 @@ def _by_stretches(
             if mark.position in skips:
                 leave_out(attempt, mark.describe())
                 continue
-            attempt.board.note(mark.describe(exactly=False) if noting else None)
+            attempt.crash_note.note(mark.describe(exactly=False) if noting else None)
             yield item
-            attempt.board.note(None)
+            attempt.crash_note.note(None)
 
     for start, end in stretches:
         if end > position:
@@ -98,7 +98,7 @@ def _by_stretches(
     yield items
 
 
-def _only(attempt: Attempt, items: Iterator[Any], positions: list[int]) -> Iterator[Any]:
+def _only(attempt: RunningAttempt, items: Iterator[Any], positions: list[int]) -> Iterator[Any]:
     position = attempt.position()
     for wanted in positions:
         if wanted >= position:
@@ -106,17 +106,17 @@ def _only(attempt: Attempt, items: Iterator[Any], positions: list[int]) -> Itera
             position = wanted + 1
 
 
-def leave_out(attempt: Attempt, record: BadRecord) -> None:
+def leave_out(attempt: RunningAttempt, record: BadRecord) -> None:
     attempt.skipped.append(_listed(attempt, record))
 
 
-def accuse(attempt: Attempt, mark: Mark, error: Exception) -> None:
+def accuse(attempt: RunningAttempt, mark: Mark, error: Exception) -> None:
     attempt.suspects.append(_listed(attempt, replace(mark.describe(), traceback=attempt.explain(error))))
     if len(attempt.suspects) > attempt.run.settings.skip_bad_records:
         raise EnoughFound
 
 
-def _listed(attempt: Attempt, record: BadRecord) -> BadRecord:
+def _listed(attempt: RunningAttempt, record: BadRecord) -> BadRecord:
     count = len(attempt.suspects) + len(attempt.skipped)
     if count >= _MAX_SKIPPED:
         raise InputError(
@@ -130,10 +130,10 @@ def _listed(attempt: Attempt, record: BadRecord) -> BadRecord:
 
 
 def watched_calls(
-    attempt: Attempt, call: Callable[[Any], Iterable[Any]], items: Iterable[Any]
+    attempt: RunningAttempt, call: Callable[[Any], Iterable[Any]], items: Iterable[Any]
 ) -> Iterator[Any]:
     """What `call` yields for each item on which it does not fail."""
-    counters = attempt.task._counters
+    counters = attempt.progress.counters
     for item in items:
         held: list[Any] = []
         counted, has_leaked = counters.copy(), False
@@ -171,18 +171,18 @@ def _is_unchanging(value: Any) -> bool:
 class Checkpoint:
     """The task's counters and random generators as they are now."""
 
-    def __init__(self, attempt: Attempt) -> None:
-        self._task = task = attempt.task
-        self._counters, self._generators = task._counters.copy(), task._seeding.states()
+    def __init__(self, attempt: RunningAttempt) -> None:
+        self._progress = progress = attempt.progress
+        self._counters, self._generators = progress.counters.copy(), progress.seeding.states()
 
     def restore(self) -> None:
-        self._task._counters.clear()
-        self._task._counters.update(self._counters)
-        self._task._seeding.rewind(self._generators)
+        self._progress.counters.clear()
+        self._progress.counters.update(self._counters)
+        self._progress.seeding.rewind(self._generators)
 
 
 @contextmanager
-def undone(attempt: Attempt) -> Iterator[None]:
+def undone(attempt: RunningAttempt) -> Iterator[None]:
     """For calls that are only made to see whether they fail."""
     checkpoint, counts = Checkpoint(attempt), attempt.counts.copy()
     try:
@@ -192,21 +192,21 @@ def undone(attempt: Attempt) -> Iterator[None]:
         attempt.counts = counts
 
 
-def watching_draws(attempt: Attempt, outputs: Iterator[Any]) -> Iterator[Any]:
+def watching_draws(attempt: RunningAttempt, outputs: Iterator[Any]) -> Iterator[Any]:
     """A failed call that drew a random number has changed the numbers of all later calls.
 
     Looking at the generators after each call would be slow, so any draw in the task counts.
     """
-    before = attempt.task._seeding.states()
+    before = attempt.progress.seeding.states()
 
     def at_the_end() -> Iterator[Any]:
-        attempt.is_tainted |= bool(attempt.suspects) and attempt.task._seeding.states() != before
+        attempt.is_tainted |= bool(attempt.suspects) and attempt.progress.seeding.states() != before
         yield from ()
 
     return chain(outputs, at_the_end())
 
 
-def try_suspects_again(attempt: Attempt, rehearse: Callable[[Attempt], None]) -> None:
+def try_suspects_again(attempt: RunningAttempt, rehearse: Callable[[RunningAttempt], None]) -> None:
     """Mark the suspects that fail a second time. `rehearse` runs the task, and drops its output.
 
     The records are read anew, since a call may have changed its record before it failed.

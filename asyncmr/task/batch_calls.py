@@ -13,13 +13,15 @@ from msgspec.structs import replace
 
 from asyncmr.formats.base import Batch
 from asyncmr.task import bad_records
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.records import Records
 
 Call = Callable[[Batch], Iterable[Any]]
 
 
-def batch_calls(attempt: Attempt, call: Call, records: Records, batches: Iterable[Batch]) -> Iterator[Any]:
+def batch_calls(
+    attempt: RunningAttempt, call: Call, records: Records, batches: Iterable[Batch]
+) -> Iterator[Any]:
     for batch in batches:
         if attempt.retrying is not None and attempt.mark().position > attempt.retrying[-1]:
             return
@@ -27,7 +29,7 @@ def batch_calls(attempt: Attempt, call: Call, records: Records, batches: Iterabl
 
 
 class _BatchInHand:
-    def __init__(self, attempt: Attempt, call: Call, records: Records, batch: Batch) -> None:
+    def __init__(self, attempt: RunningAttempt, call: Call, records: Records, batch: Batch) -> None:
         self._attempt, self._call, self._records, self._batch = attempt, call, records, batch
         self._position = attempt.mark().position
 
@@ -42,12 +44,12 @@ class _BatchInHand:
             bad_records.leave_out(attempt, self._records.mark_row(row).describe())
         if bad_records.runs_alone(attempt, self._position, rows):
             self._try_each_row(bad)
-        attempt.board.note(replace(attempt.mark().describe(exactly=False), among=rows * (rows > 1)))
+        attempt.crash_note.note(replace(attempt.mark().describe(exactly=False), among=rows * (rows > 1)))
         if bad_records.is_skipping(attempt):
             yield from self._output_of_good_rows(bad)
         else:
             yield from self._call(self._batch)
-        attempt.board.note(None)
+        attempt.crash_note.note(None)
 
     def _rows_at(self, positions: Iterable[int]) -> list[int]:
         return sorted(
@@ -58,11 +60,11 @@ class _BatchInHand:
         return sorted(set(range(len(self._batch))).difference(rows))
 
     def _try_each_row(self, skipped: list[int]) -> None:
-        """If one of them crashes the slot, the board shows which."""
+        """If one of them crashes the slot, the crash note shows which."""
         with bad_records.undone(self._attempt):
             for row in self._others(skipped):
-                self._attempt.board.note(self._records.mark_row(row).describe(exactly=False))
-                self._attempt.task.progress()
+                self._attempt.crash_note.note(self._records.mark_row(row).describe(exactly=False))
+                self._attempt.progress.steps += 1
                 with suppress(Exception):
                     list(self._call(self._batch[row : row + 1]))
 
@@ -79,7 +81,7 @@ class _BatchInHand:
 
     def _bad_rows(self, rows: list[int]) -> list[int]:
         """Accuse those of the rows on which the function fails, found by halving."""
-        self._attempt.task.progress()
+        self._attempt.progress.steps += 1
         try:
             with bad_records.undone(self._attempt):
                 self._output_of(rows)

@@ -4,13 +4,15 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from asyncmr.job import function_name, is_async
+from asyncmr.api.job import function_name, is_async
 from asyncmr.task import bad_records
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.plain_calls import plain_calls, results
 
 
-def calls(attempt: Attempt, role: str, function: Callable[..., Any], items: Iterable[Any]) -> Iterator[Any]:
+def calls(
+    attempt: RunningAttempt, role: str, function: Callable[..., Any], items: Iterable[Any]
+) -> Iterator[Any]:
     """`plain_calls`, or whatever else the function and the attempt need."""
     attempt.function = f"{role} function {function_name(function)}"
     outputs = _outputs(attempt, function, items, spread=role == "reduce")
@@ -18,7 +20,7 @@ def calls(attempt: Attempt, role: str, function: Callable[..., Any], items: Iter
 
 
 def _outputs(
-    attempt: Attempt, function: Callable[..., Any], items: Iterable[Any], spread: bool
+    attempt: RunningAttempt, function: Callable[..., Any], items: Iterable[Any], spread: bool
 ) -> Iterator[Any]:
     if is_async(function):
         from asyncmr.task.async_calls import async_calls  # Loads asyncio, which most slots never need.

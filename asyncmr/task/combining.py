@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from asyncmr import columns
-from asyncmr.columns.activity import Activity
+from asyncmr.api.job import function_name
 from asyncmr.columns.text import Numbers
 from asyncmr.errors import ContractError
-from asyncmr.job import function_name
-from asyncmr.reducers import Fold
+from asyncmr.process import progress
 from asyncmr.shuffle import fold, key_rule, keys
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.groups import Grouped
 from asyncmr.shuffle.hashing import hashes_of
 from asyncmr.shuffle.large_values import ParkedRow
 from asyncmr.shuffle.ordering import changes, order_by_high_bits
-from asyncmr.task.attempt import Attempt
+from asyncmr.shuffle.reducers import Fold
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.key_cursor import KeyMark
 from asyncmr.task.mapping import blocks_of
 from asyncmr.task.plain_calls import results
@@ -33,7 +33,7 @@ _PIECE_BYTES = 512 * 1024
 _MANY_ROWS = 10_000
 
 
-def combine(attempt: Attempt, combiner: Combiner, block: Block) -> Iterator[Block]:
+def combine(attempt: RunningAttempt, combiner: Combiner, block: Block) -> Iterator[Block]:
     """Combine the values of keys that are anywhere in the block: mostly, which a combiner has to allow.
 
     Sorting by hash brings equal keys together for far less than a hash table or a true sort.
@@ -91,7 +91,7 @@ def _contenders(extreme: Fold) -> Combiner:
     return combiner
 
 
-def fold_sorted(attempt: Attempt, reduce: Fold, blocks: Iterable[Grouped]) -> Iterator[Block]:
+def fold_sorted(attempt: RunningAttempt, reduce: Fold, blocks: Iterable[Grouped]) -> Iterator[Block]:
     """One row for each key: what `reduce` gives for all its values at once, wherever the blocks end."""
     source, carried = iter(blocks), list[Block]()
     grouped = next(source, None)
@@ -131,7 +131,7 @@ def fold_sorted(attempt: Attempt, reduce: Fold, blocks: Iterable[Grouped]) -> It
     yield from carried
 
 
-def _fold_neighbours(attempt: Attempt, reduce: Fold, block: Block) -> Block:
+def _fold_neighbours(attempt: RunningAttempt, reduce: Fold, block: Block) -> Block:
     starts = keys.group_starts(block.keys)
     if (folded := fold.fold(reduce.name, block.values, starts)) is not None:
         return Block(block.keys.take(starts), folded)
@@ -145,7 +145,7 @@ def _cut(column: pa.Array, starts: Numbers, ends: Numbers) -> Iterator[list[Any]
 
 
 def _in_python(
-    attempt: Attempt, combiner: Combiner, names: pa.Array, groups: Iterable[Iterable[Any]]
+    attempt: RunningAttempt, combiner: Combiner, names: pa.Array, groups: Iterable[Iterable[Any]]
 ) -> Iterator[Block]:
     """A block at a time, since a combiner may give far more than it takes."""
     key = None
@@ -153,13 +153,13 @@ def _in_python(
     def combined() -> Iterator[Any]:
         nonlocal key
         for key, values in zip(columns.to_python(keys.shown(names)), groups, strict=True):
-            Activity.reading = unread = iter(values)
+            progress.current.reading = unread = iter(values)
             returned = combiner(key, unread)
             for pair in returned if type(returned) is GeneratorType else results(returned):
                 yield (
                     pair if type(pair) is tuple and len(pair) == 2 and pair[0] is key else _checked(key, pair)
                 )
-            Activity.steps += 1
+            progress.current.steps += 1
 
     blocks = blocks_of(combined())
     while True:

@@ -11,7 +11,7 @@ from asyncmr.formats.base import Writer
 from asyncmr.formats.hive.writing import PartitionTypes
 from asyncmr.formats.layout import Partitioned, dialect_of, partition_columns
 from asyncmr.formats.table_writer import TableWriter
-from asyncmr.protocol.attempts import Outcome, TableSchema
+from asyncmr.wire.attempts import Outcome, TableSchema
 
 
 def file_writer(writer: Writer) -> Writer:

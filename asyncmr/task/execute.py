@@ -9,23 +9,22 @@ from bdb import BdbQuit
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from operator import attrgetter
-from typing import Any
 
 from msgspec.structs import replace
 
-from asyncmr.context import Running
 from asyncmr.errors import ContractError, InputError, JobFailed, MachineError
-from asyncmr.protocol.attempts import Outcome, Verdict
-from asyncmr.protocol.slot import Finished
+from asyncmr.process.progress import tracked_in
+from asyncmr.process.tracebacks import has_user_frames
 from asyncmr.shuffle.spill import DamagedSegment, damaged
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.bad_records import EnoughFound, can_be_a_records_fault, try_suspects_again
 from asyncmr.task.map_task import rehearse_map, run_map
 from asyncmr.task.mending import run_mend, run_schema
 from asyncmr.task.reduce_task import rehearse_reduce, run_reduce
 from asyncmr.task.sampling import run_sample
 from asyncmr.task.writing import stage_side_files
-from asyncmr.tracebacks import has_user_frames
+from asyncmr.wire.attempts import Outcome, Verdict
+from asyncmr.wire.execution import Finished
 
 # The collector would otherwise walk every batch of young tuples several times, to no avail.
 _GC_THRESHOLD = 50_000
@@ -33,11 +32,11 @@ _GC_THRESHOLD = 50_000
 _WITHOUT_RECORDS = {"sample": run_sample, "schema": run_schema, "mend": run_mend}
 
 
-def execute(attempt: Attempt, slot_values: dict[object, Any], interactive: bool = False) -> Finished:
+def execute(attempt: RunningAttempt, interactive: bool = False) -> Finished:
     """In an `interactive` run, Ctrl-C and quitting the debugger pass through."""
     started = time.perf_counter()
     try:
-        with _running(attempt, slot_values):
+        with _running(attempt):
             finished = _run(attempt)
     except BaseException as error:
         if interactive and isinstance(error, KeyboardInterrupt | BdbQuit):
@@ -50,29 +49,29 @@ def execute(attempt: Attempt, slot_values: dict[object, Any], interactive: bool 
 
 
 @contextmanager
-def _running(attempt: Attempt, slot_values: dict[object, Any]) -> Iterator[None]:
-    before, thresholds = (Running.task, Running.slot_values), gc.get_threshold()
-    Running.task, Running.slot_values = attempt.task, slot_values
+def _running(attempt: RunningAttempt) -> Iterator[None]:
+    thresholds = gc.get_threshold()
     gc.set_threshold(_GC_THRESHOLD)
-    shutil.rmtree(attempt.task._folder, ignore_errors=True)  # A resumed run repeats an attempt.
+    shutil.rmtree(attempt.progress.folder, ignore_errors=True)  # A resumed run repeats an attempt.
     order = attempt.run.assignment
     try:
-        with attempt.task._seeding.for_task(f"{order.phase} {order.number}"):
+        with tracked_in(attempt.progress), attempt.progress.seeding.for_task(f"{order.phase} {order.number}"):
             yield
     finally:
-        Running.task, Running.slot_values = before
         gc.set_threshold(*thresholds)
-        shutil.rmtree(attempt.task._folder, ignore_errors=True)
+        shutil.rmtree(attempt.progress.folder, ignore_errors=True)
 
 
-def _run(attempt: Attempt) -> Finished:
+def _run(attempt: RunningAttempt) -> Finished:
     phase = attempt.run.assignment.phase
     if phase in _WITHOUT_RECORDS:
         return Finished(_WITHOUT_RECORDS[phase](attempt))
     try:
         finished = run_map(attempt) if phase == "map" else Finished(run_reduce(attempt))
         if attempt.suspects:
-            attempt.is_tainted |= os.path.isdir(attempt.task._folder)  # A failed call may have written there.
+            attempt.is_tainted |= os.path.isdir(
+                attempt.progress.folder
+            )  # A failed call may have written there.
             try_suspects_again(attempt, rehearse_map if phase == "map" else rehearse_reduce)
     except EnoughFound:
         attempt.is_tainted = True
@@ -89,7 +88,7 @@ def _run(attempt: Attempt) -> Finished:
     return replace(finished, outcome=outcome)
 
 
-def _failure(attempt: Attempt, error: BaseException) -> Outcome:
+def _failure(attempt: RunningAttempt, error: BaseException) -> Outcome:
     if isinstance(error, DamagedSegment) and error.segment.source >= 0:
         return Outcome(
             "damaged", str(error), damaged_maps=(error.segment.source, *damaged(attempt.run.inputs))

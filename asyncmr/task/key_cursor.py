@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from operator import length_hint
 from typing import Any
 
-from asyncmr.protocol.attempts import BadRecord
 from asyncmr.shuffle.groups import Census, Groups
 from asyncmr.task.attempt import show
+from asyncmr.wire.attempts import BadRecord
 
 
 @dataclass(frozen=True, slots=True)

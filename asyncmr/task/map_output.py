@@ -8,19 +8,18 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from asyncmr import reducers
-from asyncmr.batched import PerColumn
-from asyncmr.job import by_range, function_name
-from asyncmr.protocol.attempts import Outcome
-from asyncmr.protocol.slot import Finished, spill_path
-from asyncmr.shuffle import partition, spill
+from asyncmr.api.job import by_range, function_name
+from asyncmr.shuffle import partition, reducers, spill
 from asyncmr.shuffle.block import LARGE_VALUE_BYTES, MAX_FOOTPRINT_BYTES, Block
 from asyncmr.shuffle.buffer import Buffer
 from asyncmr.shuffle.hot_keys import HotKeys
 from asyncmr.shuffle.recutting import Recutter
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.batched import PerColumn
 from asyncmr.task.combining import combine
 from asyncmr.task.key_cursor import KeyMark
+from asyncmr.wire.attempts import Outcome
+from asyncmr.wire.execution import Finished, spill_path
 
 # With nothing to combine, a buffer only has to make segments worth their overhead, and a small one
 # stays in the processor's cache.
@@ -33,7 +32,7 @@ _MAX_TABLES = 4
 _HEAVY_PARTITIONS = 8
 
 
-def combiner_of(attempt: Attempt) -> Callable[..., Any] | None:
+def combiner_of(attempt: RunningAttempt) -> Callable[..., Any] | None:
     reduce = attempt.job.reduce
     if reduce is reducers.count:
         return reducers.sum
@@ -43,7 +42,7 @@ def combiner_of(attempt: Attempt) -> Callable[..., Any] | None:
 class MapOutput:
     """Flushes depend on the rows and their sizes alone, so that two attempts write the same segments."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: RunningAttempt) -> None:
         self._attempt, self._run = attempt, attempt.run
         self._combiner = combiner_of(attempt)
         self._combines = self._combiner is not None

@@ -4,14 +4,14 @@ import pickle
 
 from msgspec.structs import replace
 
-from asyncmr.protocol.slot import Finished
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.map_output import MapOutput
 from asyncmr.task.mapping import Mapping
 from asyncmr.task.writing import write_batches, write_records
+from asyncmr.wire.execution import Finished
 
 
-def run_map(attempt: Attempt) -> Finished:
+def run_map(attempt: RunningAttempt) -> Finished:
     mapping = Mapping(attempt, pickle.loads(attempt.run.assignment.splits))
     input_bytes = mapping.input.input_bytes
     if attempt.job.reduce is None:
@@ -28,5 +28,5 @@ def run_map(attempt: Attempt) -> Finished:
     return output.finish(input_bytes)
 
 
-def rehearse_map(attempt: Attempt) -> None:
+def rehearse_map(attempt: RunningAttempt) -> None:
     Mapping(attempt, pickle.loads(attempt.run.assignment.splits)).rehearse()

@@ -8,16 +8,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from asyncmr import columns, reducers
-from asyncmr.batched import PerFile
+from asyncmr import columns
+from asyncmr.api.job import function_name
 from asyncmr.errors import ContractError
 from asyncmr.formats.base import Batch
-from asyncmr.job import function_name
-from asyncmr.shuffle import key_rule, keys
+from asyncmr.shuffle import key_rule, keys, reducers
 from asyncmr.shuffle.block import Block, echo
 from asyncmr.task import bad_records
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.batch_calls import batch_calls
+from asyncmr.task.batched import PerFile
 from asyncmr.task.calls import calls
 from asyncmr.task.plain_calls import plain_calls
 from asyncmr.task.program import Feed, TaskSplits
@@ -38,7 +38,7 @@ def blocks_of(pairs: Iterator[Any]) -> Iterator[Block]:
 class Mapping:
     """The output of a map task, as blocks for the shuffle or as what a map-only job writes."""
 
-    def __init__(self, attempt: Attempt, splits: TaskSplits) -> None:
+    def __init__(self, attempt: RunningAttempt, splits: TaskSplits) -> None:
         self._attempt, self._job = attempt, attempt.job
         self.input = attempt.cursor = Records(attempt, splits)
         feeds = attempt.program.feeds

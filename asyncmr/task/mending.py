@@ -9,22 +9,22 @@ from asyncmr.errors import ContractError, InputError, MachineError
 from asyncmr.formats.base import Split
 from asyncmr.formats.table_writer import TableWriter
 from asyncmr.output.staging import staging_folder
-from asyncmr.protocol.attempts import Outcome, StagedFile
-from asyncmr.protocol.tables import Mending
-from asyncmr.protocol.wire import unpack
 from asyncmr.storage import store_for
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.evidence import Evidence, file_writer
 from asyncmr.task.writing import TimedStream
+from asyncmr.wire.attempts import Outcome, StagedFile
+from asyncmr.wire.messages import unpack
+from asyncmr.wire.tables import Mending
 
 
-def run_schema(attempt: Attempt) -> Outcome:
+def run_schema(attempt: RunningAttempt) -> Outcome:
     with _without_retries():
         writer = attempt.program.writer
         return Evidence.merged(writer, unpack(attempt.run.assignment.splits, list[bytes])).outcome(writer)
 
 
-def run_mend(attempt: Attempt) -> Outcome:
+def run_mend(attempt: RunningAttempt) -> Outcome:
     mending: Mending = unpack(attempt.run.assignment.splits, Mending)
     writer, files = file_writer(attempt.program.writer), list[StagedFile]()
     descriptions = {"": b""}
@@ -49,7 +49,7 @@ def run_mend(attempt: Attempt) -> Outcome:
     return Outcome("done", files=tuple(files), input_bytes=sizes[0], output_bytes=sizes[1])
 
 
-def _splits(attempt: Attempt, parts: Sequence[StagedFile]) -> list[Split]:
+def _splits(attempt: RunningAttempt, parts: Sequence[StagedFile]) -> list[Split]:
     folder, splits = staging_folder(attempt.run.output, attempt.run.assignment.job), []
     for part in parts:
         file = store_for(folder).find(path := f"{folder}/{part.staged}")

@@ -16,13 +16,13 @@ from asyncmr.formats.layout import partition_columns
 from asyncmr.shuffle import keys
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.external_sort import ExternalSort
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.mapping import blocks_of
 
 _PIECE_BYTES = 2**20
 
 
-def sort_budget_bytes(attempt: Attempt) -> int:
+def sort_budget_bytes(attempt: RunningAttempt) -> int:
     """The share of the slot's budget that this takes."""
     return attempt.run.settings.budget_bytes // 4 if partition_columns(attempt.program.writer) else 0
 
@@ -47,7 +47,7 @@ def blocks_of_batches(folders: Folders, batches: Iterable[Batch]) -> Iterator[Bl
             yield from blocks_of_records(folders, columns.records(batch))
 
 
-def by_folder(attempt: Attempt, blocks: Iterable[Block]) -> Iterator[tuple[str, Iterator[Batch]]]:
+def by_folder(attempt: RunningAttempt, blocks: Iterable[Block]) -> Iterator[tuple[str, Iterator[Batch]]]:
     """Each folder with its rows, in the order in which they came."""
     with closing(ExternalSort(sort_budget_bytes(attempt), f"{attempt.scratch_prefix}folders-")) as sort:
         for block in blocks:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from asyncmr.api.job import Job
 from asyncmr.formats.base import Reader, Split, Writer
 from asyncmr.formats.pairs import Pairs
-from asyncmr.job import Job
 
 TaskSplits: TypeAlias = list[tuple[int, Split]]
 """A map task's splits, each with the number of its feed."""

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from asyncmr import columns, reducers
+from asyncmr import columns
+from asyncmr.api.job import function_name
 from asyncmr.errors import ContractError
-from asyncmr.job import function_name
-from asyncmr.shuffle import keys
+from asyncmr.shuffle import keys, reducers
 from asyncmr.shuffle.block import Block
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.key_cursor import KeyMark
 from asyncmr.task.mapping import blocks_of
 
 
-def ranked(attempt: Attempt, block: Block) -> Iterator[Block]:
+def ranked(attempt: RunningAttempt, block: Block) -> Iterator[Block]:
     """The block with ranks, if the job wants them. It comes in pieces, as a rank may dwarf its value."""
     rank = attempt.job.sort_values
     if not rank or isinstance(attempt.job.reduce, reducers.Fold):
@@ -34,7 +34,7 @@ def ranked(attempt: Attempt, block: Block) -> Iterator[Block]:
         raise ContractError(f"values sort as keys do, and {error}; sort_values=fn can pick one") from None
 
 
-def _ranks(attempt: Attempt, rank: Callable[[Any], Any], block: Block) -> Iterator[tuple[Any, None]]:
+def _ranks(attempt: RunningAttempt, rank: Callable[[Any], Any], block: Block) -> Iterator[tuple[Any, None]]:
     for value in columns.records(block.values):
         try:
             pair = rank(value), None

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from asyncmr.errors import InputError, MachineError
 from asyncmr.formats.base import Batch, Reader, Split, Unreadable
 from asyncmr.formats.pairs import Pairs
-from asyncmr.protocol.attempts import BadRecord, too_many_bad_records
-from asyncmr.storage import Traffic
+from asyncmr.process import progress
 from asyncmr.task import bad_records
-from asyncmr.task.attempt import Attempt, show
+from asyncmr.task.attempt import RunningAttempt, show
 from asyncmr.task.program import TaskSplits
+from asyncmr.wire.attempts import BadRecord, too_many_bad_records
 
 _BATCH_BYTES = 2 * 2**20
 
@@ -47,7 +47,7 @@ class RecordMark:
 class Records:
     """Reads a chunk at a time; the list iterator over the chunk tells the record in hand for free."""
 
-    def __init__(self, attempt: Attempt, splits: TaskSplits) -> None:
+    def __init__(self, attempt: RunningAttempt, splits: TaskSplits) -> None:
         self._attempt = attempt
         self.input_bytes = sum(split.stored_bytes for _, split in splits)
         self.failure: Exception | None = None
@@ -64,7 +64,7 @@ class Records:
             self._iterator = iter(chunk)
             return self._iterator
 
-        self._attempt.task._path = splits[0][1].path  # `map_split` may ask before it takes a record.
+        self._attempt.progress.path = splits[0][1].path  # `map_split` may ask before it takes a record.
         return chain.from_iterable(
             map(in_hand, self._read(splits, lambda reader, split: reader.chunks(split)))
         )
@@ -82,8 +82,8 @@ class Records:
         for feed, split in splits:
             reader = attempt.program.feeds[feed].reader
             self._reader = reader.forgiving() if bad_records.is_skipping(attempt) else reader
-            self._split, self._index, self._traffic_before = split, 0, Traffic.read_bytes
-            attempt.task._path = split.path
+            self._split, self._index, self._traffic_before = split, 0, progress.current.read_bytes
+            attempt.progress.path = split.path
             try:
                 for chunk in attempt.timed("reading", read(self._reader, split)):
                     if type(chunk) is Unreadable:
@@ -91,7 +91,7 @@ class Records:
                     elif count := len(chunk):
                         self._chunk, self._iterator = chunk, None
                         attempt.count("map_input_records", count)
-                        attempt.board.note_stretch(self._position, count)
+                        attempt.crash_note.note_stretch(self._position, count)
                         del chunk
                         yield self._chunk
                         self._position, self._index = self._position + count, self._index + count
@@ -102,7 +102,7 @@ class Records:
                 raise self.failure from error.__cause__
             self._done_bytes += split.stored_bytes
         self._split = None
-        attempt.board.note_stretch(0, 0)
+        attempt.crash_note.note_stretch(0, 0)
 
     def _leave_out(self, unreadable: Unreadable) -> None:
         """Reading it again would change nothing. No function sees it, so it has no position of its own."""
@@ -135,7 +135,7 @@ class Records:
 
     def fraction(self) -> float:
         split, chunk, iterator = self._split, self._chunk, self._iterator
-        read = min(Traffic.read_bytes - self._traffic_before, split.stored_bytes) if split else 0
+        read = min(progress.current.read_bytes - self._traffic_before, split.stored_bytes) if split else 0
         seen = self._index + len(chunk)
         unused = length_hint(iterator) / seen if iterator is not None and seen > 0 else 0.0
         return max(0.0, min(1.0, (self._done_bytes + read * (1 - unused)) / max(self.input_bytes, 1)))

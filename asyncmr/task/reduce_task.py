@@ -7,16 +7,15 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from asyncmr import columns, reducers
+from asyncmr import columns
+from asyncmr.api.job import function_name
 from asyncmr.formats.base import Batch
-from asyncmr.job import function_name
-from asyncmr.protocol.attempts import Outcome
-from asyncmr.shuffle import keys, spill
+from asyncmr.shuffle import keys, reducers, spill
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.external_sort import ExternalSort
 from asyncmr.shuffle.groups import Census, Grouped, Groups
 from asyncmr.task import bad_records
-from asyncmr.task.attempt import Attempt, show
+from asyncmr.task.attempt import RunningAttempt, show
 from asyncmr.task.calls import calls
 from asyncmr.task.combining import fold_sorted
 from asyncmr.task.key_cursor import KeyCursor
@@ -24,12 +23,13 @@ from asyncmr.task.map_output import combiner_of
 from asyncmr.task.partitioning import sort_budget_bytes
 from asyncmr.task.ranking import ranked
 from asyncmr.task.writing import write_batches, write_records
+from asyncmr.wire.attempts import Outcome
 
 
 class _Partition:
     """A reducer's input. Inside `with`, `blocks` gives it in order, once."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: RunningAttempt) -> None:
         self._attempt, self.census = attempt, Census()
         self.cursor = attempt.cursor = KeyCursor(self.census)
         budget_bytes = attempt.run.settings.budget_bytes - sort_budget_bytes(attempt)
@@ -66,11 +66,11 @@ class _Partition:
     def _noted(self, grouped: Grouped) -> Grouped:
         """The last key of the block before may still be in hand."""
         first = max(0, self.census.groups - len(grouped.starts) - 1)
-        self._attempt.board.note_stretch(first, self.census.groups - first)
+        self._attempt.crash_note.note_stretch(first, self.census.groups - first)
         return grouped
 
 
-def run_reduce(attempt: Attempt) -> Outcome:
+def run_reduce(attempt: RunningAttempt) -> Outcome:
     """The built-in reducers work on columns, where no single key can be left out."""
     reduce, is_told_to_skip = attempt.job.reduce, bool(attempt.run.assignment.skips)
     if reduce is reducers.values and not is_told_to_skip:
@@ -88,12 +88,12 @@ def run_reduce(attempt: Attempt) -> Outcome:
     return _run(attempt, lambda partition: write_records(attempt, partition.reduced(_function(attempt))))
 
 
-def rehearse_reduce(attempt: Attempt) -> None:
+def rehearse_reduce(attempt: RunningAttempt) -> None:
     with _Partition(attempt) as partition:
         deque(partition.reduced(_function(attempt)), maxlen=0)
 
 
-def _run(attempt: Attempt, write: Callable[[_Partition], Outcome]) -> Outcome:
+def _run(attempt: RunningAttempt, write: Callable[[_Partition], Outcome]) -> Outcome:
     with _Partition(attempt) as partition:
         written, census = write(partition), partition.census
     attempt.count("reduce_input_groups", census.groups)
@@ -106,7 +106,7 @@ def _run(attempt: Attempt, write: Callable[[_Partition], Outcome]) -> Outcome:
     )
 
 
-def _function(attempt: Attempt) -> Callable[..., Any]:
+def _function(attempt: RunningAttempt) -> Callable[..., Any]:
     """`mr.count` adds up what the maps have counted."""
     reduce = combiner_of(attempt) if isinstance(attempt.job.reduce, reducers.Fold) else attempt.job.reduce
     assert reduce is not None
@@ -117,7 +117,7 @@ def _values(blocks: Iterable[Grouped]) -> Iterator[Batch]:
     return (grouped.block.values for grouped in blocks)
 
 
-def _folded(attempt: Attempt, blocks: Iterable[Grouped]) -> Iterator[Batch]:
+def _folded(attempt: RunningAttempt, blocks: Iterable[Grouped]) -> Iterator[Batch]:
     reduce = _function(attempt)
     assert isinstance(reduce, reducers.Fold)
     return map(_as_pairs, fold_sorted(attempt, reduce, blocks))

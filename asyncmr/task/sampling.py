@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from asyncmr import columns
 from asyncmr.errors import MachineError
-from asyncmr.protocol.attempts import Outcome
 from asyncmr.shuffle import keys, partition
 from asyncmr.shuffle.ordering import sort_order
-from asyncmr.task.attempt import Attempt, Mark
+from asyncmr.task.attempt import Mark, RunningAttempt
 from asyncmr.task.bad_records import EnoughFound, is_skipping
 from asyncmr.task.mapping import Mapping
 from asyncmr.task.program import TaskSplits
+from asyncmr.wire.attempts import Outcome
 
 _SAMPLE_BYTES = 16 * 2**20
 _KEPT_BYTES_PER_PIECE = 16 * 1024
@@ -26,7 +26,7 @@ _ENOUGH_KEYS_PER_REDUCER = 300
 _Piece = tuple[TaskSplits, float]
 
 
-def run_sample(attempt: Attempt) -> Outcome:
+def run_sample(attempt: RunningAttempt) -> Outcome:
     """Map small pieces from all over the input, each standing for `weight` times its own keys.
 
     Pieces have to be many where neighbouring keys are alike. A well-mixed input needs only some of them.
@@ -67,7 +67,7 @@ class _Sample(NamedTuple):
     mark: Mark | None
 
 
-def _samples_of(attempt: Attempt, pieces: list[tuple[int, _Piece]], limit_bytes: int) -> list[_Sample]:
+def _samples_of(attempt: RunningAttempt, pieces: list[tuple[int, _Piece]], limit_bytes: int) -> list[_Sample]:
     """A piece is tried as often as a map task would try its records, so a passing fault moves no boundary.
 
     One that still fails has a bad record, which the map task that meets it will report or skip.
@@ -76,12 +76,12 @@ def _samples_of(attempt: Attempt, pieces: list[tuple[int, _Piece]], limit_bytes:
     for _ in range(2 if is_skipping(attempt) else max(2, attempt.run.settings.max_attempts)):
         for number, piece in pieces:
             if number not in samples or not samples[number].is_whole:
-                with attempt.task._seeding.for_task(f"piece {number}"):
+                with attempt.progress.seeding.for_task(f"piece {number}"):
                     samples[number] = _sample_of(attempt, *piece, limit_bytes)
     return list(samples.values())
 
 
-def _sample_of(attempt: Attempt, splits: TaskSplits, weight: float, limit_bytes: int) -> _Sample:
+def _sample_of(attempt: RunningAttempt, splits: TaskSplits, weight: float, limit_bytes: int) -> _Sample:
     kept, mapping = _Thinning(limit_bytes), Mapping(attempt, splits)
     failure, mark = None, None
     try:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from tempfile import TemporaryFile
 from typing import Any
 
-from asyncmr.arrival import local_classes
 from asyncmr.columns.pickles import snapshot
-from asyncmr.context import Running
+from asyncmr.process.arrival import local_classes
+from asyncmr.task.context import running_attempt
 
 MEMORY_BYTES = 256 * 1024
 
@@ -60,7 +60,7 @@ class Spool:
     def _overflow(self, large: bytes = b"") -> None:
         """A large value follows the others as it is, so that its pickle is not kept while it is in use."""
         if self._file is None:
-            scratch = os.path.dirname(Running.task._folder) if Running.task else None
+            scratch = os.path.dirname(attempt.folder) if (attempt := running_attempt()) else None
             self._file = TemporaryFile(dir=scratch)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
         pickle.dump((self._held, len(large)), self._file)

@@ -9,18 +9,18 @@ from typing import Any, BinaryIO, cast
 from msgspec.structs import replace
 
 from asyncmr import columns
-from asyncmr.columns.activity import Activity
 from asyncmr.errors import ContractError, InputError
 from asyncmr.formats.base import Batch
 from asyncmr.formats.hive.writing import Folders
 from asyncmr.formats.layout import Partitioned
 from asyncmr.formats.table_writer import TableWriter
 from asyncmr.output.staging import EXTRA, StagedStream
-from asyncmr.protocol.attempts import Outcome, StagedFile
+from asyncmr.process import progress
 from asyncmr.task import partitioning
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.evidence import Evidence, digest_of, file_writer
 from asyncmr.task.file_sizes import FileCutter
+from asyncmr.wire.attempts import Outcome, StagedFile
 
 _MAX_FILES = 100_000
 
@@ -29,14 +29,14 @@ _Content = Callable[[Callable[[], int]], Iterator[Any]]
 
 
 class TimedStream(StagedStream):
-    def __init__(self, attempt: Attempt, staged: str) -> None:
+    def __init__(self, attempt: RunningAttempt, staged: str) -> None:
         order = attempt.run.assignment
         super().__init__(attempt.run.output, order.job, f"{order.id}-{staged}")
         self._attempt = attempt
 
     def write(self, data: Any) -> int:
         with self._attempt.stage("writing"):
-            Activity.steps += 1
+            progress.current.steps += 1
             return super().write(data)
 
     def finish(self, name: str, records: int) -> StagedFile:
@@ -44,7 +44,7 @@ class TimedStream(StagedStream):
             return super().finish(name, records)
 
 
-def write_records(attempt: Attempt, records: Iterator[Any]) -> Outcome:
+def write_records(attempt: RunningAttempt, records: Iterator[Any]) -> Outcome:
     parts, writer = _Parts(attempt), attempt.program.writer
     if parts.folders:
         blocks = attempt.timed("user code", partitioning.blocks_of_records(parts.folders, records))
@@ -57,7 +57,7 @@ def write_records(attempt: Attempt, records: Iterator[Any]) -> Outcome:
     return parts.outcome()
 
 
-def write_batches(attempt: Attempt, batches: Iterator[Batch]) -> Outcome:
+def write_batches(attempt: RunningAttempt, batches: Iterator[Batch]) -> Outcome:
     parts, batches = _Parts(attempt), attempt.timed("user code", batches)
     with attempt.stage("writing"):
         if parts.folders:
@@ -70,7 +70,7 @@ def write_batches(attempt: Attempt, batches: Iterator[Batch]) -> Outcome:
 class _Parts:
     """A task has one, or one for each partition that it has rows for, or more with `max_file_bytes`."""
 
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: RunningAttempt) -> None:
         given = attempt.program.writer
         self._attempt, self._writer = attempt, file_writer(given)
         self.folders = Folders(given) if isinstance(given, Partitioned) and given.partition_by else None
@@ -152,13 +152,13 @@ class _Parts:
         return replace(outcome, files=tuple(self._files), output_bytes=size_bytes)
 
 
-def stage_side_files(attempt: Attempt) -> list[StagedFile]:
-    task, staged = attempt.task, list[StagedFile]()
-    for folder, _, names in sorted(os.walk(task._folder)):
+def stage_side_files(attempt: RunningAttempt) -> list[StagedFile]:
+    task, own_folder, staged = attempt.progress.task, attempt.progress.folder, list[StagedFile]()
+    for folder, _, names in sorted(os.walk(own_folder)):
         for name in sorted(names):
             path = os.path.join(folder, name)
             with open(path, "rb") as source, TimedStream(attempt, f"extra-{len(staged)}") as stream:
                 shutil.copyfileobj(source, stream)
-                target = f"{EXTRA}/{task.phase}-{task.number:05}/{os.path.relpath(path, task._folder)}"
+                target = f"{EXTRA}/{task.phase}-{task.number:05}/{os.path.relpath(path, own_folder)}"
                 staged.append(stream.finish(target, 0))
     return staged

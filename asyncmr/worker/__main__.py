@@ -10,11 +10,11 @@ import sys
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 
-from asyncmr.daemon import Flags, access_from, port_number, positive, run_daemon
-from asyncmr.net.access import find_token, require_token
-from asyncmr.net.calling import DEFAULT_PORT, master_url
-from asyncmr.scratch import Scratch, default_scratch_dir
 from asyncmr.storage import absolute
+from asyncmr.storage.scratch import Scratch, default_scratch_dir
+from asyncmr.wire.http.access import find_token, require_token
+from asyncmr.wire.http.calling import DEFAULT_PORT, master_url
+from asyncmr.wire.http.daemon import Flags, access_from, port_number, positive, run_daemon
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
 from asyncmr.worker.pool import SlotPool

@@ -10,13 +10,14 @@ from glob import escape, glob
 from msgspec.structs import replace
 
 from asyncmr.errors import AsyncmrError, MachineError, first_cause
-from asyncmr.net.calling import Gone, MasterLink
 from asyncmr.output.staging import make_durable
-from asyncmr.protocol.attempts import Assignment, Outcome, Progress
-from asyncmr.protocol.slot import Advance, Run, Segment, part_digits
-from asyncmr.protocol.wire import PYTHON_VERSION
-from asyncmr.protocol.workers import JobBrief
 from asyncmr.storage import is_url
+from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome
+from asyncmr.wire.execution import RunAttempt, Segment, part_digits
+from asyncmr.wire.http.calling import Gone, MasterLink
+from asyncmr.wire.messages import PYTHON_VERSION
+from asyncmr.wire.slot import Advance
+from asyncmr.wire.workers import JobBrief
 from asyncmr.worker.fetcher import Fetcher, Peers
 from asyncmr.worker.job_store import MapOutputs, code_name, read_ahead, unpack_job
 from asyncmr.worker.locations import LocationFollower
@@ -67,7 +68,7 @@ class HeldAttempt:
     def __init__(self, order: Assignment, job: JobHere) -> None:
         self.order, self.job = order, job
         self.reporting = False
-        self._progress = Progress(order.id, "fetching")
+        self._progress = AttemptStatus(order.id, "fetching")
         self._since = asyncio.get_running_loop().time()
         self._slot: Slot | None = None
         self._log_sent = ""
@@ -77,7 +78,7 @@ class HeldAttempt:
     def in_slot(self) -> bool:
         return self._progress.stage == "running"
 
-    def progress(self) -> Progress:
+    def progress(self) -> AttemptStatus:
         slot = self._slot
         log = (slot.stdout.text() + slot.stderr.text())[-_LIVE_LOG_CHARACTERS:] if slot else ""
         fresh, self._log_sent = log != self._log_sent, log
@@ -122,13 +123,13 @@ class HeldAttempt:
         if order.phase == "reduce":
             fetcher = Fetcher(peers, order, brief.maps, job.locations, job.outputs)
             inputs, digest = await fetcher.gather()
-        self._enter(Progress(order.id, "queued", input_bytes=sum(segment.length for segment in inputs)))
+        self._enter(AttemptStatus(order.id, "queued", input_bytes=sum(segment.length for segment in inputs)))
         if self._progress.input_bytes > _READ_AHEAD_BYTES:
             await asyncio.to_thread(read_ahead, inputs)
         async with pool.slot(job.code_dir, job.id) as (self._slot, lane):
             self._enter(replace(self._progress, stage="running", slot=lane))
             prefix = self._slot.prefix
-            run = Run(
+            run = RunAttempt(
                 order,
                 brief.settings,
                 brief.reducers,
@@ -172,7 +173,7 @@ class HeldAttempt:
         stages = stages | {"writing": stages.get("writing", 0.0) + waited}
         return replace(outcome, seconds=outcome.seconds + waited, stage_seconds=stages)
 
-    def _enter(self, progress: Progress) -> None:
+    def _enter(self, progress: AttemptStatus) -> None:
         self._progress, self._since = progress, asyncio.get_running_loop().time()
 
     def _advance(self, advance: Advance) -> None:

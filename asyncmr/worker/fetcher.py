@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import aiohttp
 from yarl import URL
 
-from asyncmr.net.calling import NETWORK_ERRORS, is_loopback, reason
-from asyncmr.protocol.attempts import Assignment, add_digest
-from asyncmr.protocol.slot import Segment
-from asyncmr.protocol.workers import Fetch
+from asyncmr.wire.attempts import Assignment, add_digest
+from asyncmr.wire.execution import Segment
+from asyncmr.wire.http.calling import NETWORK_ERRORS, is_loopback, reason
+from asyncmr.wire.workers import Fetch
 from asyncmr.worker.job_store import MapOutputs
 from asyncmr.worker.locations import Location, LocationFollower
 from asyncmr.worker.transfer import download

@@ -14,10 +14,10 @@ import msgpack
 from xxhash import xxh3_64_intdigest
 
 from asyncmr.errors import MachineError
-from asyncmr.protocol.jobs import Code, surroundings_path
-from asyncmr.protocol.slot import SPILLED_ROW, Segment, program_path, spill_path
-from asyncmr.protocol.workers import JobBrief
 from asyncmr.storage.local import advise
+from asyncmr.wire.execution import SPILLED_ROW, Segment, program_path, spill_path
+from asyncmr.wire.jobs import Code, surroundings_path
+from asyncmr.wire.workers import JobBrief
 
 
 @contextmanager

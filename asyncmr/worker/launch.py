@@ -5,8 +5,8 @@ import socket
 import subprocess
 import sys
 
-from asyncmr.forks import no_forks, withhold
-from asyncmr.net.secrecy import environment_without_token
+from asyncmr.process.forks import no_forks, withhold
+from asyncmr.wire.http.secrecy import environment_without_token
 
 # The package's own parent goes last on the path, for a checkout that is not installed.
 _BOOT = """\

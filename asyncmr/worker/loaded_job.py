@@ -11,12 +11,12 @@ from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, ClassVar
 
-from asyncmr.arrival import Arrival, process_state, warning_filters
-from asyncmr.arrival.randomness import Seeding
-from asyncmr.arrival.surroundings import Surroundings
-from asyncmr.protocol.jobs import surroundings_path
-from asyncmr.protocol.slot import Run, program_path
+from asyncmr.process.arrival import Arrival, process_state, warning_filters
+from asyncmr.process.arrival.randomness import Seeding
+from asyncmr.process.arrival.surroundings import Surroundings
 from asyncmr.task.program import Program
+from asyncmr.wire.execution import RunAttempt, program_path
+from asyncmr.wire.jobs import surroundings_path
 
 
 class LoadedJob:
@@ -49,7 +49,7 @@ class LoadedJob:
         return Seeding(self.arrival.generators, self._surroundings.seeds, self.arrival.factories)
 
     @contextmanager
-    def in_place(self, run: Run) -> Iterator[None]:
+    def in_place(self, run: RunAttempt) -> Iterator[None]:
         """The process as the job's tasks should find it. The first call loads the job's code."""
         if run.code_dir not in sys.path:
             # Ahead of installed packages, but never in place of the standard library.

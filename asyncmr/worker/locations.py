@@ -4,8 +4,8 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from asyncmr.net.calling import Gone, MasterLink
-from asyncmr.protocol.workers import LOCATION, Locations
+from asyncmr.wire.http.calling import Gone, MasterLink
+from asyncmr.wire.workers import LOCATION, Locations
 
 _WAIT_SECONDS = 10
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from asyncmr.protocol.jobs import Settings
+from asyncmr.wire.jobs import Settings
 
 # What a slot takes beyond its budget: the interpreter, the libraries, one batch of Python objects.
 SLOT_BASE_BYTES = 128 * 2**20

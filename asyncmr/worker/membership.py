@@ -6,9 +6,9 @@ import os
 import shutil
 from contextlib import suppress
 
-from asyncmr.net.calling import Gone, MasterLink, Unreachable
-from asyncmr.protocol.attempts import Assignment, Outcome
-from asyncmr.protocol.workers import Complaint, Heartbeat, Lease, Orders, Report, Welcome
+from asyncmr.wire.attempts import Assignment, Outcome
+from asyncmr.wire.http.calling import Gone, MasterLink, Unreachable
+from asyncmr.wire.workers import Complaint, Heartbeat, LeaseRequest, Orders, Report, Welcome
 from asyncmr.worker import machine
 from asyncmr.worker.attempts import HeldAttempt, JobHere
 from asyncmr.worker.fetcher import Peers
@@ -41,7 +41,10 @@ class Membership:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._keep_beating())
                 while True:
-                    path, lease = f"/v1/lease?wait_ms={_POLL_SECONDS * 1000}", Lease(self._id, self._seen)
+                    path, lease = (
+                        f"/v1/lease?wait_ms={_POLL_SECONDS * 1000}",
+                        LeaseRequest(self._id, self._seen),
+                    )
                     self._follow(await self._link.call(path, lease, Orders, wait_seconds=_POLL_SECONDS))
         finally:
             for job in self._jobs:

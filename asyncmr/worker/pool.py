@@ -12,10 +12,10 @@ from contextlib import asynccontextmanager, suppress
 from itertools import count
 
 from asyncmr.errors import UsageError
-from asyncmr.net.access import find_token
-from asyncmr.net.secrecy import Mask
-from asyncmr.protocol.slot import Bequeath, Exited, Fork, Signal, framed
-from asyncmr.protocol.wire import unpack
+from asyncmr.wire.http.access import find_token
+from asyncmr.wire.http.secrecy import Mask
+from asyncmr.wire.messages import unpack
+from asyncmr.wire.slot import DeleteAtExit, Exited, Fork, Signal, framed
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
 from asyncmr.worker.slot import Messages, Slot
@@ -65,8 +65,8 @@ class SlotPool:
             if not slot.jobs and now - since > _IDLE_SECONDS:
                 self._retire(slot)
 
-    def bequeath(self, folder: str) -> None:
-        self._tell(Bequeath(folder))
+    def delete_at_exit(self, folder: str) -> None:
+        self._tell(DeleteAtExit(folder))
 
     def close(self) -> None:
         """When this returns, no process of the pool is left."""
@@ -108,7 +108,7 @@ class SlotPool:
             self._template.close()
             self._template = None
 
-    def _tell(self, message: Fork | Signal | Bequeath, descriptors: list[int] | None = None) -> None:
+    def _tell(self, message: Fork | Signal | DeleteAtExit, descriptors: list[int] | None = None) -> None:
         if self._template:
             self._template.used = True
             with suppress(ConnectionError):  # Its end is about to be heard of.

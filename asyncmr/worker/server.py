@@ -13,11 +13,11 @@ from aiohttp import web
 from yarl import URL
 
 from asyncmr.errors import UsageError
-from asyncmr.net.access import Access
-from asyncmr.net.calling import Gone, MasterLink, is_loopback, master_url, open_session, reason
-from asyncmr.net.serving import application, listening, url_of
-from asyncmr.protocol.wire import PYTHON_VERSION
-from asyncmr.protocol.workers import Join, Leave, Welcome
+from asyncmr.wire.http.access import Access
+from asyncmr.wire.http.calling import Gone, MasterLink, is_loopback, master_url, open_session, reason
+from asyncmr.wire.http.serving import application, listening, url_of
+from asyncmr.wire.messages import PYTHON_VERSION
+from asyncmr.wire.workers import Join, Leave, Welcome
 from asyncmr.worker import machine
 from asyncmr.worker.membership import Membership
 from asyncmr.worker.pool import SlotPool

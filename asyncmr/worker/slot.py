@@ -9,11 +9,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from asyncmr.net.secrecy import Mask
-from asyncmr.protocol.attempts import BadRecord, Outcome
-from asyncmr.protocol.slot import LENGTH, Advance, Exited, Finished, Forget, Run, framed
-from asyncmr.protocol.wire import unpack
-from asyncmr.tracebacks import PACKAGE_FOLDER
+from asyncmr.process.tracebacks import PACKAGE_FOLDER
+from asyncmr.wire.attempts import BadRecord, Outcome
+from asyncmr.wire.execution import Finished, RunAttempt
+from asyncmr.wire.http.secrecy import Mask
+from asyncmr.wire.messages import unpack
+from asyncmr.wire.slot import LENGTH, Advance, Exited, Forget, framed
 
 _HEAD_BYTES, _TAIL_BYTES = 4 * 1024, 12 * 1024
 _STACK_DUMP_SECONDS = 0.2
@@ -21,7 +22,7 @@ _ERROR_LINES = 20
 _USE_LESS = "lower --memory or --slots, or hold less in the job's functions"
 
 
-class Output:
+class PipeCapture:
     """The beginning and the end of what comes through a pipe."""
 
     def __init__(self, mask: Mask) -> None:
@@ -95,7 +96,7 @@ class Slot:
         self.jobs: set[str] = set()
         self.exit: Exited | None = None
         self.closed = False
-        self.stdout, self.stderr = Output(mask), Output(mask)
+        self.stdout, self.stderr = PipeCapture(mask), PipeCapture(mask)
         self._mask, self._send_signal = mask, send_signal
         self._events: asyncio.Queue[Advance | Finished | Exited] = asyncio.Queue()
         self._outbox = bytearray()
@@ -107,7 +108,7 @@ class Slot:
         os.close(self.stdout.write_end)
         os.close(self.stderr.write_end)
 
-    async def run(self, run: Run, on_advance: Callable[[Advance], None]) -> Finished:
+    async def run(self, run: RunAttempt, on_advance: Callable[[Advance], None]) -> Finished:
         """The attempt's result. The slot is of no more use if this is cancelled or `exit` is set."""
         self.jobs.add(run.assignment.job)
         self._send(run)
@@ -153,7 +154,7 @@ class Slot:
         self.stdout.close()
         self.stderr.close()
 
-    def _send(self, message: Run | Forget) -> None:
+    def _send(self, message: RunAttempt | Forget) -> None:
         self._outbox += framed(message)
         self._flush()
 

@@ -13,13 +13,14 @@ from contextlib import ExitStack, suppress
 import numpy as np
 import pyarrow as pa
 
-from asyncmr.protocol.attempts import Outcome
-from asyncmr.protocol.slot import LENGTH, Advance, Finished, Forget, Run, framed
-from asyncmr.protocol.wire import unpack
-from asyncmr.task.attempt import Attempt
-from asyncmr.task.board import Board as Board
+from asyncmr.process.tracebacks import format_user_frames
+from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.crash_note import CrashNote as CrashNote
 from asyncmr.task.execute import execute, missing_module
-from asyncmr.tracebacks import format_user_frames
+from asyncmr.wire.attempts import Outcome
+from asyncmr.wire.execution import Finished, RunAttempt
+from asyncmr.wire.messages import unpack
+from asyncmr.wire.slot import LENGTH, Advance, Forget, framed
 from asyncmr.worker.loaded_job import LoadedJob, allow_process_pools
 
 _WATCH_SECONDS = 0.2
@@ -28,22 +29,24 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Slot:
-    def __init__(self, control: socket.socket, board: Board) -> None:
-        self._control, self._board = control, board
+    def __init__(self, control: socket.socket, crash_note: CrashNote) -> None:
+        self._control, self._crash_note = control, crash_note
         self._sending = threading.Lock()
         self._jobs: dict[str, LoadedJob] = {}
-        self._attempt: Attempt | None = None
+        self._attempt: RunningAttempt | None = None
 
     def serve(self) -> None:
         threading.Thread(target=self._watch, daemon=True).start()
         with self._control.makefile("rb") as incoming:
             while head := incoming.read(LENGTH.size):
-                order: Run | Forget = unpack(incoming.read(LENGTH.unpack(head)[0]), Run | Forget)
+                order: RunAttempt | Forget = unpack(
+                    incoming.read(LENGTH.unpack(head)[0]), RunAttempt | Forget
+                )
                 if isinstance(order, Forget):
                     self._jobs.pop(order.job, None)
                     continue
                 finished = self._run(order)
-                self._board.clear()
+                self._crash_note.clear()
                 for stream in (sys.stdout, sys.stderr):
                     with suppress(Exception):
                         stream.flush()
@@ -51,7 +54,7 @@ class _Slot:
                     self._attempt = None
                     self._control.sendall(framed(finished))
 
-    def _run(self, run: Run) -> Finished:
+    def _run(self, run: RunAttempt) -> Finished:
         name = run.assignment.job
         with ExitStack() as stack:
             try:
@@ -65,8 +68,10 @@ class _Slot:
             except (Exception, SystemExit) as error:
                 text = format_user_frames(error).replace(f"{run.code_dir}/", "")
                 return Finished(Outcome("machine", f"cannot load the job's code\n{text}"))
-            self._attempt = Attempt(job.arrival.program, run, self._board, job.seeding)
-            return execute(self._attempt, job.values)
+            self._attempt = RunningAttempt(
+                job.arrival.program, run, self._crash_note, job.seeding, job.values
+            )
+            return execute(self._attempt)
 
     def _watch(self) -> None:
         """Code that holds the GIL keeps this thread silent too, which rightly reads as no progress."""
@@ -95,7 +100,7 @@ def _keep_freed_memory(budget_bytes: int) -> None:
         mallopt(_M_TRIM_THRESHOLD, max(8 * _MB, min(64 * _MB, budget_bytes // 4)))
 
 
-def serve(control: socket.socket, board: Board) -> None:
+def serve(control: socket.socket, crash_note: CrashNote) -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(line_buffering=True)  # So that a crash loses little.
@@ -106,4 +111,4 @@ def serve(control: socket.socket, board: Board) -> None:
     allow_process_pools()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # Or every slot would draw the template's numbers.
-    _Slot(control, board).serve()
+    _Slot(control, crash_note).serve()

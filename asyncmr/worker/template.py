@@ -20,8 +20,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from asyncmr.protocol.slot import LENGTH, Bequeath, Exited, Fork, Signal, framed
-from asyncmr.protocol.wire import unpack
+from asyncmr.wire.messages import unpack
+from asyncmr.wire.slot import LENGTH, DeleteAtExit, Exited, Fork, Signal, framed
 from asyncmr.worker import memory, slot_process
 
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
@@ -33,8 +33,8 @@ _RELEASE_SECONDS = 0.1
 class _Template:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
-        self._slots: dict[int, tuple[int, slot_process.Board]] = {}
-        self._bequests: list[str] = []
+        self._slots: dict[int, tuple[int, slot_process.CrashNote]] = {}
+        self._folders_to_delete: list[str] = []
         self._control_groups: tuple[str, ...] = ()
         self._next_look = 0.0
         # The size of each slot that was killed for its memory, and the limit.
@@ -69,7 +69,7 @@ class _Template:
                     for child in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
                         _kill(int(child), signal.SIGKILL)
                 os.wait()
-        for folder in self._bequests:
+        for folder in self._folders_to_delete:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _watch_memory(self) -> float | None:
@@ -92,12 +92,12 @@ class _Template:
         if len(head) < LENGTH.size:
             return False
         body = self._channel.recv(LENGTH.unpack(head)[0], socket.MSG_WAITALL)
-        order: Fork | Signal | Bequeath = unpack(body, Fork | Signal | Bequeath)
+        order: Fork | Signal | DeleteAtExit = unpack(body, Fork | Signal | DeleteAtExit)
         if isinstance(order, Fork):
             self._control_groups, self._next_look = order.control_groups, 0.0
             self._fork(order.slot, descriptors)
-        elif isinstance(order, Bequeath):
-            self._bequests.append(order.folder)
+        elif isinstance(order, DeleteAtExit):
+            self._folders_to_delete.append(order.folder)
         else:
             for pid, (slot, _) in self._slots.items():
                 if slot == order.slot:
@@ -105,15 +105,15 @@ class _Template:
         return True
 
     def _fork(self, slot: int, descriptors: list[int]) -> None:
-        board = slot_process.Board(mmap.mmap(-1, slot_process.Board.SIZE_BYTES))
+        crash_note = slot_process.CrashNote(mmap.mmap(-1, slot_process.CrashNote.SIZE_BYTES))
         pid = os.fork()
         if pid == 0:
-            self._become_slot(descriptors, board)
-        self._slots[pid] = slot, board
+            self._become_slot(descriptors, crash_note)
+        self._slots[pid] = slot, crash_note
         for descriptor in descriptors:
             os.close(descriptor)
 
-    def _become_slot(self, descriptors: list[int], board: slot_process.Board) -> NoReturn:
+    def _become_slot(self, descriptors: list[int], crash_note: slot_process.CrashNote) -> NoReturn:
         try:
             os.setsid()
             _prctl(_SET_PDEATHSIG, signal.SIGKILL)
@@ -129,7 +129,7 @@ class _Template:
                 os.close(source)
             with suppress(OSError):  # Short of memory, the kernel should pick a slot and not the worker.
                 Path("/proc/self/oom_score_adj").write_text("800")
-            slot_process.serve(socket.socket(fileno=control), board)
+            slot_process.serve(socket.socket(fileno=control), crash_note)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -142,10 +142,12 @@ class _Template:
                 if pid in self._slots:
                     with suppress(OSError):
                         os.killpg(pid, signal.SIGKILL)
-                    slot, board = self._slots.pop(pid)
+                    slot, crash_note = self._slots.pop(pid)
                     size_bytes, limit_bytes = self._too_large.pop(pid, (usage.ru_maxrss * _RSS_UNIT_BYTES, 0))
                     code = os.waitstatus_to_exitcode(status)
-                    self._channel.sendall(framed(Exited(slot, code, size_bytes, board.read(), limit_bytes)))
+                    self._channel.sendall(
+                        framed(Exited(slot, code, size_bytes, crash_note.read(), limit_bytes))
+                    )
 
 
 def _kill(pid: int, number: int) -> None:

@@ -14,10 +14,11 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import web
 
-from asyncmr.net.serving import receive
-from asyncmr.protocol.slot import LENGTH, Segment, framed
-from asyncmr.protocol.wire import Malformed, pack, unpack
-from asyncmr.protocol.workers import Delivery, Fetch
+from asyncmr.wire.execution import Segment
+from asyncmr.wire.http.serving import receive
+from asyncmr.wire.messages import Malformed, pack, unpack
+from asyncmr.wire.slot import LENGTH, framed
+from asyncmr.wire.workers import Delivery, Fetch
 from asyncmr.worker.job_store import MapOutputs, writing_scratch
 
 _CHUNK = struct.Struct("<II")

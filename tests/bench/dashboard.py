@@ -12,8 +12,8 @@ import psutil
 
 from asyncmr.master.journal import Journal
 from asyncmr.output.commit import Claim
-from asyncmr.protocol.jobs import ENDED, JobStatus
-from asyncmr.protocol.wire import unpack
+from asyncmr.wire.jobs import ENDED, JobStatus
+from asyncmr.wire.messages import unpack
 from tests.fleet import WORKLOADS, Fleet
 from tests.status.stage import Stage
 

@@ -9,10 +9,10 @@ import uvloop
 from aiohttp import web
 from yarl import URL
 
-from asyncmr.protocol.attempts import Outcome, Progress
-from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, ENDED, JobStatus
-from asyncmr.protocol.wire import PYTHON_VERSION, pack, unpack
-from asyncmr.protocol.workers import Heartbeat, Join, Lease, Orders, Report, Welcome
+from asyncmr.wire.attempts import AttemptStatus, Outcome
+from asyncmr.wire.jobs import BUILT_IN_COUNTERS, ENDED, JobStatus
+from asyncmr.wire.messages import PYTHON_VERSION, pack, unpack
+from asyncmr.wire.workers import Heartbeat, Join, LeaseRequest, Orders, Report, Welcome
 from tests.fleet import TOKEN, Fleet
 from tests.master.specs import job_spec
 
@@ -69,14 +69,16 @@ class LightWorker:
         if orders.version > self._seen:
             for order in orders.new:
                 if order.id > self._seen:
-                    self._held[order.id] = Progress(order.id, "running")
+                    self._held[order.id] = AttemptStatus(order.id, "running")
                     self._work.put_nowait(order.id)
             self._seen = orders.version
 
     async def _poll(self):
         while True:
             LightWorker.polling += 1
-            orders = await self._polls.call("/v1/lease?wait_ms=20000", Lease(self._name, self._seen), Orders)
+            orders = await self._polls.call(
+                "/v1/lease?wait_ms=20000", LeaseRequest(self._name, self._seen), Orders
+            )
             LightWorker.polling -= 1
             self._follow(orders)
 

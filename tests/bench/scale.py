@@ -15,10 +15,10 @@ from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.effects import Record
 from asyncmr.master.scheduler.facts import Started
-from asyncmr.protocol.attempts import Progress, StagedFile
-from asyncmr.protocol.jobs import MapInput
-from asyncmr.protocol.wire import PYTHON_VERSION, pack, unpack
-from asyncmr.protocol.workers import LOCATION, Heartbeat, Join, Report
+from asyncmr.wire.attempts import AttemptStatus, StagedFile
+from asyncmr.wire.jobs import MapInput
+from asyncmr.wire.messages import PYTHON_VERSION, pack, unpack
+from asyncmr.wire.workers import LOCATION, Heartbeat, Join, Report
 from tests.bench import light_workers
 from tests.master.specs import job_spec
 
@@ -98,7 +98,7 @@ class Simulation:
     def _let_time_pass(self):
         self.now += 1
         for worker in self.scheduler.workers.values():
-            held = tuple(Progress(attempt, "fetching") for attempt in worker.attempts)
+            held = tuple(AttemptStatus(attempt, "fetching") for attempt in worker.attempts)
             self.event("heartbeat", Heartbeat(worker.id, worker.version, held))
         self.event("tick")
 

@@ -5,8 +5,8 @@ import pickle
 import pytest
 
 import asyncmr as mr
-from asyncmr.client.options import Options
-from asyncmr.client.planning import choose_reducers, plan
+from asyncmr.plan.options import Options
+from asyncmr.plan.splitting import choose_reducers, plan
 from asyncmr.storage import File
 from asyncmr.task.program import Feed, Program
 

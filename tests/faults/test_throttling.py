@@ -6,7 +6,7 @@ import time
 import pytest
 
 import asyncmr as mr
-from asyncmr.checking.output import verify_output
+from asyncmr.cli.checking.output import verify_output
 from asyncmr.errors import JobFailed
 from asyncmr.master import runtime
 from asyncmr.output.commit import finish_commit

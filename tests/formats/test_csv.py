@@ -11,7 +11,7 @@ import pytest
 
 from asyncmr.errors import ContractError, InputError, UsageError
 from asyncmr.formats.csv import Csv
-from asyncmr.storage import Traffic
+from asyncmr.process import progress
 from asyncmr.storage.listing import expand
 from tests.formats.files import WHOLE, positions, read, read_batches, written
 from tests.formats.test_forgiving import BAD, found
@@ -75,9 +75,9 @@ def test_a_long_field_that_looks_like_rows_is_one_field(save):
 
 def test_a_sample_does_not_look_far_back(save):
     (file,) = expand(str(save("k,v\n" + "1,2\n" * 500_000)))
-    before = Traffic.read_bytes
+    before = progress.current.read_bytes
     assert len(list(Csv().read(Csv().sample_splits(file, 16_000)[100]))) == 4000
-    assert Traffic.read_bytes - before < 250_000
+    assert progress.current.read_bytes - before < 250_000
 
 
 @pytest.mark.parametrize(

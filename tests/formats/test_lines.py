@@ -9,7 +9,8 @@ from asyncmr.errors import InputError, UsageError
 from asyncmr.formats.documents import Documents
 from asyncmr.formats.jsonl import Jsonl
 from asyncmr.formats.lines import Lines
-from asyncmr.storage import File, Traffic
+from asyncmr.process import progress
+from asyncmr.storage import File
 from tests.formats.files import WHOLE, positions, read, read_batches, splits
 
 
@@ -64,18 +65,18 @@ def test_a_stray_byte_is_found_by_its_line_or_replaced(save, encoding, size):
 def test_a_record_over_the_limit_is_refused_before_it_is_read(save):
     path = save("a\n" + "x" * 3_000_000)
     for reader, where in ((Lines(max_record_bytes=1000), "line 2"), (Documents(max_record_bytes=1000), "")):
-        before = Traffic.read_bytes
+        before = progress.current.read_bytes
         with pytest.raises(InputError, match=f"input.txt.*{where}.*max_record_bytes="):
             read(reader, path)
-        assert Traffic.read_bytes - before < 1_500_000
+        assert progress.current.read_bytes - before < 1_500_000
 
 
 def test_a_tiny_split_of_a_huge_file_is_cheap(save):
     assert Lines().split(File("/huge", 10**15, ""), 10)[-1].start == 10**15 - 10
     split = splits(Lines(), save("0123456789\n" * 200_000), 16_000)[100]
-    before = Traffic.read_bytes
+    before = progress.current.read_bytes
     assert len(list(Lines().read(split))) in (1454, 1455)
-    assert Traffic.read_bytes - before < 40_000
+    assert progress.current.read_bytes - before < 40_000
 
 
 def test_a_document_keeps_its_line_endings(save):

@@ -2,9 +2,9 @@
 
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import Scheduler
-from asyncmr.protocol.attempts import Outcome, Progress
-from asyncmr.protocol.jobs import Presence, Settings
-from asyncmr.protocol.workers import Complaint, Heartbeat, Join, Report
+from asyncmr.wire.attempts import AttemptStatus, Outcome
+from asyncmr.wire.jobs import Presence, Settings
+from asyncmr.wire.workers import Complaint, Heartbeat, Join, Report
 from tests.master.specs import job_spec
 
 TIMEOUT_SECONDS = 15
@@ -78,7 +78,7 @@ class Driver:
         def progress(attempt):
             usual = "fetching" if attempt.task.phase == "reduce" else "running"
             stage, fraction, since, rate = self._stages.get(attempt.id, (usual, 0.0, attempt.start.at, None))
-            return Progress(attempt.id, stage, fraction, self.now - since, recent_rate=rate)
+            return AttemptStatus(attempt.id, stage, fraction, self.now - since, recent_rate=rate)
 
         held = tuple(map(progress, self.attempts(worker)))
         whole = {"seen": self.scheduler.workers[worker].version, "held": held} | fields

@@ -1,7 +1,7 @@
 """Jobs that have tasks and no code."""
 
-from asyncmr.protocol.jobs import Code, JobSpec, MapInput, Settings
-from asyncmr.protocol.wire import PYTHON_VERSION
+from asyncmr.wire.jobs import Code, JobSpec, MapInput, Settings
+from asyncmr.wire.messages import PYTHON_VERSION
 
 _DEFAULTS = Settings()
 

@@ -1,7 +1,7 @@
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.job import SET_ASIDE_AFTER, SET_ASIDE_SECONDS
 from asyncmr.master.scheduler.verdicts import MAX_LOSSES
-from asyncmr.protocol.attempts import BadRecord
+from asyncmr.wire.attempts import BadRecord
 
 
 def fail(cluster, verdict, **fields):

@@ -1,7 +1,7 @@
 import pytest
 
-from asyncmr.protocol.attempts import BadRecord, StagedFile, TableSchema
-from asyncmr.protocol.workers import LOCATION
+from asyncmr.wire.attempts import BadRecord, StagedFile, TableSchema
+from asyncmr.wire.workers import LOCATION
 
 
 @pytest.fixture

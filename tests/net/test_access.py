@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from asyncmr.errors import UsageError
-from asyncmr.net.access import Access, find_or_make_token, require_token, state_home
-from asyncmr.net.calling import is_loopback, master_url
-from asyncmr.net.serving import application, listening
+from asyncmr.wire.http.access import Access, find_or_make_token, require_token, state_home
+from asyncmr.wire.http.calling import is_loopback, master_url
+from asyncmr.wire.http.serving import application, listening
 
 
 @pytest.fixture(autouse=True)

@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from asyncmr.net.access import Access
-from asyncmr.net.calling import Gone, MasterLink, open_session
+from asyncmr.wire.http.access import Access
+from asyncmr.wire.http.calling import Gone, MasterLink, open_session
 
 
 async def test_a_request_that_outlasts_its_session_ends_as_gone():

@@ -16,10 +16,10 @@ from aiohttp import web
 from yarl import URL
 
 import asyncmr as mr
-from asyncmr.protocol.jobs import Code, JobSpec, MapInput, Settings
-from asyncmr.protocol.wire import MAX_JOB_BYTES, MAX_REQUEST_BYTES, PROTOCOL_HEADER, PYTHON_VERSION, pack
-from asyncmr.protocol.workers import Fetch, Join
-from asyncmr.status.sign_in import SIGN_IN_PATH, view_key
+from asyncmr.master.status.sign_in import SIGN_IN_PATH, view_key
+from asyncmr.wire.jobs import Code, JobSpec, MapInput, Settings
+from asyncmr.wire.messages import MAX_JOB_BYTES, MAX_REQUEST_BYTES, PROTOCOL_HEADER, PYTHON_VERSION, pack
+from asyncmr.wire.workers import Fetch, Join
 from tests.fleet import TOKEN, Fleet
 from tests.worker.gated import GatedJob
 
@@ -179,7 +179,7 @@ def test_the_check_of_a_joining_address_does_not_carry_the_token(busy):
 
 def test_a_code_bundle_over_the_limit_gets_a_413(fleet, tmp_path):
     code = (
-        "import runpy, asyncmr.protocol.wire as wire; wire.MAX_CODE_BYTES = 1000; "
+        "import runpy, asyncmr.wire.messages as wire; wire.MAX_CODE_BYTES = 1000; "
         "runpy.run_module('asyncmr.master', run_name='__main__')"
     )
     master = fleet.spawn(

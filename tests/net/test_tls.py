@@ -6,9 +6,9 @@ import trustme
 from yarl import URL
 
 from asyncmr.errors import UsageError
-from asyncmr.net.access import Access
-from asyncmr.net.calling import MasterLink, open_session
-from asyncmr.net.serving import application, listening
+from asyncmr.wire.http.access import Access
+from asyncmr.wire.http.calling import MasterLink, open_session
+from asyncmr.wire.http.serving import application, listening
 from tests.fleet import command
 from tests.worker.gated import GatedJob
 

@@ -15,7 +15,7 @@ from asyncmr.errors import MachineError, UsageError
 from asyncmr.output.commit import Claim, finish_commit
 from asyncmr.output.receipt import read_receipt
 from asyncmr.output.staging import StagedStream
-from asyncmr.protocol.attempts import BadRecord
+from asyncmr.wire.attempts import BadRecord
 from tests.output.steps import after_change
 
 OLD = {"part-0": "old 0", "part-1": "old 1", "part-2": "old 2", "_extra/map-0/a": "old a"}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import asyncmr as mr
-from asyncmr.client.cluster import run_here
+from asyncmr.api.cluster import run_here
 
 
 def save(rows, output, writer, **keywords):

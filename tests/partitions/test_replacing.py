@@ -10,7 +10,7 @@ import duckdb
 import pytest
 
 import asyncmr as mr
-from asyncmr.checking.output import verify_output
+from asyncmr.cli.checking.output import verify_output
 from asyncmr.output.commit import finish_commit
 from asyncmr.storage import absolute, store_for
 from tests.output.crashes import crashing_commit, killed_in_commit

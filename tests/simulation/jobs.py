@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from asyncmr.master.scheduler.verdicts import MAX_LOSSES
-from asyncmr.protocol.attempts import BadRecord, Outcome, StagedFile, TableSchema, add_digest
-from asyncmr.protocol.jobs import MapInput, Settings
-from asyncmr.protocol.tables import Mending
-from asyncmr.protocol.wire import unpack
+from asyncmr.wire.attempts import BadRecord, Outcome, StagedFile, TableSchema, add_digest
+from asyncmr.wire.jobs import MapInput, Settings
+from asyncmr.wire.messages import unpack
+from asyncmr.wire.tables import Mending
 from tests.master.specs import job_spec
 
 _RECORDS = 4

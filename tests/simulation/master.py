@@ -4,7 +4,7 @@ from asyncmr.master.journal import Journal
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.effects import Close, Record, Wake
-from asyncmr.protocol.workers import Locations
+from asyncmr.wire.workers import Locations
 from tests.simulation.invariants import Invariants, summary
 from tests.simulation.network import HOLD
 

@@ -5,7 +5,7 @@ import pytest
 from asyncmr.master.journal import Journal
 from asyncmr.master.scheduler import recovery, verdicts
 from asyncmr.master.scheduler.facts import Dropped
-from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
 from asyncmr.master.scheduler.tasks import TaskSet
 from tests.simulation.__main__ import run_batch
@@ -28,7 +28,7 @@ def test_a_seed_replays_event_for_event():
 
 
 def finished_reducers_keep_outdated_input(patch):
-    patch(Job, "_start_reducing_again", lambda job, task: None)
+    patch(ScheduledJob, "_start_reducing_again", lambda job, task: None)
 
 
 def a_report_of_outdated_input_is_believed(patch):

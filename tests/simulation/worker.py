@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from asyncmr.protocol.attempts import Assignment, Outcome, Progress
-from asyncmr.protocol.workers import LOCATION, Complaint, Heartbeat, Join, Report
+from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome
+from asyncmr.wire.workers import LOCATION, Complaint, Heartbeat, Join, Report
 from tests.simulation.master import TIMEOUT_SECONDS
 from tests.simulation.network import RETRY_SECONDS, Call, Process
 
@@ -71,7 +71,7 @@ class Worker(Process):
     def _beat(self):
         now = self.clock.now
         held = tuple(
-            Progress(each, held.stage, float(held.reporting), now - held.since)
+            AttemptStatus(each, held.stage, float(held.reporting), now - held.since)
             for each, held in self.held.items()
         )
         beat = Heartbeat(self.id, self._seen, held, self.draining)

@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from asyncmr.master.scheduler.core import Scheduler
-from asyncmr.protocol.attempts import Outcome, Progress
-from asyncmr.protocol.jobs import Code, JobSpec, MapInput, Settings
-from asyncmr.protocol.wire import PYTHON_VERSION
-from asyncmr.protocol.workers import Heartbeat, Join, Report
-from asyncmr.status.jobs import job_document
-from asyncmr.status.statistics import Statistics
+from asyncmr.master.status.jobs import job_document
+from asyncmr.master.status.statistics import Statistics
+from asyncmr.wire.attempts import AttemptStatus, Outcome
+from asyncmr.wire.jobs import Code, JobSpec, MapInput, Settings
+from asyncmr.wire.messages import PYTHON_VERSION
+from asyncmr.wire.workers import Heartbeat, Join, Report
 
 MB = 2**20
 
@@ -44,7 +44,7 @@ class Stage:
         return list(self.job.phases[phase].running.values())
 
     def advance(self, attempt, stage="running", **fields):
-        beat = Heartbeat(attempt.worker, 0, (Progress(attempt.id, stage, **fields),))
+        beat = Heartbeat(attempt.worker, 0, (AttemptStatus(attempt.id, stage, **fields),))
         self.decide(self.scheduler.heartbeat, beat)
 
     def finish(self, attempt, verdict="done", **fields):

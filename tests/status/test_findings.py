@@ -1,6 +1,6 @@
 import pytest
 
-from asyncmr.protocol.attempts import BadRecord
+from asyncmr.wire.attempts import BadRecord
 from tests.status.stage import MB, Stage
 
 

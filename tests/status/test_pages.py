@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from asyncmr.protocol.jobs import MapInput
-from asyncmr.status.encoding import json_bytes
-from asyncmr.status.metrics import exposition
-from asyncmr.status.pages import page
+from asyncmr.master.status.encoding import json_bytes
+from asyncmr.master.status.metrics import exposition
+from asyncmr.master.status.pages import page
+from asyncmr.wire.jobs import MapInput
 from tests.status.stage import Stage
 
 SHAPES = {

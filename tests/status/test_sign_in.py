@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import pytest
 
-from asyncmr.status.sign_in import view_key
+from asyncmr.master.status.sign_in import view_key
 from tests.fleet import TOKEN
 
 KEY = view_key(TOKEN)

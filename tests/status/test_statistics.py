@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncmr.status.gatherer import Gatherer
-from asyncmr.status.pages import page
-from asyncmr.status.rates import Rates
-from asyncmr.status.timeline import MAX_BARS, MAX_LANES
-from asyncmr.status.workers import workers_document
+from asyncmr.master.status.gatherer import Gatherer
+from asyncmr.master.status.pages import page
+from asyncmr.master.status.rates import Rates
+from asyncmr.master.status.timeline import MAX_BARS, MAX_LANES
+from asyncmr.master.status.workers import workers_document
 from tests.status.stage import MB, Stage
 
 

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from asyncmr.forks import Descriptor, withhold
+from asyncmr.process.forks import Descriptor, withhold
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -8,8 +8,8 @@ import stat
 
 import pytest
 
-from asyncmr.scratch import Scratch
 from asyncmr.storage import local, store_for
+from asyncmr.storage.scratch import Scratch
 
 
 @pytest.mark.parametrize("missing", ["out", "out/_SUCCESS"])

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from asyncmr.errors import InputError
-from asyncmr.storage import Traffic, store_for
+from asyncmr.process import progress
+from asyncmr.storage import store_for
 
 
 @pytest.fixture
@@ -43,10 +44,10 @@ def test_a_stream_reads_back_from_any_offset(store, root, size_bytes):
     with store.create(f"{root}/f") as stream:
         stream.write(data[:7])
         stream.write(memoryview(data)[7:])
-    before = Traffic.read_bytes
+    before = progress.current.read_bytes
     with store.open(store.stat(f"{root}/f")) as stream:
         assert b"".join(iter(lambda: stream.read(300_000), b"")) == data
-        assert Traffic.read_bytes - before == size_bytes
+        assert progress.current.read_bytes - before == size_bytes
         for _ in range(8):
             start, count = rng.randint(0, size_bytes), rng.choice([1, 70_000, 5_000_000])
             stream.seek(start)

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import asyncmr as mr
-from asyncmr.streaming.process import Command
+from asyncmr.cli.streaming.process import Command
 
 
 @pytest.mark.parametrize(

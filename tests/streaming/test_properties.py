@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from asyncmr.streaming.properties import accepted
-from asyncmr.streaming.settings import run_options
+from asyncmr.cli.streaming.properties import accepted
+from asyncmr.cli.streaming.settings import run_options
 from tests.fleet import asyncmr
 
 ROWS = b"".join(b"%019d\n" % number for number in range(1000))

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncmr.streaming.blocks import even_blocks
+from asyncmr.cli.streaming.blocks import even_blocks
 
 SUM = r"""awk -F'\t' '$1 != k {if (NR > 1) print k "\t" n; k = $1; n = 0} {n += $2} END {print k "\t" n}'"""
 ONES = r"""awk '{ for (i = 1; i <= NF; i++) print $i "\t1" }'"""

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import asyncmr as mr
-from asyncmr.protocol.tables import MAX_PARTITIONS
+from asyncmr.wire.tables import MAX_PARTITIONS
 from tests.fleet import asyncmr
 from tests.user import write
 

@@ -11,7 +11,7 @@ import pytest
 import asyncmr as mr
 from asyncmr import columns
 from asyncmr.columns import frames
-from asyncmr.task.attempt import Attempt
+from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.spool import Spool
 
 
@@ -122,9 +122,9 @@ def slow_jobs(pause):
 
 @pytest.mark.parametrize("name", slow_jobs(None))
 def test_a_slow_function_shows_progress_at_each_step(name, monkeypatch):
-    attempts, markers, create = [], [], Attempt.__init__
+    attempts, markers, create = [], [], RunningAttempt.__init__
     monkeypatch.setattr(
-        Attempt, "__init__", lambda self, *given: attempts.append(self) or create(self, *given)
+        RunningAttempt, "__init__", lambda self, *given: attempts.append(self) or create(self, *given)
     )
     mr.testing.run(slow_jobs(lambda: markers.append(repr(attempts[-1].marker())) or 0)[name], [0], reducers=1)
     assert len(set(markers)) == len(markers) == 3

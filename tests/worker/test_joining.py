@@ -9,9 +9,9 @@ import sys
 import psutil
 import pytest
 
-from asyncmr.net.access import Access
-from asyncmr.net.calling import Gone
-from asyncmr.protocol.wire import PROTOCOL_VERSION, PYTHON_VERSION
+from asyncmr.wire.http.access import Access
+from asyncmr.wire.http.calling import Gone
+from asyncmr.wire.messages import PROTOCOL_VERSION, PYTHON_VERSION
 from asyncmr.worker.membership import Membership
 from asyncmr.worker.server import Worker, WorkerConfig
 from tests.fleet import ROOT, TOKEN, Fleet
@@ -119,7 +119,7 @@ def test_a_wrong_token_is_refused(idle):
 )
 def test_another_version_is_refused_by_name(idle, constant, theirs, ours):
     code = (
-        f"import runpy, asyncmr.protocol.wire as wire; wire.{constant} = {theirs!r}; "
+        f"import runpy, asyncmr.wire.messages as wire; wire.{constant} = {theirs!r}; "
         "runpy.run_module('asyncmr.worker', run_name='__main__')"
     )
     arguments = [sys.executable, "-c", code, "--master", idle.url, "--scratch-dir", idle.folder / "other"]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import asyncmr as mr
-from asyncmr.net.secrecy import Mask
-from asyncmr.worker.slot import Output
+from asyncmr.wire.http.secrecy import Mask
+from asyncmr.worker.slot import PipeCapture
 from tests.fleet import TOKEN, asyncmr, output_lines
 
 LOOKING = """
@@ -58,7 +58,7 @@ def test_a_token_that_a_task_comes_by_is_masked_in_its_logs_and_errors(fleet, tm
 
 
 async def test_a_token_is_masked_across_writes_and_where_the_log_is_cut():
-    output = Output(Mask(TOKEN))
+    output = PipeCapture(Mask(TOKEN))
     for piece in ("x" * 4090 + TOKEN[:9], TOKEN[9:] + "x" * 20_000):
         os.write(output.write_end, piece.encode())
         output._read()

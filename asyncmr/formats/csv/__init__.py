@@ -21,14 +21,14 @@ from asyncmr.formats.csv.table import Table, open_table, record_lines
 from asyncmr.formats.csv.writing import RowFormatter, new_rows
 from asyncmr.formats.limits import PARSED_BYTES
 from asyncmr.formats.rows import Rows
-from asyncmr.formats.text import Block, Cursor, convert_blocks
+from asyncmr.formats.text import LineBlock, LineFinder, convert_blocks
 from asyncmr.formats.text_table import TextTable
 from asyncmr.formats.text_writer import Formatter
 from asyncmr.storage import File
 
 _SAMPLE_LOOK_BACK_BYTES = 32 << 10
 _ARROW_BLOCK_BYTES = 512 << 10
-_CURSOR = Cursor(record_lines)
+_CURSOR = LineFinder(record_lines)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -75,8 +75,8 @@ class Csv(CsvOptions, TextTable):
         self,
         split: Split,
         block_bytes: int,
-        convert: Callable[[Table, Block], Any],
-        check: Callable[[Table, Block], object],
+        convert: Callable[[Table, LineBlock], Any],
+        check: Callable[[Table, LineBlock], object],
     ) -> Iterator[Any]:
         try:
             table, blocks = open_table(self, split, block_bytes)

@@ -17,7 +17,7 @@ from asyncmr.columns.text import offsets_and_data
 from asyncmr.errors import ContractError
 from asyncmr.formats.base import Batch, brief
 from asyncmr.formats.csv.table import Table
-from asyncmr.formats.text import Block, Malformed
+from asyncmr.formats.text import LineBlock, MalformedRecord
 
 # Fixed types, so that a column's type does not depend on which rows share a batch.
 _ARROW_TYPES: dict[Any, Any] = {
@@ -35,7 +35,7 @@ _FEWEST_CHUNK_ROWS = 64
 _MISFITS = (pa.ArrowException, ContractError, TypeError)
 
 
-def rows(table: Table, block: Block) -> Batch | list[dict[str, Any]]:
+def rows(table: Table, block: LineBlock) -> Batch | list[dict[str, Any]]:
     """The block's rows for `chunks`: still as a batch, unless Python has to work on them."""
     members = _regular_columns(table, block)
     if members is None or table.options.types or table.needs_cleaning(block):
@@ -54,21 +54,21 @@ def chunks(piece: Any) -> Iterator[Any]:
         yield dicts(names, [to_python(member.slice(start, count)) for member in members])
 
 
-def batch(table: Table, block: Block) -> Batch:
+def batch(table: Table, block: LineBlock) -> Batch:
     members = _regular_columns(table, block)
     if members is None or table.options.types or table.needs_cleaning(block):
         members = _arrays(table, block, table.columns(block, members and list(map(to_python, members))))
     return pa.record_batch(members, names=table.names)
 
 
-def check(table: Table, row: Block) -> None:
+def check(table: Table, row: LineBlock) -> None:
     """Raises what `batch` would for one row, and costs less."""
     values = table.columns(row)
     if table.options.types:
         _arrays(table, row, values)
 
 
-def _arrays(table: Table, block: Block, columns: Sequence[Sequence[Any]]) -> list[Batch]:
+def _arrays(table: Table, block: LineBlock, columns: Sequence[Sequence[Any]]) -> list[Batch]:
     arrays = []
     for name, values in zip(table.names, columns, strict=True):
         kind = (table.options.types or {}).get(name, str)
@@ -79,9 +79,9 @@ def _arrays(table: Table, block: Block, columns: Sequence[Sequence[Any]]) -> lis
             row = next((row for row, value in enumerate(values) if not _fits(value, arrow_type)), None)
             if row is None:
                 problem = f"from here on, the column {name!r} fits no one Arrow type ({error}). Use map."
-                raise Malformed(problem) from None
+                raise MalformedRecord(problem) from None
             wanted = f"the Arrow type {arrow_type}" if arrow_type else "any Arrow type"
-            raise Malformed(
+            raise MalformedRecord(
                 f"{brief(values[row])} in the column {name!r} does not fit {wanted}. "
                 "Leave the column as text, or use map.",
                 table.line_index(block, row),
@@ -106,7 +106,7 @@ def _fits(value: Any, arrow_type: Any) -> bool:
     return True
 
 
-def _regular_columns(table: Table, block: Block) -> list[Batch] | None:
+def _regular_columns(table: Table, block: LineBlock) -> list[Batch] | None:
     """The columns as text, unless a row is ragged or malformed."""
     header, data = table.header, block.data
     quoting = table.quoting

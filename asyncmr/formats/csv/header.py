@@ -15,7 +15,7 @@ from asyncmr.formats.base import brief
 from asyncmr.formats.csv import formulas
 from asyncmr.formats.csv.options import CsvOptions
 from asyncmr.formats.rows import default_names
-from asyncmr.formats.text import LINE, Block, Malformed
+from asyncmr.formats.text import LINE, LineBlock, MalformedRecord
 
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=([\t -~])"?[,;\t]*[\r\n]*', re.IGNORECASE)
@@ -63,9 +63,9 @@ def bad_quotes(error: csv.Error) -> str:
     )
 
 
-def read_header(options: CsvOptions, blocks: Iterator[Block]) -> tuple[Header, Iterator[Block]]:
+def read_header(options: CsvOptions, blocks: Iterator[LineBlock]) -> tuple[Header, Iterator[LineBlock]]:
     """The header and the blocks below it, which check the header's encoding. No rows means no names."""
-    seen: list[Block] = []
+    seen: list[LineBlock] = []
     lines = _lines(blocks, seen)
     delimiter = options.delimiter
     for index, line in enumerate(lines):
@@ -77,14 +77,14 @@ def read_header(options: CsvOptions, blocks: Iterator[Block]) -> tuple[Header, I
     return Header(",", (), 0, 0), iter(())
 
 
-def _lines(blocks: Iterator[Block], seen: list[Block]) -> Iterator[str]:
+def _lines(blocks: Iterator[LineBlock], seen: list[LineBlock]) -> Iterator[str]:
     for block in blocks:
         seen.append(block)
         for line in LINE.finditer(block.data):
             yield line[0].decode(errors="replace")
 
 
-def _below(blocks: Iterator[Block], line_count: int) -> Iterator[Block]:
+def _below(blocks: Iterator[LineBlock], line_count: int) -> Iterator[LineBlock]:
     for block in blocks:
         end = 0
         for line in islice(LINE.finditer(block.data), line_count):
@@ -96,10 +96,10 @@ def _below(blocks: Iterator[Block], line_count: int) -> Iterator[Block]:
             yield from blocks
 
 
-def _validate(block: Block) -> None:
+def _validate(block: LineBlock) -> None:
     try:
         block.validate()
-    except Malformed as fault:
+    except MalformedRecord as fault:
         raise block.error(fault.problem, fault.line_index) from None
 
 
@@ -124,7 +124,7 @@ class _Top:
     """The first rows of a file, from the header on."""
 
     def __init__(
-        self, options: CsvOptions, first_block: Block, line_index: int, lines: Iterator[str]
+        self, options: CsvOptions, first_block: LineBlock, line_index: int, lines: Iterator[str]
     ) -> None:
         self._options = options
         self._first_block = first_block

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from asyncmr.formats.base import Split
 from asyncmr.formats.limits import too_large
-from asyncmr.formats.text import Block, seek_line
+from asyncmr.formats.text import LineBlock, seek_line
 
 _FIRST_WINDOW_BYTES = 4 << 10
 _LARGE_WINDOW_BYTES = 2 << 20
@@ -67,7 +67,7 @@ class Quoting:
         rows = self._rows.match(lines)
         return rows.end() if rows else 0
 
-    def each_row(self, block: Block) -> Iterator[Block]:
+    def each_row(self, block: LineBlock) -> Iterator[LineBlock]:
         return (block.part(*row.span()) for row in self._row.finditer(block.data) if row[0])
 
     def is_inside(self, stream: BinaryIO, first_row: int, line_start: int, limit_bytes: int) -> bool:
@@ -89,14 +89,14 @@ class Quoting:
             end = start
         return outcomes[0]
 
-    def after_open_row(self, blocks: Iterator[Block]) -> Iterator[Block]:
+    def after_open_row(self, blocks: Iterator[LineBlock]) -> Iterator[LineBlock]:
         """Drops the rest of a row that began in an earlier split."""
         for block in blocks:
             if (end := self.end_of_open_row(block.data)) is not None:
                 yield block.part(end)
                 yield from blocks
 
-    def whole_rows(self, blocks: Iterable[Block]) -> Iterator[Block]:
+    def whole_rows(self, blocks: Iterable[LineBlock]) -> Iterator[LineBlock]:
         """The same text cut only at the ends of rows. The last row is followed beyond the split."""
         row: _OpenRow | None = None
         for block in blocks:
@@ -114,7 +114,7 @@ class Quoting:
         if row:
             yield self._finish(row)
 
-    def _finish(self, row: "_OpenRow") -> Block:
+    def _finish(self, row: "_OpenRow") -> LineBlock:
         split = row.first.split
         rest = Split(split.file, split.end, split.file.size_bytes, 0)
         for block in row.first.reader.blocks(rest) if rest.start < rest.end else ():
@@ -128,7 +128,7 @@ class Quoting:
 
 
 class _OpenRow:
-    def __init__(self, first: Block) -> None:
+    def __init__(self, first: LineBlock) -> None:
         self.first = first
         self._data = bytearray()
         self.add(first.data)
@@ -140,8 +140,8 @@ class _OpenRow:
             problem = too_large("the row", limit_bytes)
             raise self.first.error(f"{problem} If its quote is plain text, give quote=None.")
 
-    def block(self) -> Block:
-        return Block(self.first.reader, self.first.split, self.first.offset, bytes(self._data))
+    def block(self) -> LineBlock:
+        return LineBlock(self.first.reader, self.first.split, self.first.offset, bytes(self._data))
 
 
 quoting = cache(Quoting)

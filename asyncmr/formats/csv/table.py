@@ -15,7 +15,7 @@ from asyncmr.formats.csv.options import CsvOptions
 from asyncmr.formats.csv.quotes import Quoting, quoting
 from asyncmr.formats.csv.types import Unconvertible, converted
 from asyncmr.formats.limits import CHUNK_BYTES
-from asyncmr.formats.text import Block, Malformed, count_line_ends, seek_line
+from asyncmr.formats.text import LineBlock, MalformedRecord, count_line_ends, seek_line
 from asyncmr.storage import File
 
 
@@ -33,10 +33,10 @@ class Table:
     def names(self) -> tuple[str, ...]:
         return self.header.names
 
-    def needs_cleaning(self, block: Block) -> bool:
+    def needs_cleaning(self, block: LineBlock) -> bool:
         return self.options.trim or (self.options.restore_formulas and b"'" in block.data)
 
-    def columns(self, block: Block, texts: Sequence[Sequence[str]] | None = None) -> list[Sequence[Any]]:
+    def columns(self, block: LineBlock, texts: Sequence[Sequence[str]] | None = None) -> list[Sequence[Any]]:
         """The block's values, cleaned and converted. `texts` are its columns, if it is parsed already."""
         if texts is None:
             rows = [row for _, row in self.numbered_rows(block)]
@@ -50,12 +50,12 @@ class Table:
                 for name, column in zip(self.names, texts, strict=True)
             ]
         except Unconvertible as fault:
-            raise Malformed(fault.problem, self.line_index(block, fault.row)) from None
+            raise MalformedRecord(fault.problem, self.line_index(block, fault.row)) from None
 
-    def line_index(self, block: Block, row: int) -> int:
+    def line_index(self, block: LineBlock, row: int) -> int:
         return next(islice(self.numbered_rows(block), row, None))[0]
 
-    def numbered_rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+    def numbered_rows(self, block: LineBlock) -> Iterator[tuple[int, list[str]]]:
         """Each row with the index of its first line in the block."""
         delimiter, width, ragged = self.header.delimiter, len(self.names), self.options.ragged
         lines = io.StringIO(block.text(), newline="").readlines()
@@ -73,12 +73,12 @@ class Table:
                     if ragged == "pad" and not any(row[width:]):
                         yield index, (row + [""] * width)[:width]
                     elif ragged != "skip":
-                        raise Malformed(self._ragged(row), index)
+                        raise MalformedRecord(self._ragged(row), index)
                 index = rows.line_num
         except csv.Error as error:
-            raise Malformed(bad_quotes(error), index) from None
+            raise MalformedRecord(bad_quotes(error), index) from None
 
-    def each_row(self, block: Block) -> Iterator[Block]:
+    def each_row(self, block: LineBlock) -> Iterator[LineBlock]:
         """Bad quotes in a row of several lines may have swallowed good rows, so they are never forgiven."""
         for row in self.quoting.each_row(block) if self.quoting else block.each_line():
             spans_lines = count_line_ends(row.data.rstrip(b"\r\n")) > 0
@@ -104,7 +104,7 @@ class Table:
         )
 
 
-def open_table(options: CsvOptions, split: Split, block_bytes: int) -> tuple[Table, Iterator[Block]]:
+def open_table(options: CsvOptions, split: Split, block_bytes: int) -> tuple[Table, Iterator[LineBlock]]:
     """The table, and blocks of the whole rows that start in the split."""
     split = ranges.of_text(split)
     if ranges.is_whole(split):
@@ -150,18 +150,18 @@ def record_lines(options: CsvOptions, split: Split) -> Iterator[tuple[Split, int
         before = block.lines_before() if before is None else before
         try:
             indexes = [index for index, _ in table.numbered_rows(block)]
-        except Malformed:
+        except MalformedRecord:
             indexes = list(_lines_of_rows(table, block))
         yield from ((block.split, before + index) for index in indexes)
         before += count_line_ends(block.data)
 
 
-def _lines_of_rows(table: Table, block: Block) -> Iterator[int]:
+def _lines_of_rows(table: Table, block: LineBlock) -> Iterator[int]:
     """The index of the first line of each row that is a record or is malformed."""
     index = 0
     for row in table.quoting.each_row(block) if table.quoting else block.each_line():
         try:
             yield from (index for _ in list(table.numbered_rows(row)))
-        except Malformed:
+        except MalformedRecord:
             yield index
         index += count_line_ends(row.data)

@@ -16,7 +16,7 @@ from asyncmr.formats.cells import as_dict, simplify
 from asyncmr.formats.hive import names
 from asyncmr.formats.layout import Partitioned
 from asyncmr.formats.rows import Rows
-from asyncmr.protocol.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS
+from asyncmr.wire.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS
 
 _TYPES = (NoneType, bool, int, float, str, Decimal, datetime, date)
 # Equal values of these types are also written alike, which 0.0 and -0.0 are not.

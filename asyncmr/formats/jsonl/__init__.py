@@ -14,10 +14,10 @@ from asyncmr.formats.jsonl.reading import parse, record_lines
 from asyncmr.formats.jsonl.writing import encode
 from asyncmr.formats.layout import Partitioned
 from asyncmr.formats.limits import PARSED_BYTES
-from asyncmr.formats.text import Cursor, TextReader, convert_blocks
+from asyncmr.formats.text import LineFinder, TextReader, convert_blocks
 from asyncmr.formats.text_writer import Formatter, TextWriter
 
-_CURSOR = Cursor(record_lines)
+_CURSOR = LineFinder(record_lines)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -16,7 +16,7 @@ from asyncmr.formats.base import Batch
 from asyncmr.formats.jsonl import schema
 from asyncmr.formats.jsonl.reading import is_too_deep, numbered_values
 from asyncmr.formats.limits import MAX_NESTING
-from asyncmr.formats.text import Block, Malformed, TextReader
+from asyncmr.formats.text import LineBlock, MalformedRecord, TextReader
 from asyncmr.storage import File
 
 _CURE = "Choose the fields and their types with schema=, or use map."
@@ -44,7 +44,7 @@ class Tables:
     def _parsed_type(self) -> Any:
         return schema.as_parsed(self._row_type)
 
-    def batch(self, block: Block) -> Batch:
+    def batch(self, block: LineBlock) -> Batch:
         count = _count_objects(block)
         if count:
             with suppress(pa.ArrowException):
@@ -57,29 +57,31 @@ class Tables:
         except (pa.ArrowException, OverflowError) as error:
             for index, line in enumerate(block.each_line()):
                 self.check(line, index)
-            raise Malformed(f"the values from here on do not fit one table ({error}). {_CURE}") from None
+            raise MalformedRecord(
+                f"the values from here on do not fit one table ({error}). {_CURE}"
+            ) from None
 
-    def check(self, line: Block, index: int = 0) -> None:
+    def check(self, line: LineBlock, index: int = 0) -> None:
         """Raises what `batch` would for one line, and costs less."""
         values = self._values(line)
         if values and self._given is not None:
             try:
                 self._from_values(line, values)
             except (pa.ArrowException, OverflowError) as error:
-                raise Malformed(f"the line does not fit schema= ({error}). {_CURE}", index) from None
+                raise MalformedRecord(f"the line does not fit schema= ({error}). {_CURE}", index) from None
 
-    def _values(self, block: Block) -> list[Any]:
+    def _values(self, block: LineBlock) -> list[Any]:
         values = []
         for index, value in numbered_values(block):
             if type(value) is not dict:
-                raise Malformed("map_batches needs a JSON object on each line. Use map.", index)
+                raise MalformedRecord("map_batches needs a JSON object on each line. Use map.", index)
             if problem := schema.misfit(value, self._row_type, "", self._given is not None):
                 source = "by the file's first MiB" if self._given is None else "by schema="
-                raise Malformed(f"{source}, {problem}. {_CURE}", index)
+                raise MalformedRecord(f"{source}, {problem}. {_CURE}", index)
             values.append(value)
         return values
 
-    def _from_values(self, block: Block, values: list[Any]) -> Batch:
+    def _from_values(self, block: LineBlock, values: list[Any]) -> Batch:
         if self._given is None:
             return pa.RecordBatch.from_struct_array(pa.array(values, self._row_type))
         with suppress(pa.ArrowException):
@@ -100,7 +102,7 @@ class Tables:
         return batch if self._given is None else batch.cast(self._given)
 
 
-def _count_objects(block: Block) -> int | None:
+def _count_objects(block: LineBlock) -> int | None:
     """The number of lines, if each looks like one object within the limit on nesting.
 
     Arrow also takes what JSON Lines forbids, such as a value over two lines, or two on one.

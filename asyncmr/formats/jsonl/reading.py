@@ -13,7 +13,7 @@ import msgspec
 
 from asyncmr.formats.base import Split, brief
 from asyncmr.formats.limits import MAX_NESTING
-from asyncmr.formats.text import Block, Malformed, TextReader
+from asyncmr.formats.text import LineBlock, MalformedRecord, TextReader
 
 TOO_DEEP = f"the value is nested more than {MAX_NESTING} deep, which is the limit."
 _NOT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++')
@@ -26,7 +26,7 @@ _decode = msgspec.json.Decoder().decode
 _REFUSALS = (msgspec.MsgspecError, ValueError, RecursionError)
 
 
-def parse(block: Block) -> list[Any]:
+def parse(block: LineBlock) -> list[Any]:
     data = block.data
     lines = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data)
     with suppress(*_REFUSALS):
@@ -36,7 +36,7 @@ def parse(block: Block) -> list[Any]:
     return [value for _, value in numbered_values(block)]
 
 
-def numbered_values(block: Block) -> Iterator[tuple[int, Any]]:
+def numbered_values(block: LineBlock) -> Iterator[tuple[int, Any]]:
     """Each value with the index of its line."""
     for index, line in enumerate(block.lines()):
         if line.strip():
@@ -45,7 +45,7 @@ def numbered_values(block: Block) -> Iterator[tuple[int, Any]]:
 
 def load(line: str, index: int = 0) -> Any:
     if is_too_deep(line):
-        raise Malformed(TOO_DEEP, index)
+        raise MalformedRecord(TOO_DEEP, index)
     try:
         value, end = _scan(line, 0)
         if end == len(line):
@@ -56,7 +56,7 @@ def load(line: str, index: int = 0) -> Any:
         return json.loads(line)
     except ValueError as error:
         reason = f"{error.msg}: column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        raise Malformed(
+        raise MalformedRecord(
             f"{brief(line)} is not one JSON value ({reason}). "
             "For one JSON value a file, read with mr.documents() and call json.loads in map.",
             index,

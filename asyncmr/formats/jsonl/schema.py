@@ -13,7 +13,7 @@ import pyarrow as pa
 from asyncmr.formats import ranges
 from asyncmr.formats.base import brief
 from asyncmr.formats.jsonl.reading import load, parse
-from asyncmr.formats.text import Block, Malformed, TextReader
+from asyncmr.formats.text import LineBlock, MalformedRecord, TextReader
 from asyncmr.storage import File
 
 HEAD_BYTES = 1 << 20
@@ -38,16 +38,16 @@ def of_file(reader: TextReader, file: File) -> Any:
     return _type_of(rows or [{}])
 
 
-def _readable_values(block: Block) -> Iterable[Any]:
+def _readable_values(block: LineBlock) -> Iterable[Any]:
     """The task that owns a malformed line is the one to report it."""
     try:
         return parse(block)
-    except Malformed:
+    except MalformedRecord:
         values = []
         for line in block.each_line():
             try:
                 values.append(load(line.text()))
-            except Malformed:
+            except MalformedRecord:
                 continue
         return values
 

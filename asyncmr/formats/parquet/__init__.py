@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
-from asyncmr.formats.base import Batch, ChunkReader, Options, Reader, Split
+from asyncmr.formats.base import Batch, BuiltInFormat, ChunkReader, Reader, Split
 from asyncmr.formats.layout import Partitioned
 from asyncmr.formats.rows import column_names
 from asyncmr.formats.table_writer import TableWriter
@@ -42,7 +42,7 @@ class Parquet(Partitioned, ChunkReader, TableWriter):
         self.require_choice("nanoseconds", "refuse", "numpy", "drop")
 
     def __repr__(self) -> str:
-        return Options.__repr__(replace(self, input_schema=None))
+        return BuiltInFormat.__repr__(replace(self, input_schema=None))
 
     @property
     def extension(self) -> str:

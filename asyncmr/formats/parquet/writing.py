@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from asyncmr import columns
-from asyncmr.columns.activity import Activity
 from asyncmr.columns.conforming import conformed
 from asyncmr.columns.objects import from_values
 from asyncmr.columns.schemas import CommonSchema, table_of
@@ -26,6 +25,7 @@ from asyncmr.formats.base import Batch, Split
 from asyncmr.formats.compression import Borrowed
 from asyncmr.formats.parquet.batches import decoded, parquet_file
 from asyncmr.formats.parquet.rows import TableRows
+from asyncmr.process import progress
 
 ROW_GROUP_BYTES = 16 << 20
 _ARRAY_OVERHEAD_BYTES = 256
@@ -215,7 +215,7 @@ def _write(writer: Any, table: pa.Table) -> None:
             pa.default_memory_pool().release_unused()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise ContractError(f"Parquet cannot hold these records: {error}") from None
-    Activity.steps += 1
+    progress.current.steps += 1
 
 
 def _rewrite(

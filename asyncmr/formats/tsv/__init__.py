@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from asyncmr.formats.base import Batch, Reader, Split
 from asyncmr.formats.cells import as_dict, cell
 from asyncmr.formats.rows import Rows
-from asyncmr.formats.text import Block, TextReader, convert_blocks
+from asyncmr.formats.text import LineBlock, TextReader, convert_blocks
 from asyncmr.formats.text_table import TextTable
 from asyncmr.formats.text_writer import Formatter, TextOutput
 from asyncmr.formats.tsv.escapes import escape, unescape
@@ -42,7 +42,7 @@ class Tsv(TextReader, TextTable):
     def chunks(self, split: Split) -> Iterator[list[str | tuple[str, ...]]]:
         return convert_blocks(self.blocks(split), self._records)
 
-    def _records(self, block: Block) -> list[str | tuple[str, ...]]:
+    def _records(self, block: LineBlock) -> list[str | tuple[str, ...]]:
         if self.escapes and b"\\" in block.data:
             whole_line = unescape if self.escapes is True else str
             return [

@@ -9,15 +9,15 @@ import pyarrow.compute as pc
 from asyncmr import columns
 from asyncmr.formats import line_arrays
 from asyncmr.formats.base import Batch
-from asyncmr.formats.text import Block, convert_blocks
+from asyncmr.formats.text import LineBlock, convert_blocks
 from asyncmr.formats.tsv.escapes import ESCAPES, unescape
 
 
-def tables(blocks: Iterable[Block], escapes: object) -> Iterator[Batch]:
+def tables(blocks: Iterable[LineBlock], escapes: object) -> Iterator[Batch]:
     """Record batches of string columns named "0", "1" and so on."""
     width = None
 
-    def table(block: Block) -> Batch:
+    def table(block: LineBlock) -> Batch:
         nonlocal width
         rows = pc.split_pattern(line_arrays.from_block(block), "\t")
         widths = np.diff(rows.offsets.to_numpy())
@@ -32,7 +32,7 @@ def tables(blocks: Iterable[Block], escapes: object) -> Iterator[Batch]:
             members = list(map(_unescaped, members))
         return pa.record_batch(members, names=list(map(str, range(width))))
 
-    return convert_blocks(blocks, table, Block.validate)
+    return convert_blocks(blocks, table, LineBlock.validate)
 
 
 def _unescaped(texts: Batch) -> Batch:

@@ -4,14 +4,14 @@ from msgspec.structs import replace
 
 from asyncmr.master.scheduler.effects import SaveMember, Sweep
 from asyncmr.master.scheduler.ledger import Ledger
-from asyncmr.master.scheduler.members import Client
-from asyncmr.protocol.jobs import Presence
+from asyncmr.master.scheduler.members import KnownClient
+from asyncmr.wire.jobs import Presence
 
 
 class Clients:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.known: dict[str, Client] = {}
+        self.known: dict[str, KnownClient] = {}
 
     def hear(self, presence: Presence, now: float) -> None:
         """A client that was only silent gets its results back, unless they are being deleted."""
@@ -19,7 +19,7 @@ class Clients:
         if before and before.sweeping:
             return
         dirs = tuple(sorted({*presence.temp_dirs, *(before.presence.temp_dirs if before else ())}))
-        client = self.known[name] = Client(Presence(name, dirs), now)
+        client = self.known[name] = KnownClient(Presence(name, dirs), now)
         if presence.leaving:
             self._dismiss(client, now)
         elif (before.gone or before.presence != client.presence) if before else dirs:
@@ -43,7 +43,7 @@ class Clients:
         if self.known.pop(name, None):
             self._ledger.effects.append(SaveMember(name, None))
 
-    def _dismiss(self, client: Client, now: float) -> None:
+    def _dismiss(self, client: KnownClient, now: float) -> None:
         """A job with a real output goes on without its client; a temporary one has no reader left."""
         client.gone, name = True, client.presence.client
         self._ledger.effects.append(SaveMember(name, replace(client.presence, leaving=True)))

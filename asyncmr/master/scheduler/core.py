@@ -13,13 +13,13 @@ from asyncmr.master.scheduler import dispatch, recovery, retention, verdicts
 from asyncmr.master.scheduler.clients import Clients
 from asyncmr.master.scheduler.effects import Close, Effect, ForgetJob, SaveJob, SaveMember
 from asyncmr.master.scheduler.facts import Closed, Closing, Fact
-from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
-from asyncmr.master.scheduler.members import Client, LostWorker, Worker
+from asyncmr.master.scheduler.members import KnownClient, KnownWorker, LostWorker
 from asyncmr.master.scheduler.tasks import Attempt
-from asyncmr.protocol.attempts import Outcome, Progress
-from asyncmr.protocol.jobs import JobSpec, Presence
-from asyncmr.protocol.workers import Complaint, Heartbeat, Join, Report
+from asyncmr.wire.attempts import AttemptStatus, Outcome
+from asyncmr.wire.jobs import JobSpec, Presence
+from asyncmr.wire.workers import Complaint, Heartbeat, Join, Report
 
 _KEPT_LOST_WORKERS = 100
 _CLIENT_TIMEOUTS = 2
@@ -55,9 +55,9 @@ class Scheduler:
             if isinstance(member, Join):
                 self._add_worker(member, now)
             else:
-                self.clients[member.client] = Client(member, now, gone=member.leaving)
+                self.clients[member.client] = KnownClient(member, now, gone=member.leaving)
         for saved, facts in jobs:
-            job = self.jobs[saved.spec.id] = Job(saved.spec, saved.at, self._ledger.base)
+            job = self.jobs[saved.spec.id] = ScheduledJob(saved.spec, saved.at, self._ledger.base)
             for fact in facts:
                 job.apply(fact)
             if job.state == "running":
@@ -74,7 +74,7 @@ class Scheduler:
 
     def submit(self, spec: JobSpec, now: float) -> list[Effect]:
         if spec.id not in self.jobs:
-            job = self.jobs[spec.id] = self.running_jobs[spec.id] = Job(spec, now, self._ledger.base)
+            job = self.jobs[spec.id] = self.running_jobs[spec.id] = ScheduledJob(spec, now, self._ledger.base)
             self._ledger.effects.append(SaveJob(spec, now))
             self._ledger.more_work = True
             if job.complete:
@@ -186,14 +186,14 @@ class Scheduler:
         """Nobody could be heard while the master itself stood still."""
         pause, self._ticked_at = now - self._ticked_at, now
         if pause > self.worker_timeout_seconds / 3:
-            members: list[Worker | Client] = [*self.workers.values(), *self.clients.values()]
+            members: list[KnownWorker | KnownClient] = [*self.workers.values(), *self.clients.values()]
             for member in members:
                 member.seen_at = min(now, member.seen_at + pause)
             for job in self.running_jobs.values():
                 for attempt in job.running.values():
                     attempt.stage_since = min(now, attempt.stage_since + pause)
 
-    def _worker(self, worker_id: str, now: float) -> Worker:
+    def _worker(self, worker_id: str, now: float) -> KnownWorker:
         if worker_id not in self.workers:
             raise UnknownWorker(worker_id)
         worker = self.workers[worker_id]
@@ -201,20 +201,20 @@ class Scheduler:
         return worker
 
     def _add_worker(self, join: Join, now: float) -> None:
-        worker = self.workers[join.id] = Worker(join, now, self._ledger.next_serial())
+        worker = self.workers[join.id] = KnownWorker(join, now, self._ledger.next_serial())
         self.placement.add(worker)
 
-    def _lose(self, worker: Worker, why: str, now: float, planned: bool = False) -> None:
+    def _lose(self, worker: KnownWorker, why: str, now: float, planned: bool = False) -> None:
         self.lost_workers.append(recovery.lose(self._ledger, worker, why, now, planned))
 
-    def _advance(self, attempt: Attempt, progress: Progress, now: float) -> None:
+    def _advance(self, attempt: Attempt, progress: AttemptStatus, now: float) -> None:
         if progress.stage != (attempt.progress.stage if attempt.progress else "fetching"):
             attempt.stage_since = now - progress.seconds
         attempt.progress, attempt.progress_at, attempt.log = progress, now, progress.log or attempt.log
         if progress.stage != "fetching":
             self.jobs[attempt.job].fetching.discard(attempt.id)
 
-    def _settle(self, now: float, worker: Worker | None = None) -> list[Effect]:
+    def _settle(self, now: float, worker: KnownWorker | None = None) -> list[Effect]:
         """Hand out what the event has made possible; the worker that spoke is always considered."""
         ledger = self._ledger
         if ledger.more_work:

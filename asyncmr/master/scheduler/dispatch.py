@@ -2,10 +2,10 @@
 
 from asyncmr.master.scheduler import stragglers
 from asyncmr.master.scheduler.ledger import Ledger
-from asyncmr.master.scheduler.members import Worker
+from asyncmr.master.scheduler.members import KnownWorker
 
 
-def fill(ledger: Ledger, worker: Worker, now: float) -> None:
+def fill(ledger: Ledger, worker: KnownWorker, now: float) -> None:
     while _offer(ledger, worker, now, local_only=False):
         pass
 
@@ -47,7 +47,7 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
                 del free[worker.id]
 
 
-def _offer(ledger: Ledger, worker: Worker, now: float, local_only: bool) -> bool:
+def _offer(ledger: Ledger, worker: KnownWorker, now: float, local_only: bool) -> bool:
     if choice := ledger.placement.choose(worker, now, local_only):
         ledger.start(*choice, worker, now)
     return choice is not None

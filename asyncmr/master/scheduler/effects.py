@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from asyncmr.master.scheduler.facts import Fact
-from asyncmr.protocol.jobs import JobSpec, Presence
-from asyncmr.protocol.workers import Join
+from asyncmr.wire.jobs import JobSpec, Presence
+from asyncmr.wire.workers import Join
 
 
 @dataclass(frozen=True, slots=True)

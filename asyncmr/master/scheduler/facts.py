@@ -2,11 +2,11 @@
 
 from typing import Literal, TypeAlias
 
-from asyncmr.protocol.attempts import Outcome
-from asyncmr.protocol.jobs import Phase
-from asyncmr.protocol.wire import Message
+from asyncmr.wire.attempts import Outcome
+from asyncmr.wire.jobs import Phase
+from asyncmr.wire.messages import Message
 
-Result: TypeAlias = Literal["succeeded", "failed", "cancelled"]
+FinalState: TypeAlias = Literal["succeeded", "failed", "cancelled"]
 
 
 class Started(Message, frozen=True, tag=True):
@@ -45,7 +45,7 @@ class Closing(Message, frozen=True, tag=True):
     """No more attempts will run: the output is to be committed, or cleaned up."""
 
     at: float
-    result: Result
+    result: FinalState
     error: str = ""
 
 

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from asyncmr.master.scheduler.facts import Closed, Closing, Dropped, Ended, Fact, Started
 from asyncmr.master.scheduler.locations import LocationLog
 from asyncmr.master.scheduler.tasks import Attempt, Task, TaskSet
-from asyncmr.protocol.attempts import BadRecord, Outcome, StagedFile, TableSchema, add_digest
-from asyncmr.protocol.jobs import BUILT_IN_COUNTERS, ENDED, Counters, JobSpec, JobState, Phase, add_counters
-from asyncmr.protocol.tables import Mending, Parts, partitions_of
+from asyncmr.wire.attempts import BadRecord, Outcome, StagedFile, TableSchema, add_digest
+from asyncmr.wire.jobs import BUILT_IN_COUNTERS, ENDED, Counters, JobSpec, JobState, Phase, add_counters
+from asyncmr.wire.tables import Mending, Parts, partitions_of
 
 SET_ASIDE_AFTER = 3
 SET_ASIDE_SECONDS = 120.0
@@ -24,7 +24,7 @@ _TELLING_MAPS = 16
 _KEPT_CRASHES = 32
 
 
-class Job:
+class ScheduledJob:
     def __init__(self, spec: JobSpec, at: float, cursor_base: int) -> None:
         self.spec, self.id, self.settings = spec, spec.id, spec.settings
         self.submitted_at, self.ended_at = at, 0.0

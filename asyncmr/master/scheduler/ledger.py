@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from asyncmr.master.scheduler.effects import Close, Effect, Record, Wake
-from asyncmr.master.scheduler.facts import Closing, Ended, Fact, Result, Started
-from asyncmr.master.scheduler.job import Job
-from asyncmr.master.scheduler.members import Worker
+from asyncmr.master.scheduler.facts import Closing, Ended, Fact, FinalState, Started
+from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.scheduler.members import KnownWorker
 from asyncmr.master.scheduler.placement import Placement, is_local
 from asyncmr.master.scheduler.tasks import Attempt, Task
-from asyncmr.protocol.attempts import Outcome
+from asyncmr.wire.attempts import Outcome
 
 _BOOT_SHIFT = 40
 
@@ -17,9 +17,9 @@ class Ledger:
     """`more_work` is set by a change after which a waiting task may fit a worker."""
 
     def __init__(self, boot: int) -> None:
-        self.jobs: dict[str, Job] = {}
-        self.running_jobs: dict[str, Job] = {}
-        self.workers: dict[str, Worker] = {}
+        self.jobs: dict[str, ScheduledJob] = {}
+        self.running_jobs: dict[str, ScheduledJob] = {}
+        self.workers: dict[str, KnownWorker] = {}
         self.placement = Placement(self.running_jobs)
         self.effects: list[Effect] = []
         self.more_work = False
@@ -30,11 +30,11 @@ class Ledger:
         self._serial += 1
         return self._serial
 
-    def record(self, job: Job, fact: Fact) -> None:
+    def record(self, job: ScheduledJob, fact: Fact) -> None:
         job.apply(fact)
         self.effects.append(Record(job.id, fact))
 
-    def start(self, job: Job, task: Task, worker: Worker, now: float) -> None:
+    def start(self, job: ScheduledJob, task: Task, worker: KnownWorker, now: float) -> None:
         join, attempt = worker.join, self.next_serial()
         backup, local = bool(task.running), is_local(job, task, worker)
         self.record(
@@ -61,7 +61,7 @@ class Ledger:
     def withdraw(self, attempt: Attempt, why: str, now: float) -> None:
         self.end(attempt, Outcome("withdrawn", why), now)
 
-    def close(self, job: Job, result: Result, error: str, now: float) -> None:
+    def close(self, job: ScheduledJob, result: FinalState, error: str, now: float) -> None:
         for attempt in list(job.running.values()):
             self.withdraw(attempt, "The job ended", now)
         self.record(job, Closing(now, result, error))
@@ -71,7 +71,7 @@ class Ledger:
             self._reorder(worker)
         self.effects.append(Close(job.id))
 
-    def workers_of(self, job: Job) -> list[Worker]:
+    def workers_of(self, job: ScheduledJob) -> list[KnownWorker]:
         """Those that have had an attempt of the job, and are still there."""
         return [self.workers[worker] for worker in job.workers if worker in self.workers]
 
@@ -80,6 +80,6 @@ class Ledger:
         self.placement.reconsider_all()
         self.more_work = True
 
-    def _reorder(self, worker: Worker) -> None:
+    def _reorder(self, worker: KnownWorker) -> None:
         worker.version = self.next_serial()
         self.effects.append(Wake(worker.id))

@@ -1,7 +1,7 @@
 """Where a job's map output is, as a log that each worker follows once for all its reducers."""
 
 from asyncmr.master.scheduler.tasks import Attempt
-from asyncmr.protocol.workers import LOCATION, Locations
+from asyncmr.wire.workers import LOCATION, Locations
 
 _PIECE_ENTRIES = 100_000
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from asyncmr.master.scheduler.tasks import Attempt
-from asyncmr.protocol.jobs import Presence
-from asyncmr.protocol.workers import Heartbeat, Join
+from asyncmr.wire.jobs import Presence
+from asyncmr.wire.workers import Heartbeat, Join
 
 
 @dataclass(slots=True, eq=False)
-class Worker:
+class KnownWorker:
     """`version` is that of its orders; `jobs` are those for which it may have files."""
 
     join: Join
@@ -41,7 +41,7 @@ class LostWorker:
 
 
 @dataclass(slots=True, eq=False)
-class Client:
+class KnownClient:
     presence: Presence
     seen_at: float
     gone: bool = False

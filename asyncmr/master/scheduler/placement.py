@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Mapping
 from math import ceil
 
-from asyncmr.master.scheduler.job import Job
-from asyncmr.master.scheduler.members import Worker
+from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.scheduler.members import KnownWorker
 from asyncmr.master.scheduler.tasks import Attempt, Task, places
-from asyncmr.protocol.jobs import Phase
+from asyncmr.wire.jobs import Phase
 
 _EARLY_REDUCERS_PER_SLOT = 4
 
@@ -23,22 +23,22 @@ class Placement:
     `candidates` includes every worker with a free slot, so that a new task need not be offered to all.
     """
 
-    def __init__(self, jobs: Mapping[str, Job]) -> None:
+    def __init__(self, jobs: Mapping[str, ScheduledJob]) -> None:
         self._jobs = jobs
-        self.workers: dict[str, Worker] = {}
-        self.candidates: dict[str, Worker] = {}
+        self.workers: dict[str, KnownWorker] = {}
+        self.candidates: dict[str, KnownWorker] = {}
         self.slots = 0
 
-    def add(self, worker: Worker) -> None:
+    def add(self, worker: KnownWorker) -> None:
         self.workers[worker.id] = self.candidates[worker.id] = worker
         self.slots += worker.slots
 
-    def remove(self, worker: Worker) -> None:
+    def remove(self, worker: KnownWorker) -> None:
         if self.workers.pop(worker.id, None):
             self.slots -= worker.slots
             self.candidates.pop(worker.id, None)
 
-    def reconsider(self, worker: Worker) -> None:
+    def reconsider(self, worker: KnownWorker) -> None:
         if worker.id in self.workers:
             self.candidates[worker.id] = worker
 
@@ -48,13 +48,15 @@ class Placement:
     def has_work(self) -> bool:
         return any(tasks.idle for job in self._jobs.values() for tasks in job.phases.values())
 
-    def busy(self, worker: Worker) -> int:
+    def busy(self, worker: KnownWorker) -> int:
         return sum(not self._waits_for_maps(attempt) for attempt in worker.attempts.values())
 
-    def has_room(self, worker: Worker) -> bool:
+    def has_room(self, worker: KnownWorker) -> bool:
         return self.busy(worker) < worker.slots
 
-    def choose(self, worker: Worker, now: float, local_only: bool = False) -> tuple[Job, Task] | None:
+    def choose(
+        self, worker: KnownWorker, now: float, local_only: bool = False
+    ) -> tuple[ScheduledJob, Task] | None:
         if worker.draining:
             return None
         busy, jobs = self.busy(worker), sorted(self._jobs.values(), key=_share)
@@ -74,7 +76,7 @@ class Placement:
             self.candidates.pop(worker.id, None)
         return None
 
-    def may_run(self, job: Job, task: Task, worker: Worker, now: float) -> bool:
+    def may_run(self, job: ScheduledJob, task: Task, worker: KnownWorker, now: float) -> bool:
         """A task goes to the workers with the least against them: failures at it, and being set aside."""
         if not (task.trouble or job.set_aside_until or job.unreachable):
             return True
@@ -89,7 +91,9 @@ class Placement:
         job = self._jobs[attempt.job]
         return attempt.id in job.fetching and not job.maps.complete
 
-    def _next_for_a_slot(self, job: Job, worker: Worker, now: float, local_only: bool) -> Task | None:
+    def _next_for_a_slot(
+        self, job: ScheduledJob, worker: KnownWorker, now: float, local_only: bool
+    ) -> Task | None:
         if job.parts:
             phase: Phase = "mend" if job.phases["schema"].complete else "schema"
         elif job.maps.complete and job.sample.complete:
@@ -99,7 +103,7 @@ class Placement:
         return self._next(job, phase, worker, now, local_only)
 
     def _next(
-        self, job: Job, phase: Phase, worker: Worker, now: float, local_only: bool = False
+        self, job: ScheduledJob, phase: Phase, worker: KnownWorker, now: float, local_only: bool = False
     ) -> Task | None:
         tasks = job.phases[phase]
         if not tasks.idle:
@@ -109,11 +113,11 @@ class Placement:
             task = tasks.next_idle(lambda retry: self.may_run(job, retry, worker, now))
         return task if task and self.may_run(job, task, worker, now) else None
 
-    def _may_fetch_ahead(self, job: Job, task: Task, worker: Worker, busy: int) -> bool:
+    def _may_fetch_ahead(self, job: ScheduledJob, task: Task, worker: KnownWorker, busy: int) -> bool:
         """While reducers are plenty, the next one fetches as the one before it runs."""
         return task.phase == "reduce" and busy < 2 * worker.slots and job.reduces.idle > self.slots
 
-    def _next_early_reducer(self, job: Job, worker: Worker, now: float) -> Task | None:
+    def _next_early_reducer(self, job: ScheduledJob, worker: KnownWorker, now: float) -> Task | None:
         if job.maps.complete or not job.maps.done or not job.reduces.idle:
             return None
         held = sum(each.job == job.id and each.task.phase == "reduce" for each in worker.attempts.values())
@@ -123,7 +127,7 @@ class Placement:
         return self._next(job, "reduce", worker, now)
 
 
-def is_local(job: Job, task: Task, worker: Worker) -> bool:
+def is_local(job: ScheduledJob, task: Task, worker: KnownWorker) -> bool:
     if task.phase != "map":
         return False
     source, join = job.spec.maps[task.number], worker.join
@@ -132,11 +136,11 @@ def is_local(job: Job, task: Task, worker: Worker) -> bool:
     return not {*join.hosts, *join.local_paths}.isdisjoint(places(source))
 
 
-def _share(job: Job) -> tuple[int, int]:
+def _share(job: ScheduledJob) -> tuple[int, int]:
     waiting = 0 if job.maps.complete else len(job.fetching)
     return len(job.running) - waiting, job.last_attempt
 
 
-def _barred(job: Job, phase: Phase, now: float) -> set[str]:
+def _barred(job: ScheduledJob, phase: Phase, now: float) -> set[str]:
     barred = {worker for worker, until in job.set_aside_until.items() if until > now}
     return barred | job.unreachable if phase == "map" else barred

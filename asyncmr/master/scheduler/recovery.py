@@ -5,11 +5,11 @@ from collections.abc import Set
 from asyncmr.master.scheduler import verdicts
 from asyncmr.master.scheduler.effects import SaveMember, Wake
 from asyncmr.master.scheduler.facts import Dropped
-from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
-from asyncmr.master.scheduler.members import LostWorker, Worker
+from asyncmr.master.scheduler.members import KnownWorker, LostWorker
 from asyncmr.master.scheduler.tasks import Attempt, Task
-from asyncmr.protocol.attempts import Outcome
+from asyncmr.wire.attempts import Outcome
 
 
 def finish(ledger: Ledger, attempt: Attempt, outcome: Outcome, now: float) -> None:
@@ -38,7 +38,7 @@ def finish(ledger: Ledger, attempt: Attempt, outcome: Outcome, now: float) -> No
         ledger.close(job, "succeeded", "", now)
 
 
-def lose(ledger: Ledger, worker: Worker, why: str, now: float, planned: bool = False) -> LostWorker:
+def lose(ledger: Ledger, worker: KnownWorker, why: str, now: float, planned: bool = False) -> LostWorker:
     """Requeue what the worker was running, and the maps whose output it held."""
     attempts, error, outputs = tuple(worker.attempts.values()), f"The worker {worker.join.name} {why}", 0
     ledger.placement.remove(worker)
@@ -55,21 +55,21 @@ def lose(ledger: Ledger, worker: Worker, why: str, now: float, planned: bool = F
     return LostWorker(worker.join, now, planned, attempts, outputs, why)
 
 
-def drop_damaged(ledger: Ledger, job: Job, attempts: Set[int], error: str, now: float) -> None:
+def drop_damaged(ledger: Ledger, job: ScheduledJob, attempts: Set[int], error: str, now: float) -> None:
     """Give up the output of these map attempts, where it still counts."""
     for held in list(job.outputs.values()):
         for task in [held[attempt] for attempt in sorted(held.keys() & attempts)]:
             _drop(ledger, job, task, Dropped(now, task.number, error, damaged=True))
 
 
-def drop_unreachable(ledger: Ledger, job: Job, attempts: Set[int], error: str, now: float) -> None:
+def drop_unreachable(ledger: Ledger, job: ScheduledJob, attempts: Set[int], error: str, now: float) -> None:
     """Give up all that the holders of these map attempts have of the job."""
     for held in [held for held in job.outputs.values() if not held.keys().isdisjoint(attempts)]:
         for task in list(held.values()):
             _drop(ledger, job, task, Dropped(now, task.number, error, unreachable=True))
 
 
-def _drop(ledger: Ledger, job: Job, task: Task, fact: Dropped) -> None:
+def _drop(ledger: Ledger, job: ScheduledJob, task: Task, fact: Dropped) -> None:
     if job.state != "running":
         return
     if job.maps.complete:
@@ -80,7 +80,7 @@ def _drop(ledger: Ledger, job: Job, task: Task, fact: Dropped) -> None:
         ledger.close(job, "failed", reason, fact.at)
 
 
-def _withdraw_outdated_reducers(ledger: Ledger, job: Job, now: float) -> None:
+def _withdraw_outdated_reducers(ledger: Ledger, job: ScheduledJob, now: float) -> None:
     """One that still fetches takes the new output, unless it was told positions of keys in the old."""
     for attempt in list(job.reduces.running.values()):
         if attempt.id not in job.fetching or attempt.skips:

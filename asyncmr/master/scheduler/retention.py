@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator
 
-from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.job import ScheduledJob
 
 KEPT_JOBS = 200
 KEPT_ATTEMPTS = 300_000
@@ -10,7 +10,7 @@ KEPT_ATTEMPTS = 300_000
 _LIVE_CLIENT_FACTOR = 10
 
 
-def expired(jobs: Iterable[Job], clients: Container[str]) -> Iterator[Job]:
+def expired(jobs: Iterable[ScheduledJob], clients: Container[str]) -> Iterator[ScheduledJob]:
     """The oldest go first, those of present clients last, and the newest never: its client waits for it."""
     ended = sorted((job for job in jobs if job.ended), key=lambda job: job.ended_at)
     count, attempts = len(ended), sum(len(job.history) for job in ended)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
-from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.tasks import Attempt, TaskSet
 
 # An attempt is slow once it has taken this many times what its peers took for as many bytes...
@@ -13,7 +13,7 @@ _MIN_SECONDS = 3.0
 _QUEUED_SECONDS = 1.0
 
 
-def slow_attempts(job: Job, now: float, heartbeat_seconds: float) -> Iterator[Attempt]:
+def slow_attempts(job: ScheduledJob, now: float, heartbeat_seconds: float) -> Iterator[Attempt]:
     """Attempts that a fresh one would probably overtake."""
     tasks = job.maps if job.needs_maps and not job.maps.complete else job.reduces
     if not job.settings.backups or tasks.idle or not tasks.recent:
@@ -40,7 +40,7 @@ def slow_attempts(job: Job, now: float, heartbeat_seconds: float) -> Iterator[At
             yield attempt
 
 
-def queued_attempts(job: Job, now: float) -> Iterator[Attempt]:
+def queued_attempts(job: ScheduledJob, now: float) -> Iterator[Attempt]:
     """Attempts that have everything but a slot, and have waited for one."""
     if not job.maps.complete or job.reduces.idle:
         return
@@ -51,7 +51,7 @@ def queued_attempts(job: Job, now: float) -> Iterator[Attempt]:
             yield attempt
 
 
-def _input_bytes(job: Job, tasks: TaskSet, attempt: Attempt) -> int:
+def _input_bytes(job: ScheduledJob, tasks: TaskSet, attempt: Attempt) -> int:
     if tasks is job.maps:
         return job.spec.maps[attempt.task.number].size_bytes
     return attempt.progress.input_bytes if attempt.progress else 0

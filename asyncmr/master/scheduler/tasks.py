@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from asyncmr.master.scheduler.facts import Started
-from asyncmr.protocol.attempts import BadRecord, Outcome, Progress
-from asyncmr.protocol.jobs import MapInput, Phase
+from asyncmr.wire.attempts import AttemptStatus, BadRecord, Outcome
+from asyncmr.wire.jobs import MapInput, Phase
 
 _RECENT = 64
 # Retries that a worker must not take stay at the front; this keeps a decision's cost bounded.
@@ -80,7 +80,7 @@ class Attempt:
     task: Task
     number: int
     start: Started
-    progress: Progress | None = None
+    progress: AttemptStatus | None = None
     progress_at: float = 0.0
     stage_since: float = 0.0
     log: str = ""

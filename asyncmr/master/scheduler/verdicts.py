@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.tasks import Attempt, Task
-from asyncmr.protocol.attempts import Outcome, describe_failure
-from asyncmr.protocol.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS
+from asyncmr.wire.attempts import Outcome, describe_failure
+from asyncmr.wire.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS
 
 MAX_LOSSES = 16
 MAX_CHANGED_OUTPUTS = 4
@@ -16,7 +16,7 @@ OUTDATED = "It read map output that a later attempt has replaced with a differen
 _LOG_BYTES = 16 * 2**20
 
 
-def judged(job: Job, attempt: Attempt, outcome: Outcome) -> Outcome:
+def judged(job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> Outcome:
     """The outcome as the job will remember it."""
     if job.log_bytes > _LOG_BYTES * (1 if outcome.verdict == "done" else 2):
         outcome = replace(outcome, stdout="", stderr="")
@@ -28,7 +28,7 @@ def judged(job: Job, attempt: Attempt, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def reason_to_give_up(job: Job, task: Task, outcome: Outcome, workers: Collection[str]) -> str:
+def reason_to_give_up(job: ScheduledJob, task: Task, outcome: Outcome, workers: Collection[str]) -> str:
     """The job's error, after `outcome` befell the task; empty if the job can go on.
 
     `workers` are those that take tasks.

@@ -3,12 +3,12 @@
 from itertools import islice
 
 from asyncmr.master.scheduler.core import Scheduler, UnknownWorker
-from asyncmr.master.scheduler.job import Job
+from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.tasks import Attempt, Task, TaskSet
-from asyncmr.protocol.attempts import Assignment
-from asyncmr.protocol.jobs import Counters, JobStatus, PhaseStatus, add_counters
-from asyncmr.protocol.wire import pack
-from asyncmr.protocol.workers import JobBrief, Orders
+from asyncmr.wire.attempts import Assignment
+from asyncmr.wire.jobs import Counters, JobStatus, PhaseStatus, add_counters
+from asyncmr.wire.messages import pack
+from asyncmr.wire.workers import JobBrief, Orders
 
 _PRINTED_CHARACTERS = 2000
 
@@ -31,7 +31,7 @@ def orders(scheduler: Scheduler, worker_id: str, seen: int) -> Orders:
     )
 
 
-def _assignment(job: Job, attempt: Attempt) -> Assignment:
+def _assignment(job: ScheduledJob, attempt: Attempt) -> Assignment:
     task, trouble = attempt.task, attempt.task.trouble
     return Assignment(
         attempt.id,
@@ -45,7 +45,7 @@ def _assignment(job: Job, attempt: Attempt) -> Assignment:
     )
 
 
-def _input(job: Job, task: Task) -> bytes:
+def _input(job: ScheduledJob, task: Task) -> bytes:
     if task.phase == "map":
         return job.spec.maps[task.number].splits
     if task.phase == "sample" and job.spec.sample:
@@ -55,7 +55,7 @@ def _input(job: Job, task: Task) -> bytes:
     return pack(job.mendings[task.number]) if task.phase == "mend" else b""
 
 
-def brief(job: Job) -> JobBrief:
+def brief(job: ScheduledJob) -> JobBrief:
     spec = job.spec
     return JobBrief(
         job.id,
@@ -69,7 +69,7 @@ def brief(job: Job) -> JobBrief:
     )
 
 
-def status(scheduler: Scheduler, job: Job, now: float) -> JobStatus:
+def status(scheduler: Scheduler, job: ScheduledJob, now: float) -> JobStatus:
     return JobStatus(
         job.id,
         job.spec.name,
@@ -93,7 +93,7 @@ def phase_status(tasks: TaskSet) -> PhaseStatus:
     )
 
 
-def counters(job: Job) -> Counters:
+def counters(job: ScheduledJob) -> Counters:
     """Exact once the job has succeeded; until then with what running attempts have counted so far."""
     if job.state == "succeeded":
         return job.final_counters()
@@ -104,7 +104,7 @@ def counters(job: Job) -> Counters:
     return total
 
 
-def waiting_for(scheduler: Scheduler, job: Job) -> str:
+def waiting_for(scheduler: Scheduler, job: ScheduledJob) -> str:
     if job.state != "running":
         return ""
     if not scheduler.placement.workers:
@@ -121,7 +121,7 @@ def _leaders(tasks: TaskSet) -> list[Attempt]:
     return [attempt for attempt in tasks.running.values() if attempt is attempt.task.running[0]]
 
 
-def _printed(job: Job) -> str:
+def _printed(job: ScheduledJob) -> str:
     outcomes = (attempt.outcome for attempt in job.history)
     logs = (each.stdout + each.stderr for each in outcomes if each and each.verdict == "done")
     return "".join(islice(filter(None, logs), 20))[:_PRINTED_CHARACTERS]

@@ -1,0 +1,207 @@
+"""A job: the user's functions, and how their input and output are read and written."""
+
+import enum
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from dataclasses import MISSING, dataclass, field, fields
+from functools import partial
+from typing import Any, Generic, TypeAlias, TypeVar, overload
+
+from asyncmr.errors import UsageError
+from asyncmr.formats.base import Reader, Writer
+from asyncmr.formats.lines import Lines
+from asyncmr.formats.tsv import Tsv
+from asyncmr.shuffle import reducers as built_in
+
+K = TypeVar("K")
+V = TypeVar("V")
+T = TypeVar("T")
+
+Yields: TypeAlias = Iterable[T] | AsyncIterable[T] | Awaitable[Iterable[T] | None] | None
+
+_ARGUMENTS = {
+    "map": ("record",),
+    "map_split": ("records",),
+    "map_batches": ("batch",),
+    "reduce": ("key", "values"),
+    "combine": ("key", "values"),
+    "partition": ("key", "reducers"),
+    "sort_values": ("value",),
+}
+
+
+class Partitioning(enum.Enum):
+    BY_RANGE = "mr.by_range"
+
+
+by_range = Partitioning.BY_RANGE
+"""Partition at sampled boundaries, so that the output files in name order are one sorted sequence."""
+
+
+# With slots, `Job[K, V](...)` would fail on Python 3.11.
+@dataclass(frozen=True, kw_only=True, init=False)
+class Job(Generic[K, V]):
+    """One MapReduce step, with keys of type `K` and values of type `V`.
+
+    map          `fn(record)` yields `(key, value)` pairs. Left out, the records are the pairs.
+    map_split    in place of `map`: `fn(records)`, called once a task.
+    map_batches  in place of `map`: `fn(arrow_batch)` returns `(keys, values)` arrays.
+    reduce       `fn(key, values)` yields output records. Left out, the map's output is the job's.
+    combine      like `reduce`, run on the map side any number of times; yields `(key, value)`.
+    partition    `fn(key, reducers) -> int` or `mr.by_range`; by default a stable hash.
+    sort_values  `True` or `fn(value) -> key`: each key's values arrive sorted.
+    reducers     fixes the number of reduce tasks, and so of output files.
+    concurrency  how many calls of an `async def` map or reduce run at once in a slot.
+    name         what the dashboard calls the job; by default its functions' names.
+    """
+
+    map: Callable[[Any], Any] | None = None
+    map_split: Callable[[Iterator[Any]], Any] | None = None
+    map_batches: Callable[[Any], Any] | None = None
+    reduce: Callable[[K, Iterator[V]], Any] | None = None
+    combine: Callable[[K, Iterator[V]], Any] | None = None
+    partition: Callable[[K, int], int] | Partitioning | None = None
+    sort_values: bool | Callable[[V], Any] = False
+    reducers: int | None = None
+    concurrency: int = 32
+    read: Reader = field(default_factory=Lines)
+    write: Writer = field(default_factory=Tsv)
+    name: str = ""
+
+    @overload
+    def __init__(
+        self,
+        *,
+        map: Callable[[Any], Yields[tuple[K, V]]] | None = None,
+        map_split: Callable[[Iterator[Any]], Iterable[tuple[K, V]] | None] | None = None,
+        map_batches: Callable[[Any], Any] | None = None,
+        reduce: Callable[[K, Iterator[V]], Yields[Any]],
+        combine: Callable[[K, Iterator[V]], Iterable[tuple[K, V]] | None] | None = None,
+        partition: Callable[[K, int], int] | Partitioning | None = None,
+        sort_values: bool | Callable[[V], Any] = False,
+        reducers: int | None = None,
+        concurrency: int = ...,
+        read: Reader = ...,
+        write: Writer = ...,
+        name: str = "",
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "Job[Any, Any]",
+        *,
+        map: Callable[[Any], Yields[Any]] | None = None,
+        map_split: Callable[[Iterator[Any]], Iterable[Any] | None] | None = None,
+        map_batches: Callable[[Any], Any] | None = None,
+        concurrency: int = ...,
+        read: Reader = ...,
+        write: Writer = ...,
+        name: str = "",
+    ) -> None: ...
+
+    def __init__(self, **given: Any) -> None:
+        for spec in fields(self):
+            default = spec.default if spec.default_factory is MISSING else spec.default_factory()
+            object.__setattr__(self, spec.name, given.pop(spec.name, default))
+        if given:
+            known = ", ".join(spec.name for spec in fields(self))
+            raise UsageError(f"mr.Job has no argument {next(iter(given))}=; it takes {known}")
+        self._check_functions()
+        self._check_shuffle()
+        for role in _ARGUMENTS:
+            _check_arguments(getattr(self, role), role)
+        check_format(self.read, Reader, "read")
+        check_format(self.write, Writer, "write")
+
+    def _check_functions(self) -> None:
+        for role in ("map", "map_split", "map_batches", "reduce", "combine"):
+            function = getattr(self, role)
+            if function is not None and not callable(function):
+                raise UsageError(f"{role}= needs a function, not {function!r}")
+            if role not in ("map", "reduce") and is_async(function):
+                raise UsageError(f"{role}={function_name(function)} is async: only map and reduce may be")
+            if role in ("reduce", "combine") and any(function is same for same in (sum, min, max, len)):
+                ours = "count" if function is len else function.__name__
+                raise UsageError(f"{role}={function.__name__} is Python's own function: use mr.{ours}")
+        if sum(mapper is not None for mapper in (self.map, self.map_split, self.map_batches)) > 1:
+            raise UsageError("give only one of map=, map_split= and map_batches=")
+        for name in ("reducers", "concurrency"):
+            number = getattr(self, name)
+            if (number is not None or name == "concurrency") and (not isinstance(number, int) or number < 1):
+                raise UsageError(f"{name}= must be a whole number of at least 1, not {number!r}")
+
+    def _check_shuffle(self) -> None:
+        for name in ("combine", "partition", "sort_values", "reducers"):
+            if self.reduce is None and getattr(self, name):
+                raise UsageError(f"{name}= needs a reduce; to keep every value, use reduce=mr.values")
+        if not (self.partition is None or self.partition is by_range or callable(self.partition)):
+            raise UsageError(f"partition= needs mr.by_range or fn(key, reducers), not {self.partition!r}")
+        if not (isinstance(self.sort_values, bool) or callable(self.sort_values)):
+            raise UsageError(f"sort_values= needs True or fn(value), not {self.sort_values!r}")
+        if self.combine is None or (self.combine is self.reduce and isinstance(self.reduce, built_in.Fold)):
+            return
+        if isinstance(self.reduce, built_in.Fold):
+            raise UsageError(f"{self.reduce!r} is its own combiner: leave combine= out")
+        if self.combine is built_in.count or self.combine is built_in.values:
+            raise UsageError(
+                f"{function_name(self.combine)} cannot be a combiner, which may run any number of times: "
+                "to count, yield 1 and use combine=mr.sum"
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """Paths or results, with a reader or a map of their own in place of the job's."""
+
+    source: Any
+    read: Reader | None = None
+    map: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.read is not None:
+            check_format(self.read, Reader, "read")
+        if self.map is not None and not callable(self.map):
+            raise UsageError(f"map= needs a function, not {self.map!r}")
+        _check_arguments(self.map, "map")
+
+
+def _check_arguments(function: Any, role: str) -> None:
+    """Otherwise every record would fail, and be blamed for it."""
+    try:
+        # A decorator may supply arguments of its own.
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # No function, or one in C that does not tell.
+        return
+    try:
+        signature.bind(*_ARGUMENTS[role])
+    except TypeError:
+        name, takes = function_name(function), ", ".join(signature.parameters)
+        message = f"{role}={name} takes ({takes}), but is called with ({', '.join(_ARGUMENTS[role])})"
+        is_of_pairs = role == "map" and len(signature.parameters) == 2
+        raise UsageError(message + ". If that is a pair: key, value = record" * is_of_pairs) from None
+
+
+def check_format(given: object, kind: type, role: str) -> None:
+    if isinstance(given, type) and issubclass(given, kind):
+        is_ours = given.__module__.startswith("asyncmr.")
+        name = f"mr.{given.__name__.lower()}" if is_ours else given.__name__
+        raise UsageError(f"{role}={name} is a class: call it, as in {role}={name}()")
+    if not isinstance(given, kind):
+        raise UsageError(f"{role}= needs an mr.{kind.__name__}, such as mr.lines(), not {given!r}")
+
+
+def function_name(function: object) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    if isinstance(function, built_in.Fold):
+        return repr(function)
+    return (
+        "mr.values" if function is built_in.values else getattr(function, "__name__", type(function).__name__)
+    )
+
+
+def is_async(function: object) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    candidates = (function, type(function).__call__)
+    return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in candidates)

@@ -1,0 +1,98 @@
+"""`mr.join`: inner, left and outer joins of two inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from asyncmr.api.job import Input, Job, function_name, is_async
+from asyncmr.columns.pickles import snapshot
+from asyncmr.errors import UsageError
+from asyncmr.formats.base import Writer
+from asyncmr.formats.tsv import Tsv
+from asyncmr.task.plain_calls import results
+from asyncmr.task.spool import Spool
+
+if TYPE_CHECKING:  # Slots load this module too, and need none of the client.
+    from asyncmr.api.cluster import Cluster
+    from asyncmr.plan.inputs import Inputs
+    from asyncmr.plan.options import Keywords, PathName
+    from asyncmr.plan.result import Result
+
+How = Literal["inner", "left", "outer"]
+
+_RIGHT, _LEFT = 0, 1
+_HELD_BYTES = 2**20
+
+
+async def join(
+    cluster: Cluster,
+    left: Inputs,
+    right: Inputs,
+    output: PathName | None = None,
+    *,
+    how: How = "inner",
+    write: Writer | None = None,
+    **keywords: Unpack[Keywords],
+) -> Result:
+    """Join two inputs of `(key, value)` pairs into `(key, (left_value, right_value))` records.
+
+    A side is an `mr.Input` whose map yields the pairs, or an input whose records are pairs. A side
+    that lacks the key gives None. A key's right values are kept, on disk if they are many, and its
+    left values stream past them: so put the smaller side on the right.
+    """
+    if how not in ("inner", "left", "outer"):
+        raise UsageError(f"how= is 'inner', 'left' or 'outer', not {how!r}")
+    job: Job[Any, Any] = Job(reduce=partial(_match, how), write=write or Tsv(), name=f"{how} join")
+    return await cluster.run(job, [*_tagged(right, _RIGHT), *_tagged(left, _LEFT)], output, **keywords)
+
+
+def _tagged(side: Inputs, tag: int) -> Iterator[Input]:
+    for each in side if isinstance(side, list | tuple) else [side]:
+        given = each if isinstance(each, Input) else Input(each)
+        if is_async(given.map):
+            raise UsageError("a join's map cannot be async: run it as a step of its own, and join its result")
+        yield replace(given, map=_Tagging(given.map, tag))
+
+
+class _Tagging:
+    """A map whose values say which side they are from."""
+
+    def __init__(self, function: Callable[[Any], Any] | None, tag: int) -> None:
+        self._function, self._tag = function, tag
+        self.__name__ = function_name(function) if function else "of the join"
+
+    def __call__(self, record: Any) -> Iterator[Any]:
+        pairs = [record] if self._function is None else self._function(record)
+        for pair in pairs if type(pairs) is GeneratorType else results(pairs):
+            # What is not a pair passes as it is, to be refused like any other map's.
+            yield (
+                (pair[0], (self._tag, pair[1])) if isinstance(pair, tuple | list) and len(pair) == 2 else pair
+            )
+
+
+def _match(how: How, key: Any, values: Iterator[tuple[int, Any]]) -> Iterator[Any]:
+    """Values arrive in input order, so all the right ones come first."""
+    rights: list[Any] | Spool = []
+    matched, held_bytes = False, 0
+    for tag, value in values:
+        if tag == _RIGHT:
+            rights.append(value)
+            if type(rights) is list and len(rights) > 1:
+                held_bytes += len(snapshot(value)) + 64
+                if held_bytes > _HELD_BYTES:
+                    rights = Spool(rights)
+        elif rights:
+            matched = True
+            for other in rights:
+                yield key, (value, other)
+                del other
+        elif how != "inner":
+            yield key, (value, None)
+        del value  # It may be large, and so may the next.
+    if how == "outer" and not matched:
+        for other in rights:
+            yield key, (None, other)

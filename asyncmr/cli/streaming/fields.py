@@ -1,0 +1,76 @@
+"""Finds lines and their fields in a block, with no Python object for each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asyncmr.columns.text import Numbers, offsets_and_data
+
+
+def line_array(block: bytes) -> pa.Array:
+    """The lines of a block with their endings, so that the array's data is the block itself."""
+    ends = _places(block, b"\n")
+    offsets = np.zeros(len(ends) + 1, np.int32)
+    np.add(ends, 1, out=offsets[1:], casting="unsafe")
+    return _binary(offsets, block)
+
+
+@dataclass(frozen=True, slots=True)
+class Spans:
+    """One stretch of each line in a block."""
+
+    block: bytes
+    starts: Numbers
+    ends: Numbers
+
+    @staticmethod
+    def of_lines(block: bytes, lines: pa.Array) -> "Spans":
+        offsets, _ = offsets_and_data(lines)
+        return Spans(block, offsets[:-1], offsets[1:] - 1)
+
+    def narrowed(self, starts: Numbers, ends: Numbers) -> "Spans":
+        """Whatever lies outside a span is left out."""
+        starts = np.minimum(starts, self.ends)
+        return Spans(self.block, starts, np.clip(ends, starts, self.ends))
+
+    def array(self) -> pa.Array:
+        # The spans and the gaps between them alternate in one array; the spans are copied out.
+        offsets = np.empty(2 * len(self.starts), np.int32)
+        offsets[0::2], offsets[1::2] = self.starts, self.ends
+        evens = pa.array(np.arange(0, len(offsets), 2, dtype=np.int32))
+        return pc.take(_binary(offsets, self.block), evens, boundscheck=False)
+
+
+class FieldSpans:
+    """Where the fields of each span begin and end. A field that a span lacks is empty, at its end."""
+
+    def __init__(self, spans: Spans, separator: bytes) -> None:
+        self._spans, self._width = spans, len(separator)
+        places = _places(spans.block, separator)
+        is_one_each = len(places) == len(spans.starts) and bool(
+            ((spans.starts <= places) & (places < spans.ends)).all()
+        )
+        self._firsts = np.arange(len(places)) if is_one_each else places.searchsorted(spans.starts)
+        self._places = np.append(places, len(spans.block))
+
+    def start(self, field: int) -> Numbers:
+        return self._spans.starts if field == 1 else self.end(field - 1) + self._width
+
+    def end(self, field: int) -> Numbers:
+        ends: Numbers = np.minimum(
+            self._places.take(self._firsts + (field - 1), mode="clip"), self._spans.ends
+        )
+        return ends
+
+
+def _places(block: bytes, separator: bytes) -> Numbers:
+    if len(separator) > 1:  # No block holds a CR, so one can mark each place.
+        block, separator = block.replace(separator, b"\r".ljust(len(separator))), b"\r"
+    return np.flatnonzero(np.frombuffer(block, np.uint8) == separator[0])
+
+
+def _binary(offsets: Numbers, data: bytes) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)

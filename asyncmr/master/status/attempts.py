@@ -1,0 +1,95 @@
+"""An attempt as the API and the pages show it. `map-12-2` is the second attempt at map task 12."""
+
+from typing import Any
+
+from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.scheduler.tasks import Attempt, Task
+from asyncmr.wire.attempts import BadRecord
+
+_STATES = {"done": "succeeded", "withdrawn": "withdrawn", "lost": "lost"}
+_CAUSES = {
+    "user": "the job's code raised an error",
+    "crash": "its process died or timed out",
+    "input": "the input is malformed or has changed",
+    "machine": "this worker could not run it",
+    "bug": "a fault in asyncmr",
+    "bad-records": "it found records to skip",
+    "damaged": "a map's output was damaged",
+    "stale": "a map's output changed",
+    "lost": "its worker was lost",
+}
+
+
+def task_name(task: Task) -> str:
+    return f"{task.phase}-{task.number}"
+
+
+def attempt_name(attempt: Attempt) -> str:
+    return f"{task_name(attempt.task)}-{attempt.number}"
+
+
+def find_task(job: ScheduledJob, name: str) -> Task | None:
+    phase, _, number = name.partition("-")
+    tasks = next((each.tasks for known, each in job.phases.items() if known == phase), [])
+    is_number = number.isascii() and number.isdigit() and len(number) < 10
+    return tasks[int(number)] if is_number and int(number) < len(tasks) else None
+
+
+def has_failed(attempt: Attempt) -> bool:
+    return attempt.outcome is not None and attempt.outcome.verdict not in ("done", "withdrawn")
+
+
+def is_in_slot(attempt: Attempt) -> bool:
+    return attempt.progress is not None and attempt.progress.stage == "running"
+
+
+def attempt_summary(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str, Any]:
+    task, outcome, progress = attempt.task, attempt.outcome, attempt.progress
+    if outcome:
+        state = _STATES.get(outcome.verdict, "failed")
+        seconds, fraction = outcome.seconds, float(outcome.verdict == "done")
+    else:
+        state = progress.stage if progress else "starting"
+        seconds, fraction = now - attempt.stage_since, progress.fraction if progress else 0.0
+    return {
+        "name": attempt_name(attempt),
+        "phase": task.phase,
+        "task": task.number,
+        "attempt": attempt.number,
+        "state": state,
+        "ended": outcome is not None,
+        "cause": _CAUSES.get(outcome.verdict, "") if outcome else "",
+        "reason": last_line(outcome.error) if outcome else "",
+        "backup": attempt.start.backup,
+        "worker": attempt.start.worker_name,
+        "started_at": attempt.start.at,
+        "seconds": seconds,
+        "fraction": fraction,
+        "input": job.spec.maps[task.number].path if task.phase == "map" else None,
+    }
+
+
+def attempt_document(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str, Any]:
+    """While an attempt runs the master has only `output_tail`, the end of both streams."""
+    outcome = attempt.outcome
+    measured = outcome or attempt.progress
+    return attempt_summary(job, attempt, now) | {
+        "error": outcome.error if outcome else "",
+        "record": record_document(outcome.culprit) if outcome and outcome.culprit else None,
+        "input_bytes": measured.input_bytes if measured else 0,
+        "output_bytes": outcome.output_bytes if outcome else 0,
+        "stage_seconds": outcome.stage_seconds if outcome else {},
+        "counters": measured.counters if measured else {},
+        "stdout": outcome.stdout if outcome else "",
+        "stderr": outcome.stderr if outcome else "",
+        "output_tail": attempt.log,
+    }
+
+
+def record_document(bad: BadRecord) -> dict[str, str]:
+    return {"place": bad.place, "record": bad.record, "reason": last_line(bad.traceback)}
+
+
+def last_line(error: str) -> str:
+    """Of a traceback, the exception."""
+    return error.strip().rpartition("\n")[2].strip()[:300]

@@ -1,0 +1,187 @@
+"""Answers the dashboard's requests. Each subject has one document, sent as JSON or shown as a page."""
+
+import asyncio
+from typing import Any
+
+from aiohttp import web
+
+from asyncmr.master.runtime import Master
+from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.status.attempts import attempt_document, attempt_name, attempt_summary, find_task
+from asyncmr.master.status.encoding import json_bytes, utf8
+from asyncmr.master.status.gatherer import Gatherer
+from asyncmr.master.status.jobs import job_document, job_summary, steps_of
+from asyncmr.master.status.pages import PRIVATE_HEADERS, compile_templates, page
+from asyncmr.master.status.workers import workers_document
+
+# After this a page shows the statistics so far, and its next refresh goes on.
+_PAGE_PATIENCE_SECONDS = 0.08
+# A request can gather the statistics of this many attempts and still be answered at once.
+_BACKLOG_ATTEMPTS = 5000
+_PAGE_LENGTH = 50
+_REPORTED_STEPS, _REPORTED_LOGS = 30, 5
+# Long enough for a scrape to see how a job ended.
+_METRICS_LINGER_SECONDS, _METRICS_JOBS = 300, 100
+
+
+class Handlers:
+    def __init__(self, master: Master, form_proof: str) -> None:
+        self._master, self._scheduler, self._form_proof = master, master.scheduler, form_proof
+        self._gatherer = Gatherer()
+
+    async def prepare(self, job: ScheduledJob) -> None:
+        """Do ahead of a request whatever would make it slow."""
+        if self._gatherer.backlog(job) > _BACKLOG_ATTEMPTS:
+            await asyncio.to_thread(compile_templates)
+            await self._gatherer.read(job)
+            if job.state == "succeeded":  # After a restart these have to be added up again.
+                await asyncio.to_thread(job.final_counters)
+
+    async def overview(self, request: web.Request) -> web.Response:
+        now, offset, jobs = self._master.now(), _offset(request), list(self._scheduler.jobs.values())
+        active = [job for job in jobs if not job.ended]
+        ended = sorted((job for job in jobs if job.ended), key=lambda job: -job.ended_at)
+        return page(
+            "overview",
+            now=now,
+            master_url=f"{request.scheme}://{request.host}",
+            cluster=workers_document(self._scheduler, now),
+            active=[job_summary(self._scheduler, job, now) for job in active[: 4 * _PAGE_LENGTH]],
+            active_count=len(active),
+            ended=[job_summary(self._scheduler, job, now) for job in ended[offset : offset + _PAGE_LENGTH]],
+            paging=_paging(offset, len(ended)),
+        )
+
+    async def jobs(self, request: web.Request) -> web.Response:
+        now, jobs = self._master.now(), reversed(self._scheduler.jobs.values())
+        return _json({"jobs": [job_summary(self._scheduler, job, now) for job in jobs]})
+
+    async def workers(self, request: web.Request) -> web.Response:
+        return _json(workers_document(self._scheduler, self._master.now()))
+
+    async def job(self, request: web.Request) -> web.Response:
+        job = self._job(request)
+        if _wants_json(request):
+            statistics = await self._gatherer.read(job)
+            return _json(job_document(self._scheduler, job, statistics, self._master.now()))
+        statistics = await self._gatherer.read(job, _PAGE_PATIENCE_SECONDS)
+        now = self._master.now()
+        document = job_document(self._scheduler, job, statistics, now)
+        return page("job", now=now, job=document, form_proof=self._form_proof)
+
+    async def attempts(self, request: web.Request) -> web.Response:
+        """Ended attempts come first and in order, so that an offset stays good while the job runs."""
+        job, offset = self._job(request), _offset(request)
+        statistics, now = await self._gatherer.read(job), self._master.now()
+        only, task_name = request.query.get("only", ""), request.query.get("task", "")
+        running = list(job.running.values())
+        if task_name:
+            task = find_task(job, task_name)
+            if task is None:
+                raise _missing(request, f"job {job.id} has no task {task_name[:50]!r}: name one like map-0")
+            chosen = statistics.attempts_at(task)
+        elif only == "failed":
+            chosen = statistics.failed
+        elif only == "printed":
+            chosen = statistics.printed + [each for each in running if each.log]
+        elif only in ("", "running"):
+            chosen = running if only else job.history + running
+        else:
+            raise web.HTTPBadRequest(text="only must be failed, printed or running")
+        shown, paging = chosen[offset : offset + _PAGE_LENGTH], _paging(offset, len(chosen))
+        if _wants_json(request):
+            return _json(paging | {"attempts": [attempt_document(job, each, now) for each in shown]})
+        attempts = [attempt_summary(job, each, now) for each in shown]
+        summary = job_summary(self._scheduler, job, now)
+        return page(
+            "attempts", now=now, job=summary, attempts=attempts, paging=paging, only=only, task=task_name
+        )
+
+    async def attempt(self, request: web.Request) -> web.Response:
+        job, name = self._job(request), request.match_info["attempt"]
+        statistics, now = await self._gatherer.read(job), self._master.now()
+        task = find_task(job, name.rpartition("-")[0])
+        siblings = statistics.attempts_at(task) if task else []
+        attempt = next((each for each in siblings if attempt_name(each) == name), None)
+        if attempt is None:
+            raise _missing(request, f"job {job.id} has no attempt {name[:50]!r}: name one like map-0-1")
+        document = attempt_document(job, attempt, now)
+        if _wants_json(request):
+            return _json(document)
+        others = [attempt_summary(job, each, now) for each in siblings[-_PAGE_LENGTH:]]
+        summary = job_summary(self._scheduler, job, now)
+        return page("attempt", now=now, job=summary, attempt=document, siblings=others)
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        job = self._job(request)
+        self._master.decide(self._scheduler.cancel, job.id, "cancelled from the dashboard")
+        raise web.HTTPSeeOther(f"/status/jobs/{job.id}")
+
+    async def report(self, request: web.Request) -> web.Response:
+        """One job, or the steps of one driver, as a page that needs nothing else."""
+        if "job" in request.match_info:
+            steps = [self._job(request)]
+        elif not (steps := steps_of(self._scheduler, request.match_info["driver"])):
+            raise web.HTTPGone(text="the master knows no job of that driver")
+        # Of a long driver, the last steps tell how it ended and the slowest why it took so long.
+        slowest = sorted(steps, key=lambda job: job.submitted_at - job.ended_at)[: _REPORTED_STEPS // 2]
+        detailed = set(steps if len(steps) <= _REPORTED_STEPS else slowest + steps[-_REPORTED_STEPS // 2 :])
+        documents = []
+        for number, job in enumerate(steps, 1):
+            document = job_summary(self._scheduler, job, self._master.now())
+            if job in detailed:
+                statistics, now = await self._gatherer.read(job), self._master.now()
+                logs = [attempt_document(job, each, now) for each in statistics.failed[-_REPORTED_LOGS:]]
+                document = job_document(self._scheduler, job, statistics, now) | {"logs": logs[::-1]}
+                await asyncio.sleep(0)
+            documents.append(document | {"step": number})
+        return await asyncio.to_thread(page, "report", now=self._master.now(), steps=documents, saved=True)
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        from asyncmr.master.status.metrics import exposition
+
+        since = self._master.now() - _METRICS_LINGER_SECONDS
+        recent = [job for job in self._scheduler.jobs.values() if not job.ended or job.ended_at > since]
+        recent.sort(key=lambda job: (job.ended, -job.ended_at))
+        jobs = {job: await self._gatherer.read(job) for job in recent[:_METRICS_JOBS]}
+        headers = PRIVATE_HEADERS | {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=exposition(self._scheduler, jobs, self._master.now()), headers=headers)
+
+    def _job(self, request: web.Request) -> ScheduledJob:
+        name = request.match_info["job"]
+        if name not in self._scheduler.jobs:
+            raise _missing(
+                request, f"there is no job {name[:80]!r}: `asyncmr jobs` lists those that it knows"
+            )
+        return self._scheduler.jobs[name]
+
+
+def _wants_json(request: web.Request) -> bool:
+    return request.path.startswith("/api/")
+
+
+def _json(document: Any) -> web.Response:
+    return web.Response(body=json_bytes(document), content_type="application/json", headers=PRIVATE_HEADERS)
+
+
+def _missing(request: web.Request, text: str) -> web.HTTPNotFound:
+    if _wants_json(request):
+        return web.HTTPNotFound(text=utf8(text).decode(), headers=PRIVATE_HEADERS)
+    shown = page("missing", text=text)
+    return web.HTTPNotFound(text=shown.text, headers=shown.headers)
+
+
+def _offset(request: web.Request) -> int:
+    text = request.query.get("offset", "0")
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise web.HTTPBadRequest(text="offset must be a whole number")
+    return int(text)
+
+
+def _paging(offset: int, total: int) -> dict[str, int | None]:
+    return {
+        "total": total,
+        "offset": offset,
+        "previous": max(0, offset - _PAGE_LENGTH) if offset else None,
+        "next": offset + _PAGE_LENGTH if offset + _PAGE_LENGTH < total else None,
+    }

@@ -1,0 +1,150 @@
+"""A job as the API and the pages show it. A summary costs the same however many tasks the job has."""
+
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from asyncmr.master.scheduler import views
+from asyncmr.master.scheduler.core import Scheduler
+from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.scheduler.tasks import TaskSet
+from asyncmr.master.status.attempts import attempt_name, attempt_summary, is_in_slot, record_document
+from asyncmr.master.status.findings import findings
+from asyncmr.master.status.forecast import current_phase, seconds_left
+from asyncmr.master.status.partitions import partitions_document
+from asyncmr.master.status.rates import Rates
+from asyncmr.master.status.statistics import Statistics
+from asyncmr.master.status.timeline import Timeline
+from asyncmr.units import duration
+from asyncmr.wire.jobs import Counters
+
+_LISTED = 10
+_NEIGHBOURING_STEPS = 50
+
+
+def job_summary(scheduler: Scheduler, job: ScheduledJob, now: float) -> dict[str, Any]:
+    running, waiting_for = job.state == "running", views.waiting_for(scheduler, job)
+    left = seconds_left(job, now) if running else None
+    outlook = "" if left is None else f"about {duration(max(1, left))} left in {current_phase(job)}"
+    return {
+        "id": job.id,
+        "name": job.spec.name,
+        "driver": job.spec.client,
+        "state": job.state,
+        "queued": running and not job.running and not job.history,
+        "waiting_for": waiting_for,
+        "outlook": f"waiting for {waiting_for.partition(':')[0]}" if waiting_for else outlook,
+        "submitted_at": job.submitted_at,
+        "ended_at": job.ended_at or None,
+        "seconds": _seconds(job, now),
+        "phase": current_phase(job) if running else None,
+        "phase_seconds_left": left,
+        "phases": {name: _tasks(tasks) for name, tasks in job.phases.items() if tasks.tasks or name == "map"},
+        "input_bytes": job.input_bytes,
+        "output": job.settings.single_file or job.spec.output,
+        "error": job.error,
+    }
+
+
+def job_document(
+    scheduler: Scheduler, job: ScheduledJob, statistics: Statistics, now: float
+) -> dict[str, Any]:
+    document, counters = job_summary(scheduler, job, now), views.counters(job)
+    for name, phase in statistics.phases.items():
+        if name in document["phases"]:
+            document["phases"][name] |= {
+                "quartile_seconds": phase.quartiles(),
+                "slowest": attempt_name(phase.slowest) if phase.slowest else None,
+                "stage_seconds": dict(phase.stage_seconds),
+            }
+    rates, timeline = _with_running_attempts(job, statistics, now)
+    per_second = rates.bytes_per_second(document["seconds"])
+    skipped = (record_document(bad) for task in statistics.skipping for bad in task.skipped_records())
+    longest = sorted(job.running.values(), key=lambda each: (each.id in job.fetching, each.stage_since))
+    return document | {
+        "findings": [asdict(each) for each in findings(scheduler, job, statistics, now)],
+        "data": data_document(job, statistics, counters),
+        "rates": {"bin_seconds": rates.bin_seconds, "bytes_per_second": per_second},
+        "timeline": timeline.lanes(),
+        "partitions": partitions_document(job, statistics, now),
+        "hot_keys": [
+            {"key": key, "records": rows, "partition": partition}
+            for (partition, key), rows in statistics.hot_keys()
+        ],
+        "counters": dict(sorted(counters.items())),
+        "settings": msgspec.to_builtins(job.settings),
+        "skipped_records": list(islice(skipped, _LISTED)),
+        "attempts": {
+            "running": len(job.running),
+            "ended": len(job.history),
+            "counted": statistics.seen,
+            "failed": len(statistics.failed),
+            "backups": statistics.backups + sum(each.start.backup for each in job.running.values()),
+        },
+        "running_attempts": [attempt_summary(job, each, now) for each in longest[:_LISTED]],
+        "failed_attempts": [attempt_summary(job, each, now) for each in statistics.failed[-_LISTED:][::-1]],
+        "steps": _steps(scheduler, job, now),
+    }
+
+
+def data_document(
+    job: ScheduledJob, statistics: Statistics, counters: Counters
+) -> dict[str, dict[str, float]]:
+    """Shuffled records are those that the maps emitted; `reduced_records` is what combining left."""
+    maps, reduces = statistics.phases["map"], statistics.phases["reduce"]
+    partly_read = sum(
+        each.progress.fraction * job.spec.maps[each.task.number].size_bytes
+        for each in job.maps.running.values()
+        if each.progress and each is each.task.running[0] and each.task.winner is None
+    )
+    data = {
+        "input": {
+            "bytes": maps.input_bytes + round(partly_read),
+            "records": counters.get("map_input_records", 0),
+        },
+        "shuffle": {
+            "bytes": maps.output_bytes,
+            "records": counters.get("map_output_records", 0),
+            "reduced_records": reduces.input_rows,
+        },
+        "output": {
+            "bytes": (reduces if job.spec.reducers else maps).output_bytes,
+            "records": counters.get("output_records", 0),
+        },
+    }
+    return {flow: amounts for flow, amounts in data.items() if flow != "shuffle" or job.spec.reducers}
+
+
+def steps_of(scheduler: Scheduler, driver: str) -> list[ScheduledJob]:
+    return [job for job in scheduler.jobs.values() if job.spec.client == driver]
+
+
+def _steps(scheduler: Scheduler, job: ScheduledJob, now: float) -> list[dict[str, Any]]:
+    steps = steps_of(scheduler, job.spec.client)
+    first = max(0, steps.index(job) - _NEIGHBOURING_STEPS)
+    return [
+        job_summary(scheduler, step, now) | {"step": number}
+        for number, step in enumerate(steps[first : first + 2 * _NEIGHBOURING_STEPS], first + 1)
+    ]
+
+
+def _seconds(job: ScheduledJob, now: float) -> float:
+    return max(0.0, (job.ended_at or now) - job.submitted_at)
+
+
+def _tasks(tasks: TaskSet) -> dict[str, Any]:
+    return msgspec.structs.asdict(views.phase_status(tasks)) | {"idle": tasks.idle}
+
+
+def _with_running_attempts(job: ScheduledJob, statistics: Statistics, now: float) -> tuple[Rates, Timeline]:
+    rates, timeline, end = statistics.rates.copy(), statistics.timeline.copy(), _seconds(job, now)
+    for attempt in job.running.values():
+        if (progress := attempt.progress) is None or not is_in_slot(attempt):
+            continue
+        start = min(end, max(0.0, attempt.stage_since - job.submitted_at))
+        timeline.add(attempt, progress.slot, start, end)
+        if attempt.task.phase == "map":
+            rates.add("input", start, end, progress.fraction * job.spec.maps[attempt.task.number].size_bytes)
+    return rates, timeline

@@ -1,0 +1,135 @@
+"""What a job's ended attempts add up to. History only grows, so each attempt is looked at once."""
+
+import heapq
+from collections import Counter, defaultdict
+
+from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.scheduler.tasks import Attempt, Task
+from asyncmr.master.status.attempts import has_failed
+from asyncmr.master.status.rates import Rates
+from asyncmr.master.status.timeline import Timeline
+from asyncmr.wire.attempts import Outcome
+from asyncmr.wire.jobs import Phase
+
+_HOT_KEYS = 10
+_UNSORTED_TIMES = 20_000
+
+
+class PhaseStatistics:
+    """The totals count each task once, by its latest successful attempt."""
+
+    def __init__(self, tasks: int) -> None:
+        self.counted: list[Attempt | None] = [None] * tasks
+        self.input_bytes = self.output_bytes = self.input_rows = self.tasks_on_disk = self.reruns = 0
+        self.stage_seconds: dict[str, float] = defaultdict(float)
+        self._sorted_seconds: list[float] = []
+        self._new_seconds: list[float] = []
+        self.slowest: Attempt | None = None
+        self._slowest_seconds = -1.0
+
+    def count(self, attempt: Attempt, outcome: Outcome) -> Attempt | None:
+        """Returns the attempt that this one replaces."""
+        # How many mend tasks there are is known only late.
+        self.counted += [None] * (attempt.task.number + 1 - len(self.counted))
+        replaced, self.counted[attempt.task.number] = self.counted[attempt.task.number], attempt
+        if replaced and replaced.outcome:
+            self.reruns += 1
+            self._add(replaced.outcome, -1)
+        self._add(outcome, 1)
+        self._new_seconds.append(outcome.seconds)
+        if len(self._new_seconds) >= _UNSORTED_TIMES:
+            self._sort_times()
+        if outcome.seconds > self._slowest_seconds:
+            self.slowest, self._slowest_seconds = attempt, outcome.seconds
+        return replaced
+
+    def quartiles(self) -> list[float]:
+        """The least time of a successful attempt, the three quartiles and the most; empty before any."""
+        self._sort_times()
+        times = self._sorted_seconds
+        return [times[round((len(times) - 1) * quarter / 4)] for quarter in range(5)] if times else []
+
+    def _sort_times(self) -> None:
+        if self._new_seconds:
+            self._sorted_seconds += self._new_seconds
+            self._sorted_seconds.sort()  # Quick, since the earlier ones are in order.
+            self._new_seconds = []
+
+    def _add(self, outcome: Outcome, sign: int) -> None:
+        self.input_bytes += sign * outcome.input_bytes
+        self.output_bytes += sign * outcome.output_bytes
+        self.input_rows += sign * outcome.input_rows
+        self.tasks_on_disk += sign * (outcome.sorted_runs > 0)
+
+
+class Statistics:
+    """Of the first `seen` attempts in a job's history. It holds no reference to the job."""
+
+    def __init__(self, job: ScheduledJob) -> None:
+        self.seen = 0
+        self.phases: dict[Phase, PhaseStatistics] = {
+            phase: PhaseStatistics(len(tasks.tasks)) for phase, tasks in job.phases.items()
+        }
+        self.rates, self.timeline = Rates(), Timeline()
+        self.partition_bytes = [0] * job.spec.reducers
+        self.partition_rows = [0] * job.spec.reducers
+        self.verdicts: Counter[str] = Counter()
+        self.backups = self.backups_won = 0
+        self.failed: list[Attempt] = []
+        self.printed: list[Attempt] = []
+        self.skipping: dict[Task, Outcome] = {}
+        self._hot_keys: dict[tuple[int, str], int] = {}
+        self._uncounted: dict[Task, list[Attempt]] = defaultdict(list)
+
+    def advance(self, job: ScheduledJob, most: int) -> None:
+        for attempt in job.history[self.seen : self.seen + most]:
+            self.seen += 1
+            if attempt.outcome:
+                self._add(job, attempt, attempt.outcome)
+
+    def attempts_at(self, task: Task) -> list[Attempt]:
+        counted = self.phases[task.phase].counted[task.number : task.number + 1]
+        found = {*self._uncounted.get(task, ()), *counted, task.winner, *task.running}
+        return sorted(filter(None, found), key=lambda attempt: attempt.number)
+
+    def hot_keys(self) -> list[tuple[tuple[int, str], int]]:
+        """The partition and key with the most values, and how many."""
+        return heapq.nlargest(_HOT_KEYS, self._hot_keys.items(), key=lambda item: item[1])
+
+    def _add(self, job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> None:
+        task, phase = attempt.task, self.phases[attempt.task.phase]
+        # A master that restarts under a clock that was set back has times before the job's own.
+        end = max(0.0, attempt.ended_at - job.submitted_at)
+        start = end - outcome.seconds if 0 <= outcome.seconds < end else 0.0
+        self.verdicts[outcome.verdict] += 1
+        self.backups += attempt.start.backup
+        for stage, seconds in outcome.stage_seconds.items():
+            phase.stage_seconds[stage] += seconds
+        if outcome.seconds or outcome.verdict != "withdrawn":
+            self.timeline.add(attempt, outcome.slot, start, end)
+        if outcome.stdout or outcome.stderr or has_failed(attempt):
+            self.printed.append(attempt)
+        if outcome.verdict != "done":
+            self._uncounted[task].append(attempt)
+            if has_failed(attempt):
+                self.failed.append(attempt)
+            return
+        self.backups_won += attempt.start.backup
+        if replaced := phase.count(attempt, outcome):
+            self._uncounted[task].append(replaced)
+            self.skipping.pop(task, None)
+        if outcome.bad_records:
+            self.skipping[task] = outcome
+        if task.phase == "map":
+            self.rates.add("input", start, end, outcome.input_bytes)
+            self.rates.add("shuffle" if job.spec.reducers else "output", start, end, outcome.output_bytes)
+        elif task.phase == "reduce":
+            self._add_partition(task.number, outcome)
+            self.rates.add("output", start, end, outcome.output_bytes)
+
+    def _add_partition(self, number: int, outcome: Outcome) -> None:
+        self.partition_bytes[number], self.partition_rows[number] = outcome.input_bytes, outcome.input_rows
+        for key, rows in outcome.hot_keys:
+            self._hot_keys[number, key] = rows
+        if len(self._hot_keys) > 20 * _HOT_KEYS:
+            self._hot_keys = dict(self.hot_keys())

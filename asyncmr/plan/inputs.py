@@ -1,0 +1,128 @@
+"""A job's inputs as files, each with the reader and the map that it gets."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from asyncmr.api.job import Input, Job
+from asyncmr.errors import UsageError
+from asyncmr.formats.base import Reader, Writer
+from asyncmr.formats.hive.reading import reads_tables, with_folder_fields
+from asyncmr.plan.options import PathName
+from asyncmr.plan.partitions import Found, Outputs, find_input
+from asyncmr.plan.result import Result
+from asyncmr.storage import File, absolute, is_url
+from asyncmr.storage.listing import is_hidden_folder
+from asyncmr.task.program import Feed
+
+OneInput: TypeAlias = PathName | Result | Input
+Inputs: TypeAlias = OneInput | Iterable[OneInput]
+
+
+@dataclass(frozen=True)
+class ListedInput:
+    origin: str | Result
+    feed: Feed
+    outputs: Outputs
+
+    @property
+    def name(self) -> str:
+        return self.origin.path if isinstance(self.origin, Result) else self.origin
+
+    @cached_property
+    def feeds(self) -> tuple[Feed, Feed]:
+        """What tasks get: for any file, and for one that asyncmr wrote."""
+        reader = self.feed.reader
+        return (
+            replace(self.feed, reader=with_folder_fields(reader)),
+            replace(self.feed, reader=with_folder_fields(reader.for_own_output())),
+        )
+
+    @property
+    def files(self) -> list[File]:
+        return self.found.files
+
+    @cached_property
+    def found(self) -> Found:
+        try:
+            if isinstance(self.origin, Result):
+                return self.origin.find_files(self.feed.reader)
+            return find_input(self.origin, self.feed.reader, self.outputs)
+        except OSError as error:
+            raise UsageError(f"cannot list the input {self.name}: {error.strerror or error}") from error
+
+
+def sources_of(job: Job[Any, Any], inputs: Inputs) -> list[ListedInput]:
+    given = [each if isinstance(each, Input) else Input(each) for each in _listed(inputs)]
+    if not given:
+        raise UsageError("the job has no input: give a file, a folder, a glob or an earlier result")
+    outputs = Outputs()
+    return [_source(job, each, origin, outputs) for each in given for origin in _listed(each.source)]
+
+
+def reader_of(writer: Writer) -> Reader | None:
+    """What reads all of a result back, even if the writer has also served as a reader with `where=`."""
+    reader = writer.reader()
+    return replace(reader, where=None) if reads_tables(reader) and reader.where else reader
+
+
+def check_apart(output: str, name: str, files: Sequence[File] = ()) -> None:
+    """Refuse an output that is inside an input, or holds one, by whatever name."""
+    target, origin = _real(output), _real(name)
+    inside = {os.path.dirname(file.path) for file in files}
+    inside |= {file.path for file in files if os.path.islink(file.path)}
+    # Listing an input passes over hidden folders.
+    is_listed = _is_within(target, origin) and not any(
+        map(is_hidden_folder, target[len(origin) :].split("/"))
+    )
+    if is_listed or any(_is_within(path, target) for path in (origin, *map(_real, inside))):
+        raise UsageError(f"the output {output} overlaps the input {name}: choose another output")
+
+
+def _listed(inputs: Any) -> list[Any]:
+    _refuse_data(inputs)
+    return list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes) else [inputs]
+
+
+def _refuse_data(given: Any) -> None:
+    """These iterate as their column names, keys or lines, which would be taken for paths."""
+    is_table = hasattr(type(given), "columns") or hasattr(type(given), "column_names")
+    if is_table and not isinstance(given, str | os.PathLike | Result | Input):
+        cure = "save it first, as Parquet say, and give that file's path"
+    elif isinstance(given, Mapping):
+        cure = "give a list of paths, or save the data to a file and give its path"
+    elif hasattr(given, "readline"):
+        cure = "give the file's path. If its lines are paths, give a list of them"
+    else:
+        return
+    raise UsageError(f"an input is a path, a result or an mr.Input, not a {type(given).__name__}: {cure}")
+
+
+def _source(job: Job[Any, Any], given: Input, origin: object, outputs: Outputs) -> ListedInput:
+    if isinstance(origin, Result):
+        return ListedInput(origin, Feed(_result_reader(origin, given.read, job.read), given.map), outputs)
+    if isinstance(origin, str | os.PathLike):
+        return ListedInput(os.fspath(origin), Feed(given.read or job.read, given.map), outputs)
+    _refuse_data(origin)
+    hint = ": is an `await` missing?" if hasattr(origin, "__await__") else ""
+    raise UsageError(f"an input is a path, a result or an mr.Input, not {origin!r:.100}{hint}")
+
+
+def _result_reader(result: Result, given: Reader | None, job_reader: Reader) -> Reader:
+    """A result brings its own reader, but the job or the input still chooses among a table's partitions."""
+    if given and not (reads_tables(given) and given.where and replace(given, where=None) == type(given)()):
+        return given
+    chooser = given or job_reader
+    if reads_tables(result.reader) and reads_tables(chooser) and chooser.where:
+        return replace(result.reader, where=chooser.where)
+    return given or result.reader or job_reader
+
+
+def _real(path: str) -> str:
+    return absolute(path) if is_url(path) else os.path.realpath(absolute(path))
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")

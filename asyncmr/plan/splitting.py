@@ -1,0 +1,180 @@
+"""Cuts the input into map tasks, picks the number of reducers, and chooses what to sample."""
+
+import heapq
+import pickle
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from math import ceil
+from typing import Any
+
+import cloudpickle
+
+from asyncmr.api.job import by_range
+from asyncmr.errors import UsageError
+from asyncmr.formats.base import Reader, Split
+from asyncmr.plan.options import Options, check_whole
+from asyncmr.shuffle.reducers import Fold
+from asyncmr.storage import File
+from asyncmr.task.program import Program, TaskSplits
+from asyncmr.wire.jobs import MAX_MAPS, MAX_REDUCERS, MapInput
+
+_MB = 2**20
+_SMALLEST_TASK_BYTES = 4096
+_LARGEST_TASK_BYTES = 128 * _MB
+_PARTITION_BYTES = 16 * _MB  # Small enough to sort in the processor's cache.
+# Opening a file costs about as much as mapping this much of it.
+_FILE_COST_BYTES = 1024
+# Files are cut finer than a task, so that tasks come out even whatever the files' sizes.
+_SPLITS_PER_TASK = 8
+# A slot with this many times its share of the input is worth a few more tasks.
+_UNEVENNESS = 1.05
+_SAMPLE_PIECE_BYTES = 8192
+_SAMPLE_PIECES_PER_REDUCER = 16
+
+InputFile = tuple[int, Reader, File]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    maps: list[MapInput]
+    reducers: int
+    sample: MapInput | None
+    notes: tuple[str, ...]
+
+
+def plan(program: Program, files: Sequence[InputFile], options: Options, slots: int) -> Plan:
+    job, total_bytes = program.job, sum(file.size_bytes for _, _, file in files)
+    even = all(map(program.passes_columns, program.feeds))
+    count = options.maps or choose_maps(total_bytes + _FILE_COST_BYTES * max(0, len(files) - 1), slots, even)
+    target_bytes = max(1, ceil(total_bytes / count / (_SPLITS_PER_TASK if 1 < count <= 1000 else 1)))
+    splits = [(feed, split) for feed, reader, file in files for split in reader.split(file, target_bytes)]
+    tasks = _pack(splits, count, by_host=False) if options.maps else _pack_in_waves(splits, count, slots)
+    if len(tasks) > MAX_MAPS:
+        raise UsageError(f"the job has {len(tasks):,} map tasks and the limit is {MAX_MAPS:,}: give --maps")
+    reducers = 0
+    if job.reduce is not None:
+        shrinks = job.combine is not None or isinstance(job.reduce, Fold)
+        chosen = choose_reducers(total_bytes, shrinks, options.settings.budget_bytes, slots)
+        reducers = job.reducers or options.reducers or chosen
+        check_whole("reducers", reducers, 1, MAX_REDUCERS)
+    sample = (
+        _sample(files, total_bytes, reducers)
+        if job.partition is by_range and reducers > 1 and tasks
+        else None
+    )
+    return Plan([_describe(task, task) for task in tasks], reducers, sample, _notes(splits, slots))
+
+
+def choose_maps(input_bytes: int, slots: int, even: bool = False) -> int:
+    """Whole waves of tasks: one for a small input, and up to four, which evens out slow tasks.
+
+    Tasks that run no user code are `even` as they are, and combine better the fewer there are.
+    """
+    per_slot = input_bytes / slots
+    if per_slot < 4 * _MB:
+        return max(1, min(slots, input_bytes // _SMALLEST_TASK_BYTES))
+    waves = max(1 if even else 2, min(4, ceil(per_slot / (64 * _MB))), ceil(per_slot / _LARGEST_TASK_BYTES))
+    return min(MAX_MAPS, slots * waves)
+
+
+def choose_reducers(input_bytes: int, shrinks: bool, budget_bytes: int, slots: int) -> int:
+    """Partitions that sort in memory, in whole waves; but few files for a small job."""
+    partition_bytes = max(8 * _MB, min(_PARTITION_BYTES, budget_bytes // 6)) * (4 if shrinks else 1)
+    needed = ceil(input_bytes / partition_bytes)
+    # A map's buffer makes a segment for each reducer, and small segments cost more than the cache saves.
+    needed = min(needed, max(budget_bytes // _MB, ceil(input_bytes / max(8 * _MB, budget_bytes // 6))))
+    if needed <= slots:
+        return max(1, min(slots, input_bytes // (_MB // 4)))
+    return min(ceil(needed / slots), max(4, 1000 // slots)) * slots
+
+
+def _pack_in_waves(splits: TaskSplits, count: int, slots: int) -> list[TaskSplits]:
+    """`count` tasks; or up to twice as many, where files that cannot be cut would leave slots idle."""
+    best = _pack(splits, count, by_host=True)
+    if count <= slots:
+        return best
+    even_bytes = sum(split.size_bytes for _, split in splits) / slots
+    most = min(2 * count, count + 4 * slots, len(splits), MAX_MAPS)
+    for more in range(count + slots, most + 1, slots):
+        busiest_bytes = _busiest_slot_bytes(best, slots)
+        if busiest_bytes <= _UNEVENNESS * even_bytes:
+            break
+        tasks = _pack(splits, more, by_host=True)
+        if _UNEVENNESS * _busiest_slot_bytes(tasks, slots) < busiest_bytes:
+            best = tasks
+    return best
+
+
+def _busiest_slot_bytes(tasks: list[TaskSplits], slots: int) -> int:
+    """If each task goes to the first slot that is free."""
+    loads = [0] * slots
+    for task in tasks:
+        heapq.heapreplace(loads, loads[0] + sum(split.size_bytes for _, split in task))
+    return max(loads)
+
+
+def _pack(splits: TaskSplits, count: int, by_host: bool) -> list[TaskSplits]:
+    """At most `count` runs of neighbouring splits, of even size; more where hosts differ."""
+    costs = [split.size_bytes + (0 if split.start else _FILE_COST_BYTES * by_host) + 1 for _, split in splits]
+    if len(splits) <= count and not by_host:
+        return [[split] for split in splits]
+    total, before, bins = sum(costs), 0, []
+    for cost, (_, split) in zip(costs, splits, strict=True):
+        bins.append(((2 * before + cost) * count // (2 * total), split.hosts if by_host else ()))
+        before += cost
+    return [
+        [split for _, split in run]
+        for _, run in groupby(zip(bins, splits, strict=True), lambda pair: pair[0])
+    ]
+
+
+def _describe(splits: TaskSplits, payload: object) -> MapInput:
+    largest = max((split for _, split in splits), key=lambda split: split.size_bytes)
+    plain = all(split.detail is None for _, split in splits)
+    return MapInput(
+        pickle.dumps(payload) if plain else cloudpickle.dumps(payload),
+        sum(split.stored_bytes for _, split in splits),
+        largest.path,
+        files=len({split.path for _, split in splits}),
+        hosts=tuple(largest.hosts),
+    )
+
+
+def _sample(files: Sequence[InputFile], total_bytes: int, reducers: int) -> MapInput | None:
+    """Small pieces at even distances, up to a tenth of the input, each with the weight of its stretch."""
+    count = max(128, min(8192, _SAMPLE_PIECES_PER_REDUCER * reducers))
+    piece_bytes = max(256, min(_SAMPLE_PIECE_BYTES, total_bytes // (10 * count)))
+    stride = max(total_bytes / count, piece_bytes / 2)
+    pieces: list[tuple[TaskSplits, float]] = []
+    start, point = 0, min(stride, total_bytes) / 2
+    for feed, reader, file in files:
+        spots = []
+        while point < start + file.size_bytes:
+            spots.append((point - start) / file.size_bytes)
+            point += stride
+        start += file.size_bytes
+        if spots and (cut := _indexable(reader.sample_splits(file, piece_bytes))):
+            for place, hits in Counter(int(spot * len(cut)) for spot in spots).items():
+                pieces.append(([(feed, cut[place])], hits * stride / max(cut[place].size_bytes, 1)))
+    return _describe([split for splits, _ in pieces for split in splits], pieces) if pieces else None
+
+
+def _indexable(splits: Any) -> Sequence[Split]:
+    return splits if isinstance(splits, Sequence) else list(splits)
+
+
+def _notes(splits: TaskSplits, slots: int) -> tuple[str, ...]:
+    total_bytes = sum(split.size_bytes for _, split in splits)
+    largest = max((split for _, split in splits), key=lambda split: split.size_bytes, default=None)
+    if largest is None or largest.size_bytes < max(_MB, 1.5 * total_bytes / slots):
+        return ()
+    if largest.size_bytes < largest.file.size_bytes:
+        return ()
+    kinds = {"gz": "gzip ", "bz2": "bzip2 ", "xz": "xz ", "zst": "zstd "}
+    kind = kinds.get(largest.path.rpartition(".")[2].lower(), "")
+    return (
+        f"One {kind}file cannot be split: a single task reads all of {largest.path}, "
+        f"{largest.size_bytes / total_bytes:.0%} of the input. Several smaller files would use every slot.",
+    )

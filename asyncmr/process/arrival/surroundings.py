@@ -1,0 +1,18 @@
+"""What travels beside a job's program, since it has to be in place before the program loads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from asyncmr.process.arrival.log_setup import LogSetup
+from asyncmr.process.arrival.process_state import ProcessState
+from asyncmr.process.arrival.warning_filters import Filter
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """`seeds` are for the program's generators, in their order."""
+
+    changes: ProcessState = field(default_factory=ProcessState)
+    logging: LogSetup = field(default_factory=LogSetup)
+    seeds: Sequence[int] = ()
+    warnings: Sequence[Filter] = ()

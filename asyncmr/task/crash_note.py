@@ -1,0 +1,43 @@
+"""Where an attempt notes what it has in hand, so that a crash can be blamed on the right record."""
+
+import struct
+from contextlib import suppress
+from mmap import mmap
+
+from asyncmr.wire.attempts import BadRecord
+from asyncmr.wire.messages import Malformed, unpack
+from asyncmr.wire.slot import LENGTH, framed
+
+_STRETCH = struct.Struct("=qq")
+_RECORD_START = _STRETCH.size + LENGTH.size
+
+
+class CrashNote:
+    """A slot shares its board's memory with the template, which reads it after the slot has died.
+
+    Every attempt notes the stretch of records that it works on, which costs next to nothing. Only in a
+    stretch where an earlier attempt crashed does it note each record.
+    """
+
+    SIZE_BYTES = 64 * 1024
+
+    def __init__(self, memory: mmap | None = None) -> None:
+        self._memory = bytearray(self.SIZE_BYTES) if memory is None else memory
+
+    def note_stretch(self, position: int, count: int) -> None:
+        _STRETCH.pack_into(self._memory, 0, position, count)
+
+    def note(self, record: BadRecord | None) -> None:
+        data = (framed(record) if record else LENGTH.pack(0))[: self.SIZE_BYTES - _STRETCH.size]
+        self._memory[_STRETCH.size : _STRETCH.size + len(data)] = data
+
+    def clear(self) -> None:
+        self.note_stretch(0, 0)
+        self.note(None)
+
+    def read(self) -> BadRecord | None:
+        (length,) = LENGTH.unpack_from(self._memory, _STRETCH.size)
+        with suppress(Malformed):
+            return unpack(bytes(self._memory[_RECORD_START : _RECORD_START + length]), BadRecord)
+        position, count = _STRETCH.unpack_from(self._memory)
+        return BadRecord(position, "", "", among=count) if count else None

@@ -1,0 +1,126 @@
+"""The shared secret, and the certificates that protect it on the wire."""
+
+import os
+import secrets
+import ssl
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from asyncmr.errors import UsageError
+from asyncmr.wire.http.secrecy import TOKEN_VARIABLE as TOKEN_VARIABLE
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """`tls_cert` and `tls_key` make a server speak TLS; `tls_ca` is whom a client trusts.
+
+    With `tls_name`, a server's certificate must bear that name, whatever its address.
+    """
+
+    token: str = field(repr=False)
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_ca: str | None = None
+    tls_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.token and self.token.isascii() and self.token.isprintable()):
+            raise UsageError(
+                f"{TOKEN_VARIABLE} must be printable ASCII, such as `openssl rand -hex 32` gives"
+            )
+        if self.tls_key and not self.tls_cert:
+            raise UsageError("--tls-key needs --tls-cert")
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.tls_cert else "http"
+
+    def admits(self, token: str) -> bool:
+        return secrets.compare_digest(token.encode(errors="surrogatepass"), self.token.encode())
+
+    def server_tls(self) -> ssl.SSLContext | None:
+        if not self.tls_cert:
+            return None
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+            context.load_cert_chain(self.tls_cert, self.tls_key, password="")
+        except OSError as error:
+            raise UsageError(
+                f"cannot load the certificate {self.tls_cert} with the key in "
+                f"{self.tls_key or 'the same file'} ({error.strerror}): both must be PEM, and not encrypted"
+            ) from error
+        return context
+
+    def client_tls(self) -> ssl.SSLContext | bool:
+        if not (self.tls_ca or self.tls_name):
+            return True
+        context = _ClientContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.expected_name = self.tls_name
+        try:
+            if self.tls_ca:
+                context.load_verify_locations(self.tls_ca)
+            else:
+                context.load_default_certs()
+        except OSError as error:
+            raise UsageError(f"cannot load the certificate authority {self.tls_ca}: {error}") from error
+        return context
+
+
+class _ClientContext(ssl.SSLContext):
+    """A container gets its address after its certificate is issued, so it is known by a name."""
+
+    expected_name: str | None = None
+
+    def wrap_bio(self, *streams: Any, **options: Any) -> ssl.SSLObject:
+        if self.expected_name:
+            options["server_hostname"] = self.expected_name
+        return super().wrap_bio(*streams, **options)
+
+
+def state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "asyncmr"
+
+
+def new_token() -> str:
+    return secrets.token_hex(24)
+
+
+def find_token() -> str | None:
+    """From the environment, or else from the file of a master that this user started here."""
+    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+        return token
+    path = state_home() / "token"
+    try:
+        if token := path.read_text(errors="replace").strip():
+            return token
+        problem: str | None = "it is empty"
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        problem = error.strerror
+    raise UsageError(f"cannot read the token in {path} ({problem}): delete it, or set {TOKEN_VARIABLE}")
+
+
+def require_token() -> str:
+    if token := find_token():
+        return token
+    raise UsageError(f"no token: set {TOKEN_VARIABLE} to the master's, or start a master as this user first")
+
+
+def find_or_make_token() -> str:
+    if find_token() is None:
+        try:
+            state_home().mkdir(0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=state_home()) as file, suppress(FileExistsError):
+                print(new_token(), file=file, flush=True)
+                os.fsync(file.fileno())
+                os.link(file.name, state_home() / "token")
+        except OSError as error:
+            raise UsageError(
+                f"cannot keep a token in {state_home()} ({error.strerror}): set {TOKEN_VARIABLE}"
+            ) from error
+    return require_token()

@@ -1,0 +1,150 @@
+"""Requests to the master. Each can safely be repeated, so one that fails on the way is."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from ipaddress import ip_address
+from itertools import count
+from types import NoneType
+from typing import Any, TypeVar, cast
+
+import aiohttp
+from yarl import URL
+
+from asyncmr.errors import AsyncmrError, UsageError
+from asyncmr.process.forks import withheld_socket
+from asyncmr.wire.http.access import Access
+from asyncmr.wire.http.bodies import HEAD_HEADER, Body, read_with_code
+from asyncmr.wire.messages import MAX_JOB_BYTES, PROTOCOL_HEADER, PROTOCOL_VERSION, Malformed, unpack
+
+T = TypeVar("T")
+
+NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError, OSError)
+DEFAULT_PORT = 7420
+# What a large request may add to its timeout.
+_SLOWEST_BYTES_PER_SECOND = 2**20
+# Its own, since a driver may have seeded `random`.
+_CHANCE = random.Random()
+
+
+class Unreachable(UsageError):
+    """The master did not answer in time."""
+
+
+class Gone(AsyncmrError):
+    """The master does not know the worker or the job, or not any more."""
+
+
+def open_session(access: Access) -> aiohttp.ClientSession:
+    """A session with no limit on connections, so that a heartbeat never waits behind a long-poll."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=access.client_tls(), socket_factory=withheld_socket),
+        headers={"Authorization": f"Bearer {access.token}", PROTOCOL_HEADER: str(PROTOCOL_VERSION)},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding"),
+        read_bufsize=2**20,
+    )
+
+
+def master_url(text: str) -> str:
+    """A URL from what a person types: `host`, `host:port`, or the dashboard's link."""
+    try:
+        url = URL(text if "://" in text else f"http://{text}")
+        if "://" not in text and url.explicit_port is None:
+            url = url.with_port(DEFAULT_PORT)
+        if url.scheme in ("http", "https") and url.host:
+            return str(url.origin())
+    except ValueError:
+        pass
+    raise UsageError(f"{text!r} is not a master's address: give one like http://127.0.0.1:{DEFAULT_PORT}")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def reason(error: BaseException) -> str:
+    if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error, aiohttp.ClientSSLError):
+        return error.os_error.strerror or str(error.os_error) or "the connection was closed"
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return "it hung up; if it serves TLS, its address starts with https://"
+    return str(error) or "no answer in time"
+
+
+class MasterLink:
+    """`on_trouble` hears why a request has to be sent again."""
+
+    def __init__(self, url: str, session: aiohttp.ClientSession, on_trouble: Callable[[str], None]) -> None:
+        self.url, self.session, self._on_trouble = master_url(url), session, on_trouble
+        self.timeout_seconds = 15.0
+
+    async def call(
+        self,
+        path: str,
+        message: object = None,
+        answer: type[T] = NoneType,  # type: ignore[assignment]
+        *,
+        wait_seconds: float = 0,
+        patience_seconds: float = float("inf"),
+        timeout_seconds: float | None = None,
+    ) -> T:
+        """POST the message, or GET with none. The master may hold the request for `wait_seconds`."""
+        body = None if message is None else Body(message)
+        silence = (
+            (timeout_seconds or self.timeout_seconds)
+            + wait_seconds
+            + (body.size_bytes if body else 0) / _SLOWEST_BYTES_PER_SECOND
+        )
+        timeout = aiohttp.ClientTimeout(sock_connect=min(silence, 5), sock_read=silence)
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + wait_seconds + patience_seconds
+        for tries in count():
+            try:
+                return cast(T, await self._once(path, body, answer, timeout))
+            except aiohttp.ClientSSLError as error:
+                raise UsageError(
+                    f"TLS with the master at {self.url} failed: {error}. "
+                    "Check --tls-ca, the names in its certificate, and that it serves TLS"
+                ) from None
+            except NETWORK_ERRORS as error:
+                # If a single try has used up a long patience, it is this process that stood still.
+                if clock() >= deadline and (tries or patience_seconds <= silence):
+                    raise Unreachable(
+                        f"cannot reach the master at {self.url} ({reason(error)}): check the address, "
+                        "or start one with `python -m asyncmr.master`"
+                    ) from None
+                self._on_trouble(reason(error))
+            await asyncio.sleep(
+                min(0.02 * 2 ** min(tries, 10), 1.0, self.timeout_seconds / 4) * _CHANCE.uniform(0.5, 1)
+            )
+        raise AssertionError
+
+    async def _once(self, path: str, body: Body | None, answer: Any, timeout: aiohttp.ClientTimeout) -> Any:
+        if self.session.closed:  # A leaving worker's last requests may outlast its connections.
+            raise Gone(f"the connection to the master at {self.url} is closed")
+        method, data, headers = ("POST", body.data(), body.headers) if body else ("GET", None, None)
+        async with self.session.request(
+            method, self.url + path, data=data, headers=headers, timeout=timeout, allow_redirects=False
+        ) as response:
+            if head := response.headers.get(HEAD_HEADER):
+                try:
+                    return await read_with_code(response.content, head, answer, MAX_JOB_BYTES)
+                except Malformed as error:
+                    raise aiohttp.ClientPayloadError(str(error)) from None
+            content = await response.read()
+        if response.status == 200:
+            try:
+                return content if answer is bytes else unpack(content, answer)
+            except Malformed:
+                raise UsageError(
+                    f"{self.url} does not answer like an asyncmr master: check the address"
+                ) from None
+        text = content.decode(errors="replace")
+        if response.status >= 500:
+            raise aiohttp.ClientError(f"{response.status} {text:.200}")
+        if response.status == 410:
+            raise Gone(text)
+        raise UsageError(text if response.status == 422 else f"the master at {self.url} refused: {text:.300}")

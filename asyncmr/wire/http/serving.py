@@ -1,0 +1,123 @@
+"""What the master's and the workers' servers have alike: the token check, size limits and errors."""
+
+import errno
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar, cast
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from asyncmr.errors import UsageError
+from asyncmr.process.forks import withholding
+from asyncmr.wire.http.access import TOKEN_VARIABLE, Access
+from asyncmr.wire.http.bodies import HEAD_HEADER, Body, read_with_code
+from asyncmr.wire.messages import (
+    MAX_REQUEST_BYTES,
+    PROTOCOL_HEADER,
+    PROTOCOL_VERSION,
+    Malformed,
+    unpack,
+)
+
+T = TypeVar("T")
+Gate = Callable[[web.Request, Handler], Awaitable[web.StreamResponse]]
+
+
+_log = logging.getLogger("asyncmr.net")
+# Anybody can send broken HTTP. It gets a 400, and must not fill the log with tracebacks.
+_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
+
+
+def has_token(request: web.Request, access: Access) -> bool:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and access.admits(token)
+
+
+def refusal() -> web.HTTPUnauthorized:
+    text = f"wrong or missing token: set {TOKEN_VARIABLE} to the master's"
+    return web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": "Bearer"})
+
+
+def application(
+    access: Access, identity: Callable[[], str], otherwise: Gate | None = None
+) -> web.Application:
+    """Only `/healthz` is open. A request with no token goes to `otherwise`, unless it is for `/v1/`."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        internal = request.path.startswith("/v1/")
+        if request.path != "/healthz" and not has_token(request, access):
+            if internal or otherwise is None:
+                raise refusal()
+            return await otherwise(request, handler)
+        theirs = request.headers.get(PROTOCOL_HEADER, str(PROTOCOL_VERSION))
+        if theirs != str(PROTOCOL_VERSION):
+            raise web.HTTPConflict(
+                text=f"it speaks protocol {PROTOCOL_VERSION} and the caller protocol {theirs[:20]!a}: "
+                "install one version of asyncmr on every machine"
+            )
+        try:
+            return await handler(request)
+        except UsageError as error:
+            raise web.HTTPUnprocessableEntity(text=_sendable(error)) from None
+
+    async def health(_: web.Request) -> web.Response:
+        return web.Response(text=f"ok {identity()}".strip())
+
+    app = web.Application(middlewares=[guard], client_max_size=64 * 1024)
+    app.router.add_get("/healthz", health)
+    return app
+
+
+async def receive(request: web.Request, kind: type[T], limit_bytes: int = MAX_REQUEST_BYTES) -> T:
+    if (request.content_length or 0) > limit_bytes:
+        raise web.HTTPRequestEntityTooLarge(limit_bytes, request.content_length or 0)
+    try:
+        if head := request.headers.get(HEAD_HEADER):
+            return cast(T, await read_with_code(request.content, head, kind, limit_bytes))
+        return unpack(await request.clone(client_max_size=limit_bytes).read(), kind)
+    except (Malformed, web.RequestPayloadError) as error:
+        raise web.HTTPBadRequest(text=f"not a {kind.__name__} message: {_sendable(error):.200}") from None
+
+
+def _sendable(error: Exception) -> str:
+    """An error may quote a name with lone surrogates."""
+    return str(error).encode(errors="replace").decode()
+
+
+def reply(message: object) -> web.Response:
+    body = Body(message)
+    return web.Response(body=body.data(), headers=body.headers)
+
+
+@asynccontextmanager
+async def listening(app: web.Application, host: str, port: int, access: Access) -> AsyncIterator[int]:
+    """Serve the app meanwhile, on the port given back."""
+    # A handler whose client has left is cancelled, or every abandoned long-poll would stay.
+    runner = web.AppRunner(
+        app,
+        logger=_log,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=0.01,
+        auto_decompress=False,  # A small body could unpack to any size.
+    )
+    await runner.setup()
+    try:
+        try:
+            site = web.TCPSite(runner, host, port, ssl_context=access.server_tls(), backlog=4096)
+            await site.start()
+        except (OSError, UnicodeError) as error:
+            flag = "--port" if getattr(error, "errno", 0) in (errno.EADDRINUSE, errno.EACCES) else "--host"
+            raise UsageError(f"cannot listen on {host}:{port} ({error}): give another {flag}") from error
+        with withholding(getattr(site._server, "sockets", ())):
+            yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+def url_of(access: Access, host: str, port: int) -> str:
+    return f"{access.scheme}://{f'[{host}]' if ':' in host else host}:{port}"
