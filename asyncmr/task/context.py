@@ -60,10 +60,15 @@ class AttemptProgress(progress.Progress):
         self, order: Assignment, phase: str, reducers: int, folder: str, seeding: Seeding, values: SlotValues
     ) -> None:
         super().__init__()
-        self.task = CurrentTask(order.job, phase, order.number, order.attempt, reducers, self)
+        self._identity = order.job, phase, order.number, order.attempt, reducers
         self.folder, self.seeding, self.slot_values = folder, seeding, values
         self.path: str | None = None
         self.counters: Counters = {}
+
+    @property
+    def task(self) -> "CurrentTask":
+        """Made anew each time: a cycle of references would put off the closing of the slot's values."""
+        return CurrentTask(*self._identity, self)
 
 
 @dataclass(slots=True)
