@@ -25,7 +25,7 @@ from asyncmr.plan.inputs import Inputs, reader_of, sources_of
 from asyncmr.plan.options import Keywords, Options, PathName, check_whole
 from asyncmr.plan.result import CounterTotals, Result
 from asyncmr.process import at_import
-from asyncmr.process.arrival.process_state import ProcessState
+from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.storage import absolute
 from asyncmr.task.program import Program
 from asyncmr.wire.http.access import Access, require_token

@@ -22,7 +22,7 @@ from asyncmr.cli.flags import Parser
 from asyncmr.cli.parameters import flag_of, value_of
 from asyncmr.client.local_modules import imports_of
 from asyncmr.errors import AsyncmrError, UsageError
-from asyncmr.process.arrival import pin_source
+from asyncmr.process.inherited import pin_source
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import absolute
 

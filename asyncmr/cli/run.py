@@ -24,7 +24,7 @@ def _run(argv: list[str], template: TemplateProcess | None) -> int:
     from asyncmr.cli.job_file import parse_with_job_file
     from asyncmr.cli.session import Driver, run_driver
     from asyncmr.plan.inputs import check_apart
-    from asyncmr.process.arrival.process_state import ProcessState
+    from asyncmr.process.inherited.process_state import ProcessState
 
     parser = Parser("run", _DESCRIPTION, usage="asyncmr run JOB.py INPUT... -o OUT [flags]")
     parser.add_argument("job_file", metavar="JOB.py", help="the job file")

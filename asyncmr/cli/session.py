@@ -23,7 +23,7 @@ from asyncmr.output.receipt import Receipt, read_receipt
 from asyncmr.output.single_file import FileClaim, folder_beside
 from asyncmr.plan.destination import output_path
 from asyncmr.plan.options import Options, check_whole
-from asyncmr.process.arrival.process_state import ProcessState
+from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import File, absolute, store_for
 from asyncmr.units import counted, duration, size

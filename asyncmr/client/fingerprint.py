@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import xxhash
 
 from asyncmr.client.pickling import Pickler
-from asyncmr.process.arrival.definitions import attributes_of
+from asyncmr.process.inherited.definitions import attributes_of
 from asyncmr.process.tracebacks import PACKAGE_FOLDER
 from asyncmr.wire.messages import PYTHON_VERSION
 

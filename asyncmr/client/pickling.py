@@ -19,11 +19,11 @@ from typing import Any, NewType
 import cloudpickle
 
 from asyncmr.client.local_modules import imports_of
-from asyncmr.process import arrival
-from asyncmr.process.arrival import local_classes
-from asyncmr.process.arrival.definitions import LOCAL, Classes, attributes_of
-from asyncmr.process.arrival.module_generators import Route, generator_at
-from asyncmr.process.arrival.randomness import is_generator, shared_generators
+from asyncmr.process import inherited
+from asyncmr.process.inherited import local_classes
+from asyncmr.process.inherited.definitions import LOCAL, Classes, attributes_of
+from asyncmr.process.inherited.module_generators import Route, generator_at
+from asyncmr.process.inherited.randomness import is_generator, shared_generators
 from asyncmr.task.context import PerSlot
 
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -71,7 +71,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.modules.add(str(route[0]))
             if is_generator(value) and route not in shared_generators():
                 return generator_at, (route, pickle.dumps(value))
-            return arrival.imported_global, route
+            return inherited.imported_global, route
         if is_generator(value):
             self.generators.append(value)
         elif type(value) is PerSlot:
@@ -90,7 +90,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, _CACHED_FUNCTION) and (
             value.__module__ in self._scripts or "<locals>" in getattr(value, "__qualname__", "")
         ):
-            return arrival.with_cache, (value.__wrapped__, value.cache_parameters())
+            return inherited.with_cache, (value.__wrapped__, value.cache_parameters())
         if type(value) is functools.cached_property:  # It holds a lock before Python 3.12.
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         reduced = super().reducer_override(value)
@@ -118,7 +118,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value).__name__ == "TypeAliasType":  # The `type` statement of Python 3.12.
             meaning = Any if id(value) in self._aliases else value.__value__  # It may mention itself.
             self._aliases.add(id(value))
-            return arrival.type_alias, (value.__name__, meaning, value.__type_params__)
+            return inherited.type_alias, (value.__name__, meaning, value.__type_params__)
         if isinstance(value, (FunctionType, _CACHED_FUNCTION)) or not _is_top_level(value, home):
             return None
         if not isinstance(value, type):

@@ -17,7 +17,7 @@ from asyncmr.errors import JobFailed, UsageError
 from asyncmr.output.commit import commit_failure
 from asyncmr.output.single_file import claim_for
 from asyncmr.output.staging import make_durable
-from asyncmr.process.arrival import process_state
+from asyncmr.process.inherited import process_state
 from asyncmr.storage import absolute, store_for
 from asyncmr.storage.scratch import Scratch, default_scratch_dir
 from asyncmr.task.attempt import RunningAttempt

@@ -18,13 +18,13 @@ from asyncmr.client.fingerprint import fingerprint
 from asyncmr.client.local_modules import files_below, local_files, modules_being_imported
 from asyncmr.client.pickling import Pickler
 from asyncmr.errors import UsageError
-from asyncmr.process.arrival import arrive, warning_filters
-from asyncmr.process.arrival.definitions import Classes
-from asyncmr.process.arrival.log_setup import LogSetup
-from asyncmr.process.arrival.module_generators import Route, generators_in
-from asyncmr.process.arrival.process_state import ProcessState
-from asyncmr.process.arrival.randomness import Seeding, draw_seed, shared_generators
-from asyncmr.process.arrival.surroundings import Surroundings
+from asyncmr.process.inherited import arrive, warning_filters
+from asyncmr.process.inherited.definitions import Classes
+from asyncmr.process.inherited.log_setup import LogSetup
+from asyncmr.process.inherited.module_generators import Route, generators_in
+from asyncmr.process.inherited.process_state import ProcessState
+from asyncmr.process.inherited.randomness import Seeding, draw_seed, shared_generators
+from asyncmr.process.inherited.surroundings import Surroundings
 from asyncmr.storage import absolute
 from asyncmr.task.program import Program
 from asyncmr.wire.jobs import Code

@@ -10,7 +10,7 @@ from asyncmr.errors import InputError, JobFailed, UsageError
 from asyncmr.plan.inputs import ListedInput, check_apart
 from asyncmr.plan.options import Options
 from asyncmr.plan.splitting import plan
-from asyncmr.process.arrival.randomness import Seeding
+from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.task.program import Program
 from asyncmr.wire.jobs import Code, JobSpec
 

@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 
 from asyncmr.errors import ContractError, InputError
-from asyncmr.process.arrival import local_classes
+from asyncmr.process.inherited import local_classes
 from asyncmr.process.tracebacks import format_user_frames
 
 # Stored in mr.pairs() files, so it does not follow the interpreter's default.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any, Protocol, TypeVar
 
-from asyncmr.process.arrival.randomness import Seeding
+from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.process.tracebacks import user_traceback
 from asyncmr.task.context import AttemptProgress, SlotValues
 from asyncmr.task.crash_note import CrashNote

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from asyncmr.errors import ContractError, UsageError
 from asyncmr.process import progress
-from asyncmr.process.arrival.randomness import Seeding
+from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.wire.attempts import Assignment
 from asyncmr.wire.jobs import BUILT_IN_COUNTERS, Counters
 

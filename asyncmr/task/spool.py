@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from asyncmr.columns.pickles import snapshot
-from asyncmr.process.arrival import local_classes
+from asyncmr.process.inherited import local_classes
 from asyncmr.task.context import running_attempt
 
 MEMORY_BYTES = 256 * 1024

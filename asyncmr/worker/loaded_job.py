@@ -11,9 +11,9 @@ from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, ClassVar
 
-from asyncmr.process.arrival import Arrival, process_state, warning_filters
-from asyncmr.process.arrival.randomness import Seeding
-from asyncmr.process.arrival.surroundings import Surroundings
+from asyncmr.process.inherited import Arrival, process_state, warning_filters
+from asyncmr.process.inherited.randomness import Seeding
+from asyncmr.process.inherited.surroundings import Surroundings
 from asyncmr.task.program import Program
 from asyncmr.wire.execution import RunAttempt, program_path
 from asyncmr.wire.jobs import surroundings_path

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
-from asyncmr.process.arrival.definitions import Classes, Definitions
+from asyncmr.process.inherited.definitions import Classes, Definitions
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from types import FunctionType
 from typing import Any
 
-from asyncmr.process.arrival.randomness import is_generator
+from asyncmr.process.inherited.randomness import is_generator
 
 Route = tuple[str | int, ...]
 """A module's name, and then the name or index of a member at each level."""

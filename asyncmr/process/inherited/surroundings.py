@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from asyncmr.process.arrival.log_setup import LogSetup
-from asyncmr.process.arrival.process_state import ProcessState
-from asyncmr.process.arrival.warning_filters import Filter
+from asyncmr.process.inherited.log_setup import LogSetup
+from asyncmr.process.inherited.process_state import ProcessState
+from asyncmr.process.inherited.warning_filters import Filter
 
 
 @dataclass(frozen=True, slots=True)

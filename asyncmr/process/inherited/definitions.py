@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from asyncmr.process.arrival import local_classes
+from asyncmr.process.inherited import local_classes
 
 Classes = dict[tuple[str, str], type]
 """Classes that travel by value, by module and name."""
