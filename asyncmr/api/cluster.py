@@ -38,7 +38,7 @@ MAX_SLOTS = 4096
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class CommandContext:
     """The command on whose behalf a cluster runs jobs, and the module that its job file became.
 
     Tasks see what the process has changed since `baseline`. `group` is a driver's output, in which its steps
@@ -55,7 +55,7 @@ class Host:
 class Cluster:
     """Runs jobs inside `async with`. Keywords given here are the defaults of every `run`."""
 
-    def __init__(self, engine: Engine, options: Options, host: Host = Host()) -> None:
+    def __init__(self, engine: Engine, options: Options, host: CommandContext = CommandContext()) -> None:
         self._engine, self._options, self._host = engine, options, host
         self._shipper = Shipper(host.job_module, host.baseline)
         self._open = self._used = False
@@ -79,7 +79,7 @@ class Cluster:
         from asyncmr.client.remote import Remote
 
         access = Access(token or require_token(), tls_ca=tls_ca or os.environ.get("ASYNCMR_TLS_CA"))
-        host = Host(baseline=ProcessState(at_import.VARIABLES, at_import.FOLDER))
+        host = CommandContext(baseline=ProcessState(at_import.VARIABLES, at_import.FOLDER))
         return Cluster(Remote(url, access), Options().updated(keywords), host)
 
     @staticmethod

@@ -33,9 +33,9 @@ commands:
 def main(argv: list[str] | None = None) -> int:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
     if command == "--version":
-        from asyncmr import __version__
+        from importlib.metadata import version
 
-        print(f"asyncmr {__version__}")
+        print(f"asyncmr {version('asyncmr')}")
         return 0
     if command not in _COMMANDS:
         asked = command in ("-h", "--help", "help")

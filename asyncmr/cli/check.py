@@ -25,7 +25,7 @@ run many times, with whatever they do besides. Exit codes: 0 nothing found, 1 fi
 
 def main(argv: list[str]) -> int:
     fix_hash_seed(argv)
-    from asyncmr.api.cluster import Host
+    from asyncmr.api.cluster import CommandContext
     from asyncmr.cli.checking.cluster import CheckingCluster
     from asyncmr.cli.checking.trials import Lab
     from asyncmr.plan.options import Options, check_whole
@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
         }
     )
     with TemporaryDirectory(prefix="asyncmr-check-") as folder:
-        lab = Lab(folder, Host(job_file.name, job_file.module.__name__), options)
+        lab = Lab(folder, CommandContext(job_file.name, job_file.module.__name__), options)
         cluster = CheckingCluster(lab, flags.sample, _say)
         if failure := _drive(cluster, job_file, flags, f"{folder}/output"):
             _say(f"\nThe job fails on the sample.\n{failure}\n")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
-from asyncmr.api.cluster import Cluster, Host
+from asyncmr.api.cluster import Cluster, CommandContext
 from asyncmr.cli.run_folder import (
     START_AGAIN,
     RunFolder,
@@ -31,7 +31,7 @@ from asyncmr.wire.jobs import JobStatus
 
 class ResumableCluster(Cluster):
     def __init__(
-        self, engine: Embedded, options: Options, host: Host, folder: RunFolder, resuming: bool
+        self, engine: Embedded, options: Options, host: CommandContext, folder: RunFolder, resuming: bool
     ) -> None:
         super().__init__(engine, options, host)
         self._embedded, self._folder, self._resuming = engine, folder, resuming

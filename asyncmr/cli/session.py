@@ -12,7 +12,7 @@ from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanag
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING
 
-from asyncmr.api.cluster import MAX_SLOTS, Cluster, Host
+from asyncmr.api.cluster import MAX_SLOTS, Cluster, CommandContext
 from asyncmr.cli.progress import ProgressDisplay, say
 from asyncmr.cli.report import check_report_path, save_report
 from asyncmr.client.cancelling import forget_cancellation
@@ -54,7 +54,7 @@ def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProc
     options = replace(options, temp_dir=absolute(options.temp_dir or _beside(output)))
     progress = ProgressDisplay(bars=not flags.sequential)
     group = None if driver.single_job else Group(output)
-    host = Host(driver.name, driver.job_module, progress, driver.baseline, group)
+    host = CommandContext(driver.name, driver.job_module, progress, driver.baseline, group)
     with ExitStack() as cleanup:
         cleanup.enter_context(group or nullcontext())
         cleanup.callback(progress.close)
@@ -183,7 +183,7 @@ def _is_vacant(output: str) -> bool:
     return True
 
 
-def _sequential(flags: argparse.Namespace, options: Options, host: Host) -> Cluster:
+def _sequential(flags: argparse.Namespace, options: Options, host: CommandContext) -> Cluster:
     from asyncmr.client.sequential import Sequential
 
     only = None
@@ -198,7 +198,7 @@ def _sequential(flags: argparse.Namespace, options: Options, host: Host) -> Clus
     return Cluster(Sequential(only, flags.slots or machine.default_slots()), options, host)
 
 
-def _remote(flags: argparse.Namespace, options: Options, host: Host) -> "tuple[Cluster, Remote]":
+def _remote(flags: argparse.Namespace, options: Options, host: CommandContext) -> "tuple[Cluster, Remote]":
     from asyncmr.cli.connection import DetachingCluster, remote_engine
 
     engine = remote_engine(flags)
@@ -208,7 +208,7 @@ def _remote(flags: argparse.Namespace, options: Options, host: Host) -> "tuple[C
 def _embedded(
     flags: argparse.Namespace,
     options: Options,
-    host: Host,
+    host: CommandContext,
     driver: Driver,
     template: TemplateProcess | None,
     cleanup: ExitStack,

@@ -18,7 +18,7 @@ from asyncmr.client.fingerprint import fingerprint
 from asyncmr.client.local_modules import files_below, local_files, modules_being_imported
 from asyncmr.client.pickling import Pickler
 from asyncmr.errors import UsageError
-from asyncmr.process.inherited import arrive, warning_filters
+from asyncmr.process.inherited import load_program, warning_filters
 from asyncmr.process.inherited.definitions import Classes
 from asyncmr.process.inherited.log_setup import LogSetup
 from asyncmr.process.inherited.module_generators import Route, generators_in
@@ -42,7 +42,7 @@ _OWN_VARIABLES = ("ASYNCMR_", "AWS_", "AZURE_STORAGE_", "GOOGLE_SERVICE_ACCOUNT"
 
 @dataclass(frozen=True, slots=True)
 class _Parcel:
-    """Unpickles as an `Arrival`. The pickler has met all of the program by the time it takes the rest."""
+    """Unpickles as a `LoadedProgram`. The pickler has met the whole program by the time it takes the rest."""
 
     program: Program
     earlier: Classes
@@ -51,7 +51,7 @@ class _Parcel:
     def __reduce__(self) -> tuple[Any, ...]:
         met = self.pickler
         definitions = (self.earlier, met.classes, met.sources, met.attributes, met.functions)
-        return arrive, (self.program, *definitions, met.generators, met.factories)
+        return load_program, (self.program, *definitions, met.generators, met.factories)
 
 
 class Shipper:

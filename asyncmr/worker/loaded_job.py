@@ -11,7 +11,7 @@ from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, ClassVar
 
-from asyncmr.process.inherited import Arrival, process_state, warning_filters
+from asyncmr.process.inherited import LoadedProgram, process_state, warning_filters
 from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.process.inherited.surroundings import Surroundings
 from asyncmr.task.program import Program
@@ -33,10 +33,10 @@ class LoadedJob:
         self._changes = self._surroundings.changes
 
     @cached_property
-    def arrival(self) -> Arrival[Program]:
+    def arrival(self) -> LoadedProgram[Program]:
         importlib.invalidate_caches()
         with open(program_path(self.folder), "rb") as file:
-            arrival: Arrival[Program] = pickle.load(file)
+            arrival: LoadedProgram[Program] = pickle.load(file)
         return arrival
 
     @cached_property

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from asyncmr.api.cluster import Cluster, Host, run_here
+from asyncmr.api.cluster import Cluster, CommandContext, run_here
 from asyncmr.api.job import Job
 from asyncmr.cli.checking.isolation import isolated
 from asyncmr.cli.checking.replay import replay_inputs
@@ -54,7 +54,7 @@ class Lab:
     """Where trials run. `folder` is temporary, and holds all that they write."""
 
     folder: str
-    host: Host
+    host: CommandContext
     options: Options
 
     def __post_init__(self) -> None:

@@ -25,14 +25,14 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Arrival(Generic[T]):
+class LoadedProgram(Generic[T]):
     program: T
     definitions: Definitions
     generators: Sequence[Any]
     factories: Sequence[object]
 
 
-def arrive(
+def load_program(
     program: T,
     earlier: Classes,
     own: Classes,
@@ -41,11 +41,11 @@ def arrive(
     functions: Sequence[Any] = (),
     generators: Sequence[Any] = (),
     factories: Sequence[object] = (),
-) -> Arrival[T]:
+) -> LoadedProgram[T]:
     """The defaults are for a program that an earlier version left in a journal."""
     for path, lines in sources.items():
         pin_source(path, lines)
-    return Arrival(program, Definitions(earlier | own, attributes, functions), generators, factories)
+    return LoadedProgram(program, Definitions(earlier | own, attributes, functions), generators, factories)
 
 
 def pin_source(path: str, lines: list[str]) -> None:
