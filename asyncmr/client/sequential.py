@@ -44,7 +44,7 @@ from asyncmr.wire.jobs import (
     temp_folder,
 )
 from asyncmr.wire.messages import pack
-from asyncmr.wire.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS, Parts, partitions_of
+from asyncmr.wire.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS, OutputFiles, Parts, partitions_of
 
 
 class Sequential:
@@ -92,7 +92,7 @@ class Sequential:
                 job.run(numbers)
             make_durable(spec.output, spec.id, job.files)
             try:
-                claim.commit(job.files, job.counters, job.skipped, job.table)
+                claim.commit([OutputFiles("", tuple(job.files), job.table)], job.counters, job.skipped)
             except OSError as error:
                 raise JobFailed(commit_failure(spec.output, error, claim.has_plan)) from error
         return job.report(ended=True)

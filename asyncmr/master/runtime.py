@@ -20,6 +20,7 @@ from asyncmr.output.single_file import claim_for
 from asyncmr.storage import store_for
 from asyncmr.storage.base import Unavailable
 from asyncmr.wire.jobs import JobSpec, temp_folder
+from asyncmr.wire.tables import OutputFiles
 from asyncmr.wire.workers import Join
 
 log = logging.getLogger("asyncmr.master")
@@ -214,7 +215,8 @@ class Master:
         elif refusal:
             error = f"cannot commit the output {job.spec.output}: {refusal}"
         else:
-            contents = job.files(), job.final_counters(), job.skipped_records(), job.table()
+            outputs = [OutputFiles("", tuple(job.files()), job.table())]
+            contents = outputs, job.final_counters(), job.skipped_records()
             try:
                 await self._with_retries(job.id, claim.commit, *contents)
             except Exception as failure:

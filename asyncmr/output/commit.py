@@ -34,11 +34,12 @@ from asyncmr.output.commit_plan import (
 from asyncmr.output.contents import UNFINISHED, Contents, delete_names
 from asyncmr.output.merging import merged
 from asyncmr.output.receipt import is_inside, read_receipt
-from asyncmr.output.refusals import check_partitions_known, occupied
+from asyncmr.output.refusals import OutputBusy, check_partitions_known, occupied
 from asyncmr.output.staging import EXTRA, MARKER, TEMPORARY, StagedStream, make_durable, staging_folder
 from asyncmr.storage import Lock, Store, store_for
 from asyncmr.wire.attempts import BadRecord, StagedFile, TableSchema
 from asyncmr.wire.jobs import Counters
+from asyncmr.wire.tables import OutputFiles
 
 log = logging.getLogger("asyncmr.output")
 
@@ -104,16 +105,13 @@ class Claim:
         self._check_contents(self._contents(), overwrite)
 
     def commit(
-        self,
-        files: Sequence[StagedFile],
-        counters: Counters,
-        skipped: Sequence[BadRecord],
-        table: TableSchema | None = None,
+        self, outputs: Sequence[OutputFiles], counters: Counters, skipped: Sequence[BadRecord]
     ) -> None:
+        files = [file for each in outputs for file in each.files]
         if not self._is_committed():
             self._check_held()
             plan = self._saved_plan() or self._new_plan(
-                [*files, *self._stage_skipped(skipped)], counters, table
+                [*files, *self._stage_skipped(skipped)], counters, outputs[0].table
             )
             self._carry_out(plan)
         self._clean_up()
@@ -253,7 +251,7 @@ class Claim:
         self._store.make_folder(self._temporary)
         self._lock = self._store.lock(f"{self._temporary}/_lock", owner)
         if self._lock is None:
-            raise UsageError(f"another job is writing {self._shown}: wait for it, or choose another output")
+            raise OutputBusy(f"another job is writing {self._shown}: wait for it, or choose another output")
 
     def _is_held(self) -> bool:
         lock = self._lock

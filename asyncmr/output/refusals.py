@@ -8,6 +8,26 @@ from asyncmr.output.staging import TEMPORARY
 from asyncmr.storage.listing import is_hidden
 
 
+class OutputExists(UsageError):
+    """The output is there already, and `--overwrite` was not given."""
+
+
+class InterruptedRun(UsageError):
+    """A run that was killed, or failed between its steps, left the output half-written."""
+
+
+class InterruptedCommit(UsageError):
+    """All of a job's tasks are done, but its commit was cut short. `asyncmr commit` can finish it."""
+
+
+class OutputBusy(UsageError):
+    """Another job holds the output's lock."""
+
+
+def exists(output: str) -> OutputExists:
+    return OutputExists(f"the output {output} exists: choose another, or pass --overwrite")
+
+
 def check_partitions_known(contents: Contents) -> None:
     output = contents.output
     if not (all(map(is_hidden, contents.names)) or is_cut_short(contents) or receipts.read_receipt(output)):
@@ -21,18 +41,18 @@ def occupied(contents: Contents, names: list[str]) -> UsageError:
     """`names` are those in the output that are not the new job's own."""
     output = contents.output
     if UNFINISHED in contents.file_sizes and receipts.NAME not in names:
-        return UsageError(
+        return InterruptedRun(
             f"the output {output} is half-written, by a run that failed or was killed: "
             "start again with --overwrite, or after a kill go on with --resume"
         )
     if receipts.NAME in names or not any(name.startswith(f"{TEMPORARY}/") for name in names):
-        return UsageError(f"the output {output} exists: choose another, or pass --overwrite")
+        return exists(output)
     if planned_jobs(contents):
-        return UsageError(
+        return InterruptedCommit(
             f"the output {output} is half-written, by a commit that was cut short: "
             f"finish it with `asyncmr commit {output}`, or start again with --overwrite"
         )
-    return UsageError(
+    return InterruptedRun(
         f"the output {output} is half-written, by a job that was killed: "
         "go on with --resume, or start again with --overwrite"
     )

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from asyncmr.errors import MachineError, UsageError
 from asyncmr.output import receipt as receipts
 from asyncmr.output.commit import Claim
-from asyncmr.output.commit_plan import is_part
 from asyncmr.output.contents import delete_names
+from asyncmr.output.refusals import exists
 from asyncmr.output.staging import checksum_of, staging_folder
 from asyncmr.storage import is_url, store_for
-from asyncmr.wire.attempts import BadRecord, StagedFile, TableSchema
+from asyncmr.wire.attempts import BadRecord, StagedFile
 from asyncmr.wire.jobs import Counters, Settings
+from asyncmr.wire.tables import OutputFiles, is_part
 
 
 def claim_for(output: str, job: str, settings: Settings) -> Claim:
@@ -52,19 +53,16 @@ class FileClaim(Claim):
         super().check_contents(overwrite=True)
 
     def commit(
-        self,
-        files: Sequence[StagedFile],
-        counters: Counters,
-        skipped: Sequence[BadRecord],
-        table: TableSchema | None = None,
+        self, outputs: Sequence[OutputFiles], counters: Counters, skipped: Sequence[BadRecord]
     ) -> None:
-        parts = [file for file in files if is_part(file.name)]
+        files = [file for each in outputs for file in each.files]
+        parts = [file for file in files if is_part(file)]
         if len(parts) != 1:
             raise MachineError(f"the job has {len(parts)} parts for the single file {self._path}")
         self._move_into_place(parts[0])
-        extra_files = [file for file in files if not is_part(file.name)]
+        extra_files = [file for file in files if not is_part(file)]
         if extra_files or skipped:
-            super().commit(extra_files, counters, skipped)
+            super().commit([OutputFiles("", tuple(extra_files), None)], counters, skipped)
         else:
             # The earlier file's side files would pass for this one's.
             delete_names(self._output, (self._receipt_names() | self._written()[0]) - {receipts.NAME})
@@ -95,7 +93,7 @@ class FileClaim(Claim):
         store = store_for(self._path)
         if store.stat(self._path):
             if not overwrite:
-                raise UsageError(f"the output {self._path} exists: choose another, or pass --overwrite")
+                raise exists(self._path)
         elif store.entries(self._path) is not None or (not is_url(self._path) and os.path.exists(self._path)):
             raise UsageError(
                 f"the output {self._path} is a folder or a device, which --single-file will not replace: "

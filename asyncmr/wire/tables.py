@@ -18,6 +18,17 @@ TOO_MANY_PARTITIONS = (
 EXTRA = "_extra"
 
 
+class OutputFiles(Message, frozen=True):
+    """The staged files of one of a job's outputs. Their names are relative to that output's own folder.
+
+    `name` is "" for a job's only output, and for the side files of a job that has named ones.
+    """
+
+    name: str
+    files: tuple[StagedFile, ...]
+    table: TableSchema | None
+
+
 class Mending(Message, frozen=True):
     """A mend task's input: parts, the `evidence` of the tasks that wrote them, and the schema task's."""
 

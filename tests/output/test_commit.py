@@ -16,6 +16,7 @@ from asyncmr.output.commit import Claim, finish_commit
 from asyncmr.output.receipt import read_receipt
 from asyncmr.output.staging import StagedStream
 from asyncmr.wire.attempts import BadRecord
+from asyncmr.wire.tables import OutputFiles
 from tests.output.steps import after_change
 
 OLD = {"part-0": "old 0", "part-1": "old 1", "part-2": "old 2", "_extra/map-0/a": "old a"}
@@ -43,7 +44,7 @@ def stage(out, job, files):
         with StagedStream(str(out), job, f"{number}-part") as stream:
             stream.write(text.encode())
             staged.append(stream.finish(name, 1))
-    return staged
+    return [OutputFiles("", tuple(staged), None)]
 
 
 def begin(out, job, files, overwrite=False):
@@ -117,7 +118,10 @@ def test_a_commit_that_fails_at_any_step_loses_nothing(overwrite, out):
         claim.abort()
         if has_plan and (out / "_temporary").exists():
             assert commit_command.main([str(out)]) == 0
-            assert read_receipt(str(out)).names == [*(file.name for file in staged), "_skipped.jsonl"]
+            assert read_receipt(str(out)).names == [
+                *(file.name for file in staged[0].files),
+                "_skipped.jsonl",
+            ]
             assert contents(out) == NEW and is_clean(out)
             finished += 1
         else:
@@ -267,7 +271,7 @@ def test_somebody_elses_output_is_not_overwritten(name, out):
 def test_a_staged_file_that_is_cut_short_stops_the_commit_before_it_changes_anything(out):
     write(out, "old", OLD)
     claim, staged = begin(out, "new", NEW, overwrite=True)
-    (out / "_temporary/new" / staged[1].staged).write_text("")
+    (out / "_temporary/new" / staged[0].files[1].staged).write_text("")
     with pytest.raises(MachineError, match="part-1 is missing"):
         claim.commit(staged, {}, [])
     claim.abort()
