@@ -5,8 +5,7 @@ from contextlib import suppress
 from mmap import mmap
 
 from asyncmr.wire.attempts import BadRecord
-from asyncmr.wire.messages import Malformed, unpack
-from asyncmr.wire.slot import LENGTH, framed
+from asyncmr.wire.messages import LENGTH, Malformed, framed, unpack
 
 _STRETCH = struct.Struct("=qq")
 _RECORD_START = _STRETCH.size + LENGTH.size

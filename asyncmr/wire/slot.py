@@ -1,29 +1,27 @@
-"""Between a worker and its slots or their template, each message behind its length."""
-
-import struct
+"""The messages between a worker and its slots, and between a worker and the template that forks them."""
 
 from asyncmr.wire.attempts import BadRecord
 from asyncmr.wire.jobs import Counters
-from asyncmr.wire.messages import Message, pack
-
-LENGTH = struct.Struct("<I")
+from asyncmr.wire.messages import Message
 
 
 class Forget(Message, frozen=True, tag=True):
+    """To a slot: the job is over, so drop what was loaded for it."""
+
     job: str
 
 
 class Advance(Message, frozen=True, tag=True):
-    """Sent only when the attempt has moved on."""
+    """From a slot: its attempt has made progress. A slot that sends none for too long is killed."""
 
     fraction: float
     counters: Counters
 
 
 class Fork(Message, frozen=True, tag=True):
-    """To the template, with the new slot's socket, stdout and stderr as descriptors.
+    """To the template: start a slot. Its socket, stdout and stderr are sent along as file descriptors.
 
-    `control_groups` are the folders of those whose memory limits the template is to watch.
+    `control_groups` are the folders of the cgroups whose memory limits the template should watch.
     """
 
     slot: int
@@ -31,6 +29,8 @@ class Fork(Message, frozen=True, tag=True):
 
 
 class Signal(Message, frozen=True, tag=True):
+    """To the template: send this signal to a slot."""
+
     slot: int
     number: int
 
@@ -42,9 +42,10 @@ class DeleteAtExit(Message, frozen=True, tag=True):
 
 
 class Exited(Message, frozen=True):
-    """From the template. `code` is negative for a signal; `announced` is the record that was in hand.
+    """From the template: a slot's process has ended. `code` is negative for a signal.
 
-    With `limit_bytes`, the template killed the slot to keep the worker within that much memory.
+    `announced` is the record that the slot was working on, as far as its crash note tells.
+    `limit_bytes` is set if the template killed the slot to keep the worker within that much memory.
     """
 
     slot: int
@@ -52,8 +53,3 @@ class Exited(Message, frozen=True):
     peak_bytes: int = 0
     announced: BadRecord | None = None
     limit_bytes: int = 0
-
-
-def framed(message: Message) -> bytes:
-    body = pack(message)
-    return LENGTH.pack(len(body)) + body

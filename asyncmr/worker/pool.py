@@ -14,11 +14,11 @@ from itertools import count
 from asyncmr.errors import UsageError
 from asyncmr.wire.http.access import find_token
 from asyncmr.wire.http.secrecy import Mask
-from asyncmr.wire.messages import unpack
-from asyncmr.wire.slot import DeleteAtExit, Exited, Fork, Signal, framed
+from asyncmr.wire.messages import pack
+from asyncmr.wire.slot import DeleteAtExit, Exited, Fork, Signal
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
-from asyncmr.worker.slot import Messages, Slot
+from asyncmr.worker.slot import MessageListener, Slot
 
 # A process with no job left is kept this long for its client's next step.
 _IDLE_SECONDS = 30.0
@@ -100,11 +100,12 @@ class SlotPool:
         return self._alive[serial]
 
     def _adopt(self, template: TemplateProcess) -> None:
-        self._template, self._messages = template, Messages(template.channel, self._hear)
+        self._template = template
+        self._listener = MessageListener(template.channel, Exited, self._on_slot_exit, self._on_template_exit)
 
     def _drop_template(self) -> None:
         if self._template:
-            self._messages.stop()
+            self._listener.stop()
             self._template.close()
             self._template = None
 
@@ -112,19 +113,19 @@ class SlotPool:
         if self._template:
             self._template.used = True
             with suppress(ConnectionError):  # Its end is about to be heard of.
-                socket.send_fds(self._template.channel, [framed(message)], descriptors or [])
+                socket.send_fds(self._template.channel, [pack(message)], descriptors or [])
 
-    def _hear(self, message: bytes | None) -> None:
-        if message is None:
-            self._drop_template()
-            exits = [Exited(serial, -signal.SIGKILL) for serial in self._alive]
-        else:
-            exits = [unpack(message, Exited)]
-        for exit in exits:
-            slot = self._alive.pop(exit.slot)
-            slot.exited(exit)
-            if slot in self._idle:
-                self._retire(slot)
+    def _on_slot_exit(self, exit: Exited) -> None:
+        slot = self._alive.pop(exit.slot)
+        slot.exited(exit)
+        if slot in self._idle:
+            self._retire(slot)
+
+    def _on_template_exit(self) -> None:
+        """The slots die with their template. The next fork starts a new one."""
+        self._drop_template()
+        for serial in list(self._alive):
+            self._on_slot_exit(Exited(serial, -signal.SIGKILL))
 
 
 def _token_mask() -> Mask:

@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,8 +14,8 @@ from asyncmr.process.tracebacks import PACKAGE_FOLDER
 from asyncmr.wire.attempts import BadRecord, Outcome
 from asyncmr.wire.execution import Finished, RunAttempt
 from asyncmr.wire.http.secrecy import Mask
-from asyncmr.wire.messages import unpack
-from asyncmr.wire.slot import LENGTH, Advance, Exited, Forget, framed
+from asyncmr.wire.messages import StreamDecoder, pack
+from asyncmr.wire.slot import Advance, Exited, Forget
 
 _HEAD_BYTES, _TAIL_BYTES = 4 * 1024, 12 * 1024
 _STACK_DUMP_SECONDS = 0.2
@@ -56,11 +57,21 @@ class PipeCapture:
                 self._left_out += excess
 
 
-class Messages:
-    """Calls back with each length-prefixed message on a socket, and with None at its end."""
+class MessageListener:
+    """Calls `on_message` with each message of type `kind` that arrives on a socket, and `on_end` at its end.
 
-    def __init__(self, channel: socket.socket, on_message: Callable[[bytes | None], None]) -> None:
-        self._channel, self._on_message, self._buffer = channel, on_message, bytearray()
+    An asyncio stream would take the socket over, and cannot send the file descriptors that a fork needs.
+    """
+
+    def __init__(
+        self,
+        channel: socket.socket,
+        kind: Any,
+        on_message: Callable[[Any], None],
+        on_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._channel, self._decoder = channel, StreamDecoder[Any](kind)
+        self._on_message, self._on_end = on_message, on_end
         asyncio.get_running_loop().add_reader(channel.fileno(), self._read)
 
     def stop(self) -> None:
@@ -75,14 +86,8 @@ class Messages:
             data = b""
         if not data:
             self.stop()
-            self._on_message(None)
-        self._buffer += data
-        while len(self._buffer) >= LENGTH.size:
-            end = LENGTH.size + LENGTH.unpack_from(self._buffer)[0]
-            if len(self._buffer) < end:
-                return
-            message = bytes(self._buffer[LENGTH.size : end])
-            del self._buffer[:end]
+            self._on_end()
+        for message in self._decoder.feed(data):
             self._on_message(message)
 
 
@@ -102,7 +107,7 @@ class Slot:
         self._outbox = bytearray()
         self._control, theirs = socket.socketpair()
         self._control.setblocking(False)
-        self._messages = Messages(self._control, self._receive)
+        self._listener = MessageListener(self._control, Advance | Finished, self._events.put_nowait)
         with theirs:
             fork([theirs.fileno(), self.stdout.write_end, self.stderr.write_end])
         os.close(self.stdout.write_end)
@@ -148,14 +153,14 @@ class Slot:
         self.closed = True
         if self.exit is None:
             self._send_signal(signal.SIGKILL)
-        self._messages.stop()
+        self._listener.stop()
         asyncio.get_running_loop().remove_writer(self._control.fileno())
         self._control.close()
         self.stdout.close()
         self.stderr.close()
 
     def _send(self, message: RunAttempt | Forget) -> None:
-        self._outbox += framed(message)
+        self._outbox += pack(message)
         self._flush()
 
     def _flush(self) -> None:
@@ -169,10 +174,6 @@ class Slot:
             asyncio.get_running_loop().add_writer(self._control.fileno(), self._flush)
         else:
             asyncio.get_running_loop().remove_writer(self._control.fileno())
-
-    def _receive(self, message: bytes | None) -> None:
-        if message is not None:
-            self._events.put_nowait(unpack(message, Advance | Finished))
 
     def _with_logs(self, outcome: Outcome) -> Outcome:
         return replace(

@@ -19,8 +19,8 @@ from asyncmr.task.crash_note import CrashNote as CrashNote
 from asyncmr.task.execute import execute, missing_module
 from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.execution import Finished, RunAttempt
-from asyncmr.wire.messages import unpack
-from asyncmr.wire.slot import LENGTH, Advance, Forget, framed
+from asyncmr.wire.messages import StreamDecoder, pack
+from asyncmr.wire.slot import Advance, Forget
 from asyncmr.worker.loaded_job import LoadedJob, allow_process_pools
 
 _WATCH_SECONDS = 0.2
@@ -37,11 +37,9 @@ class _Slot:
 
     def serve(self) -> None:
         threading.Thread(target=self._watch, daemon=True).start()
-        with self._control.makefile("rb") as incoming:
-            while head := incoming.read(LENGTH.size):
-                order: RunAttempt | Forget = unpack(
-                    incoming.read(LENGTH.unpack(head)[0]), RunAttempt | Forget
-                )
+        decoder = StreamDecoder[RunAttempt | Forget](RunAttempt | Forget)
+        while data := self._control.recv(2**16):
+            for order in decoder.feed(data):
                 if isinstance(order, Forget):
                     self._jobs.pop(order.job, None)
                     continue
@@ -52,7 +50,7 @@ class _Slot:
                         stream.flush()
                 with self._sending:
                     self._attempt = None
-                    self._control.sendall(framed(finished))
+                    self._control.sendall(pack(finished))
 
     def _run(self, run: RunAttempt) -> Finished:
         name = run.assignment.job
@@ -85,7 +83,7 @@ class _Slot:
                 ) != last:
                     last = marker
                     fraction = attempt.cursor.fraction() if attempt.cursor else 0.0
-                    self._control.sendall(framed(Advance(max(0.0, fraction), attempt.counters())))
+                    self._control.sendall(pack(Advance(max(0.0, fraction), attempt.counters())))
 
 
 def warm_up() -> None:

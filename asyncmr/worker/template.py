@@ -20,19 +20,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from asyncmr.wire.messages import unpack
-from asyncmr.wire.slot import LENGTH, DeleteAtExit, Exited, Fork, Signal, framed
+from asyncmr.wire.messages import StreamDecoder, pack
+from asyncmr.wire.slot import DeleteAtExit, Exited, Fork, Signal
 from asyncmr.worker import memory, slot_process
 
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 # A killed slot gets this long to give its memory back, before another is killed.
 _RELEASE_SECONDS = 0.1
+_DESCRIPTORS_PER_FORK = 3
+
+_Request = Fork | Signal | DeleteAtExit
 
 
 class _Template:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
+        self._decoder = StreamDecoder[_Request](_Request)
+        # Received, for a `Fork` whose last bytes may not have been read yet.
+        self._descriptors: list[int] = []
         self._slots: dict[int, tuple[int, slot_process.CrashNote]] = {}
         self._folders_to_delete: list[str] = []
         self._control_groups: tuple[str, ...] = ()
@@ -56,7 +62,7 @@ class _Template:
                 if self._deaths.fileno() in ready:
                     self._deaths.recv(4096)
                     self._bury()
-                if self._channel.fileno() in ready and not self._obey():
+                if self._channel.fileno() in ready and not self._read_requests():
                     return
 
     def end(self) -> None:
@@ -87,22 +93,26 @@ class _Template:
                 self._next_look = now + _RELEASE_SECONDS
         return (self._next_look - now) * 1000
 
-    def _obey(self) -> bool:
-        head, descriptors, _, _ = socket.recv_fds(self._channel, LENGTH.size, 3, socket.MSG_WAITALL)
-        if len(head) < LENGTH.size:
-            return False
-        body = self._channel.recv(LENGTH.unpack(head)[0], socket.MSG_WAITALL)
-        order: Fork | Signal | DeleteAtExit = unpack(body, Fork | Signal | DeleteAtExit)
-        if isinstance(order, Fork):
-            self._control_groups, self._next_look = order.control_groups, 0.0
-            self._fork(order.slot, descriptors)
-        elif isinstance(order, DeleteAtExit):
-            self._folders_to_delete.append(order.folder)
+    def _read_requests(self) -> bool:
+        """Returns False once the worker has closed its end."""
+        # The kernel ends a read at a message with descriptors, so those of two forks never come at once.
+        data, descriptors, _, _ = socket.recv_fds(self._channel, 2**16, _DESCRIPTORS_PER_FORK)
+        self._descriptors += descriptors
+        for request in self._decoder.feed(data):
+            self._handle(request)
+        return bool(data)
+
+    def _handle(self, request: _Request) -> None:
+        if isinstance(request, Fork):
+            self._control_groups, self._next_look = request.control_groups, 0.0
+            descriptors = [self._descriptors.pop(0) for _ in range(_DESCRIPTORS_PER_FORK)]
+            self._fork(request.slot, descriptors)
+        elif isinstance(request, DeleteAtExit):
+            self._folders_to_delete.append(request.folder)
         else:
             for pid, (slot, _) in self._slots.items():
-                if slot == order.slot:
-                    _kill(pid, order.number)
-        return True
+                if slot == request.slot:
+                    _kill(pid, request.number)
 
     def _fork(self, slot: int, descriptors: list[int]) -> None:
         crash_note = slot_process.CrashNote(mmap.mmap(-1, slot_process.CrashNote.SIZE_BYTES))
@@ -122,6 +132,8 @@ class _Template:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             for inherited in (self._channel, self._deaths, self._bell):
                 inherited.close()
+            for of_next_slot in self._descriptors:
+                os.close(of_next_slot)
             control, stdout, stderr = descriptors
             os.set_inheritable(control, False)
             for source, target in ((stdout, 1), (stderr, 2)):
@@ -146,7 +158,7 @@ class _Template:
                     size_bytes, limit_bytes = self._too_large.pop(pid, (usage.ru_maxrss * _RSS_UNIT_BYTES, 0))
                     code = os.waitstatus_to_exitcode(status)
                     self._channel.sendall(
-                        framed(Exited(slot, code, size_bytes, crash_note.read(), limit_bytes))
+                        pack(Exited(slot, code, size_bytes, crash_note.read(), limit_bytes))
                     )
 
 

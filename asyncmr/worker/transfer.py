@@ -16,8 +16,7 @@ from aiohttp import web
 
 from asyncmr.wire.execution import Segment
 from asyncmr.wire.http.serving import receive
-from asyncmr.wire.messages import Malformed, pack, unpack
-from asyncmr.wire.slot import LENGTH, framed
+from asyncmr.wire.messages import LENGTH, Malformed, framed, pack, unpack
 from asyncmr.wire.workers import Delivery, Fetch
 from asyncmr.worker.job_store import MapOutputs, writing_scratch
 
