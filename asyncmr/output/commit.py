@@ -1,22 +1,11 @@
-"""Holding an output folder, and turning the winners' staged files into its contents.
+"""One job's claim on its output folder: taking it, and committing or aborting.
 
-    OUT/_temporary/_lock      held by the one job that may write here
-    OUT/_temporary/_written   names that asyncmr may have put in OUT, kept while no receipt lists them
-    OUT/_temporary/JOB/       the attempts' files
-    OUT/_temporary/JOB/_plan  which of them go where, and the receipt that they will get
-
-A commit checks all that it can, saves its plan, and only then changes OUT. `_SUCCESS` is absent from
-the first change until the last. Every step can be repeated after a crash. Once the plan is saved, a
-failure leaves the staged files where they are, and `finish_commit` needs nothing else.
-
-A job that replaces only some partitions puts those that it keeps in its plan's receipt. While `_SUCCESS` is
-absent nothing else lists them, so the next such job carries out an unfinished plan before it starts.
+The package's docstring goes through the steps.
 """
 
 import json
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -27,17 +16,19 @@ from asyncmr.output.commit_plan import (
     SKIPPED,
     CommitPlan,
     is_cut_short,
+    new_plan,
     planned_jobs,
-    receipt_for,
     saved_plan,
 )
 from asyncmr.output.contents import UNFINISHED, Contents, delete_names
-from asyncmr.output.merging import merged
-from asyncmr.output.receipt import is_inside, read_receipt
-from asyncmr.output.refusals import OutputBusy, check_partitions_known, occupied
+from asyncmr.output.merging import check_same_shape, keeping_partitions
+from asyncmr.output.named import output_of_receipt
+from asyncmr.output.receipt import read_receipt
+from asyncmr.output.refusals import OutputBusy, check_no_job_inside, check_partitions_known, occupied
 from asyncmr.output.staging import EXTRA, MARKER, TEMPORARY, StagedStream, make_durable, staging_folder
+from asyncmr.output.written import WRITTEN, Written, own_files, read_written
 from asyncmr.storage import Lock, Store, store_for
-from asyncmr.wire.attempts import BadRecord, StagedFile, TableSchema
+from asyncmr.wire.attempts import BadRecord, StagedFile
 from asyncmr.wire.jobs import Counters
 from asyncmr.wire.tables import OutputFiles
 
@@ -45,10 +36,19 @@ log = logging.getLogger("asyncmr.output")
 
 
 class Claim:
-    """One job's hold on an output. Every method blocks."""
+    """One job's exclusive right to write an output. Every method blocks.
 
-    def __init__(self, output: str, job: str, keeps_partitions: bool = False) -> None:
+    keeps_partitions: whether the job has `--overwrite-partitions`.
+    readers: for each of the job's outputs, by name, its reader as JSON for the receipt, or "".
+    has_plan: whether the commit has saved its plan, after which `finish_commit` can complete it.
+    """
+
+    def __init__(
+        self, output: str, job: str, keeps_partitions: bool = False, readers: Mapping[str, str] | None = None
+    ) -> None:
         self._output, self._job, self._keeps_partitions = output, job, keeps_partitions
+        self._readers = readers or {}
+        self._names = [name for name in self._readers if name]
         self._temporary = f"{output}/{TEMPORARY}"
         self._staging = staging_folder(output, job)
         self._lock: Lock | None = None
@@ -59,18 +59,19 @@ class Claim:
         return store_for(self._output)
 
     @property
-    def _shown(self) -> str:
+    def _name_for_user(self) -> str:
         """The output as the user knows it."""
         return self._output
 
     def take(self, overwrite: bool) -> None:
         """Hold the output for a new job, or raise `UsageError` and leave it as it is."""
         try:
-            # Nothing is made in somebody else's folder. Where a job may be running, the lock speaks first.
+            # Check before locking, so that no lock file is made in a folder that will be refused. But if
+            # a job may be running there, try the lock first: "another job is writing" is the better error.
             contents = self._contents()
             if not contents.staging_folders():
                 self._check_contents(contents, overwrite)
-            self._acquire(self._job)
+            self._take_lock(self._job)
             try:
                 contents = self._contents()
                 if self._keeps_partitions and is_cut_short(contents):
@@ -78,27 +79,29 @@ class Claim:
                     contents = self._contents()
                 self._check_contents(contents, overwrite)
             except UsageError:
-                self._leave()
+                self._release_and_tidy()
                 raise
             for other in contents.staging_folders():
-                self._unstage(other)
+                self._delete_staging_folder(other)
             self._store.make_folder(self._staging)
             self._store.put(f"{self._staging}/{MARKER}", b"")
         except OSError as error:
             self.release()
             raise UsageError(
-                f"cannot write the output {self._shown}: {error.strerror or error}. "
+                f"cannot write the output {self._name_for_user}: {error.strerror or error}. "
                 "The master and every worker need it at that path"
             ) from error
 
     def retake(self) -> None:
         """Hold the output again after the master's restart."""
         self.release()
-        self._acquire(self._job)
+        self._take_lock(self._job)
         if not self._may_be_committed() and self._store.stat(f"{self._staging}/{MARKER}") is None:
-            self._unstage(self._job)
-            self._leave()
-            raise UsageError(f"the output {self._shown} was deleted or taken over while the master was down")
+            self._delete_staging_folder(self._job)
+            self._release_and_tidy()
+            raise UsageError(
+                f"the output {self._name_for_user} was deleted or taken over while the master was down"
+            )
 
     def check_contents(self, overwrite: bool) -> None:
         """Raise `UsageError` if what is in the output stands in a new job's way."""
@@ -107,18 +110,16 @@ class Claim:
     def commit(
         self, outputs: Sequence[OutputFiles], counters: Counters, skipped: Sequence[BadRecord]
     ) -> None:
-        files = [file for each in outputs for file in each.files]
+        """Make the staged files the output. After a failure or a crash, call it again to go on."""
         if not self._is_committed():
             self._check_held()
-            plan = self._saved_plan() or self._new_plan(
-                [*files, *self._stage_skipped(skipped)], counters, outputs[0].table
-            )
-            self._carry_out(plan)
+            self._carry_out(self._saved_plan() or self._new_plan(outputs, counters, skipped))
         self._clean_up()
 
     def finish(self) -> None:
         """Carry out the plan that this job's failed commit has left."""
-        self._acquire(f"{self._job}, finished by hand")  # The job's own name would take a live lock.
+        # Under the job's own id, this would take the lock from a master that is still running the job.
+        self._take_lock(f"{self._job}, finished by hand")
         try:
             plan = self._saved_plan()
             if plan and not self._is_committed():
@@ -128,16 +129,16 @@ class Claim:
             self.release()
 
     def abort(self) -> None:
-        """Let go, and delete what is staged unless a commit still needs it. The output stays as it is."""
+        """Release the lock, and delete the staged files unless an unfinished commit still needs them."""
         if self._lock is None:
             return
         try:
             if self._store.stat(f"{self._staging}/{PLAN}") and not self._is_committed():
                 return
-            self._unstage(self._job)
-            if self._is_held() and (self._receipt_names() or not self._written()[0]):
-                self._store.delete([f"{self._temporary}/_written"])
-            self._leave()
+            self._delete_staging_folder(self._job)
+            if self._is_held() and (read_receipt(self._output) or not read_written(self._output).names):
+                self._store.delete([f"{self._output}/{WRITTEN}"])
+            self._release_and_tidy()
         finally:
             self.release()
 
@@ -146,10 +147,11 @@ class Claim:
         if lock:
             try:
                 lock.release()
-            except OSError as error:  # It is no longer kept, so the next job can take it.
+            except OSError as error:  # Nothing holds or renews the lock now, so the next job can take it.
                 log.warning("cannot delete the lock in %s: %s", self._temporary, error)
 
     def _finish_earlier(self, job: str) -> None:
+        """Complete another job's commit. Only its plan lists the partitions that this job must keep."""
         earlier = Claim(self._output, job)
         earlier._lock = self._lock
         try:
@@ -168,29 +170,28 @@ class Claim:
 
     def _check_contents(self, contents: Contents, overwrite: bool) -> None:
         contents.staging_folders()
-        # The job's own staging folder is there if the master died as it took the output.
+        # This job's own staging folder is there already if the master died during an earlier `take`.
         own = (f"{TEMPORARY}/_lock", f"{TEMPORARY}/{self._job}/", UNFINISHED)
         names = [name for name in contents.names if not name.startswith(own)]
         if self._keeps_partitions:
             check_partitions_known(contents)
         elif names and not overwrite:
             raise occupied(contents, names)
-        ours = self._receipt_names() | self._written()[0]
+        if self._keeps_partitions and self._readers and (old := read_receipt(self._output)):
+            check_same_shape(self._output, old, self._names)
+        check_no_job_inside(contents, self._names)
         # The parts' names are not known yet, so every name that one could get must be free.
-        reserved = [name for name in (*names, *contents.folders) if name.startswith("part-")]
-        contents.check_room([*reserved, receipts.NAME, SKIPPED], ours, new_folders=[EXTRA])
+        part_prefixes = ("part-", *(f"{name}/part-" for name in self._names))
+        reserved = [name for name in (*names, *contents.folders) if name.startswith(part_prefixes)]
+        reserved += [receipts.NAME, SKIPPED, *(f"{name}/{receipts.NAME}" for name in self._names)]
+        contents.check_room(reserved, own_files(self._output, self._names), new_folders=[EXTRA])
 
     def _new_plan(
-        self, files: Sequence[StagedFile], counters: Counters, table: TableSchema | None
+        self, outputs: Sequence[OutputFiles], counters: Counters, skipped: Sequence[BadRecord]
     ) -> CommitPlan:
-        receipt = receipt_for(self._output, self._job, files, counters, table)
-        if self._keeps_partitions:
-            contents = self._contents()
-            check_partitions_known(contents)
-            if old := read_receipt(self._output):
-                receipt = merged(contents, old, receipt)
-        listed = set(receipt.names)
-        return CommitPlan({file.name: file.staged for file in files if file.name in listed}, receipt)
+        skipped_files = self._write_skipped(skipped)
+        plan = new_plan(self._output, self._job, outputs, skipped_files, counters, self._readers)
+        return keeping_partitions(self._output, plan) if self._keeps_partitions else plan
 
     def _saved_plan(self) -> CommitPlan | None:
         plan = saved_plan(self._output, self._job)
@@ -198,33 +199,41 @@ class Claim:
         return plan
 
     def _carry_out(self, plan: CommitPlan) -> None:
-        old, begun = self._written()
-        old |= self._receipt_names()
-        contents, new = Contents.read(self._output), set(plan.receipt.names)
-        self._check_staged(plan, contents, begun)
-        contents.check_room({*plan.moves, receipts.NAME}, old - (new - plan.moves.keys()))
+        has_begun = read_written(self._output).job == self._job
+        contents = Contents.read(self._output)
+        old, new = own_files(self._output, plan.named), plan.names
+        arriving = {*plan.moves, *plan.named_receipts, receipts.NAME}
+        kept = new - arriving
+        self._check_staged(plan, contents, has_begun)
+        check_no_job_inside(contents, plan.named)
+        contents.check_room(arriving, old - kept)
         if not self.has_plan:
             self._store.put(f"{self._staging}/{PLAN}", _json(msgspec.to_builtins(plan)))
             self.has_plan = True
-        if not begun:
-            self._put(f"{self._temporary}/_written", _json([self._job, sorted(old | new)]))
+        if not has_begun:
+            self._put(WRITTEN, Written(self._job, old | new).to_json())
+        # The output starts to change here. Receipts go before their files, the outermost first.
         self._store.delete([f"{self._output}/{receipts.NAME}"])
+        self._store.delete(f"{self._output}/{name}" for name in old if output_of_receipt(name))
         delete_names(self._output, old - new)
         self._store.move(
             [(f"{self._staging}/{staged}", f"{self._output}/{name}") for name, staged in plan.moves.items()]
         )
-        self._check_held()  # A lease can run out while the store is unavailable.
-        self._put(f"{self._output}/{receipts.NAME}", plan.receipt.to_json())
+        self._check_held()  # A lock in an object store can expire while the store is unavailable.
+        for name, receipt in plan.named_receipts.items():
+            self._put(name, receipt.to_json())
+        self._put(receipts.NAME, plan.receipt.to_json())
 
-    def _check_staged(self, plan: CommitPlan, contents: Contents, begun: bool) -> None:
-        for entry in plan.receipt.own_entries:
-            size_bytes = contents.file_sizes.get(f"{TEMPORARY}/{self._job}/{plan.moves[entry.name]}")
-            if size_bytes is None and begun:
-                size_bytes = contents.file_sizes.get(entry.name)
-            if size_bytes != entry.bytes:
-                raise MachineError(f"{entry.name} is missing from {self._staging}, or is cut short")
+    def _check_staged(self, plan: CommitPlan, contents: Contents, has_begun: bool) -> None:
+        """Each new file must be whole, in the staging folder or, if an earlier try moved it, in its place."""
+        for name, expected_bytes in plan.new_sizes.items():
+            size_bytes = contents.file_sizes.get(f"{TEMPORARY}/{self._job}/{plan.moves[name]}")
+            if size_bytes is None and has_begun:
+                size_bytes = contents.file_sizes.get(name)
+            if size_bytes != expected_bytes:
+                raise MachineError(f"{name} is missing from {self._staging}, or is cut short")
 
-    def _stage_skipped(self, skipped: Sequence[BadRecord]) -> list[StagedFile]:
+    def _write_skipped(self, skipped: Sequence[BadRecord]) -> list[StagedFile]:
         if not skipped:
             return []
         self._store.delete([f"{self._staging}/{SKIPPED}"])
@@ -247,11 +256,13 @@ class Claim:
         except OSError as error:  # The output is complete, so the job has not failed.
             log.warning("cannot delete %s: %s", self._temporary, error)
 
-    def _acquire(self, owner: str) -> None:
+    def _take_lock(self, owner: str) -> None:
         self._store.make_folder(self._temporary)
         self._lock = self._store.lock(f"{self._temporary}/_lock", owner)
         if self._lock is None:
-            raise OutputBusy(f"another job is writing {self._shown}: wait for it, or choose another output")
+            raise OutputBusy(
+                f"another job is writing {self._name_for_user}: wait for it, or choose another output"
+            )
 
     def _is_held(self) -> bool:
         lock = self._lock
@@ -261,40 +272,29 @@ class Claim:
         if not self._is_held():
             raise UsageError("it was deleted, or taken over while the master was away")
 
-    def _unstage(self, job: str) -> None:
-        """The marker goes before the files: an attempt that finishes late then deletes its own."""
+    def _delete_staging_folder(self, job: str) -> None:
+        """The marker is deleted first. An attempt that finishes late misses it, and deletes its own file."""
         folder = staging_folder(self._output, job)
         self._store.delete([f"{folder}/{PLAN}", f"{folder}/{MARKER}"])
         self._store.delete_tree(folder)
 
-    def _leave(self) -> None:
+    def _release_and_tidy(self) -> None:
         self.release()
         self._store.prune(self._temporary)
         self._store.prune(self._output)
 
-    def _put(self, path: str, data: bytes) -> None:
-        """By way of the staging folder, so that a crash leaves no draft outside it."""
+    def _put(self, name: str, data: bytes) -> None:
+        """Write a small file of the output by way of the staging folder, so a crash leaves no stray draft."""
         self._store.put(draft := f"{self._staging}/_draft", data)
-        self._store.move([(draft, path)])
+        self._store.move([(draft, f"{self._output}/{name}")])
 
     def _is_committed(self) -> bool:
         receipt = read_receipt(self._output)
         return receipt is not None and receipt.job == self._job
 
     def _may_be_committed(self) -> bool:
+        """Whether a finished commit could be the reason that the staging folder is gone."""
         return self._is_committed()
-
-    def _receipt_names(self) -> set[str]:
-        receipt = read_receipt(self._output)
-        return {*receipt.names, receipts.NAME} if receipt else set()
-
-    def _written(self) -> tuple[set[str], bool]:
-        """The names that an unfinished commit may have left, and whether it is this job's."""
-        with suppress(FileNotFoundError, ValueError, msgspec.ValidationError):
-            plain = json.loads(self._store.get(f"{self._temporary}/_written"))
-            job, names = msgspec.convert(plain, tuple[str, list[str]])
-            return set(filter(is_inside, names)), job == self._job
-        return set(), False
 
 
 def finish_commit(output: str) -> None:

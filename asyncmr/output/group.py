@@ -112,7 +112,7 @@ def _receipt_over(folder: str, files: dict[str, File], own: Receipt) -> Receipt:
         if below and last == receipts.NAME and not is_hidden(f"{below}/part"):
             receipt = read_receipt(f"{folder}/{below}")
             if receipt and receipt.job:
-                members.append(Member(below, receipt.job))
+                members.append(Member(below, receipt.job, named=below in own.output_names))
                 covered |= {f"{below}/{each}" for each in receipt.names}
     others = [name for name in sorted(files.keys() - covered) if not is_hidden(name)]
     entries = (Entry(name, files[name].size_bytes, 0, checksum_of(files[name])) for name in others)

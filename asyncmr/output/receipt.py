@@ -1,10 +1,11 @@
 """`_SUCCESS`: the JSON receipt whose presence means that an output is complete.
 
-A receipt has the lowest version whose readers understand the output. Version 2 is for one that has partition
-folders or other outputs below it.
+A receipt is written with the lowest version number that can describe the output, so that older releases can
+still read plain outputs. Version 2 is needed for partition folders, and for other outputs in subfolders.
 """
 
 import json
+from typing import Any
 
 import msgspec
 
@@ -18,7 +19,10 @@ NAME = "_SUCCESS"
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`checksum` is `xxh3:` and the file's XXH3-64 in hexadecimal. `job` is set if it was kept."""
+    """One file. `checksum` is `xxh3:` and the file's XXH3-64 in hexadecimal.
+
+    `job` is set only if an earlier job wrote the file, and `--overwrite-partitions` has kept it.
+    """
 
     name: str
     bytes: int
@@ -27,11 +31,15 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     job: str = ""
 
 
-class Member(msgspec.Struct, frozen=True):
-    """An output in the subfolder `name`, whose own receipt is that of `job`."""
+class Member(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An output in the subfolder `name`, with a receipt of its own that `job` wrote.
+
+    It is `named` if it was committed together with this folder. Otherwise one of a driver's steps wrote it.
+    """
 
     name: str
     job: str
+    named: bool = False
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -39,9 +47,13 @@ class _Versioned(msgspec.Struct, frozen=True):
 
 
 class Receipt(_Versioned, frozen=True):
-    """`files` are the parts, in order; `extra_files` are side files and the skipped records.
+    """What an output holds.
 
-    A driver's receipt has the `outputs` below it, and the `other_files` that none of those lists.
+    files: the parts, in order.
+    extra_files: the side files, and the list of skipped records.
+    outputs: the outputs in subfolders.
+    other_files: in a driver's folder, the files that are in none of those outputs.
+    reader: the format and the options that read the parts back, if they are known.
     """
 
     files: tuple[Entry, ...]
@@ -51,6 +63,7 @@ class Receipt(_Versioned, frozen=True):
     table: TableSchema | None = None
     outputs: tuple[Member, ...] = ()
     other_files: tuple[Entry, ...] = ()
+    reader: dict[str, Any] | None = None
 
     @property
     def partition_by(self) -> tuple[tuple[str, str], ...]:
@@ -58,18 +71,23 @@ class Receipt(_Versioned, frozen=True):
 
     @property
     def names(self) -> list[str]:
-        """The files that a job may delete as it replaces this output."""
+        """The parts and the extra files. Those of the outputs in subfolders are in their own receipts."""
         return [entry.name for entry in self.files + self.extra_files]
 
     @property
+    def output_names(self) -> list[str]:
+        """The job's named outputs."""
+        return [member.name for member in self.outputs if member.named]
+
+    @property
     def own_entries(self) -> list[Entry]:
-        """Without the partitions that the job has kept."""
+        """The files that this receipt's job wrote itself, and did not keep from an earlier job."""
         return [entry for entry in self.files + self.extra_files if not entry.job]
 
     def to_json(self) -> bytes:
         version = 2 if self.partition_by or self.outputs or self.other_files else 1
         plain = msgspec.to_builtins(self) | {"format_version": version}
-        for name in ("table", "outputs", "other_files"):
+        for name in ("table", "outputs", "other_files", "reader"):
             if not plain[name]:
                 del plain[name]
         return json.dumps(plain, indent=2).encode() + b"\n"

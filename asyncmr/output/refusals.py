@@ -1,4 +1,6 @@
-"""Why a job may not have an output, and what its user can do."""
+"""The errors for an output that a job may not write. Each says what the user can do."""
+
+from collections.abc import Iterable
 
 from asyncmr.errors import UsageError
 from asyncmr.output import receipt as receipts
@@ -28,7 +30,19 @@ def exists(output: str) -> OutputExists:
     return OutputExists(f"the output {output} exists: choose another, or pass --overwrite")
 
 
+def check_no_job_inside(contents: Contents, names: Iterable[str]) -> None:
+    """A job whose whole output is `OUT/kept` has its lock there, so the lock of OUT does not keep it out."""
+    for name in names:
+        if f"{name}/{TEMPORARY}" in contents.folders:
+            folder = f"{contents.output}/{name}"
+            raise OutputBusy(
+                f"another job is writing {folder}, or was killed there: wait for it, "
+                f"or delete {folder}/{TEMPORARY}"
+            )
+
+
 def check_partitions_known(contents: Contents) -> None:
+    """To keep old partitions, a job needs a receipt or a saved plan that lists them."""
     output = contents.output
     if not (all(map(is_hidden, contents.names)) or is_cut_short(contents) or receipts.read_receipt(output)):
         raise UsageError(
@@ -38,7 +52,7 @@ def check_partitions_known(contents: Contents) -> None:
 
 
 def occupied(contents: Contents, names: list[str]) -> UsageError:
-    """`names` are those in the output that are not the new job's own."""
+    """The error for an output that is not empty. `names` are the files in it."""
     output = contents.output
     if UNFINISHED in contents.file_sizes and receipts.NAME not in names:
         return InterruptedRun(

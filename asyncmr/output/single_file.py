@@ -5,7 +5,7 @@ runs. It stays only if the job has side files or skipped records, and is then an
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from asyncmr.errors import MachineError, UsageError
 from asyncmr.output import receipt as receipts
@@ -13,19 +13,22 @@ from asyncmr.output.commit import Claim
 from asyncmr.output.contents import delete_names
 from asyncmr.output.refusals import exists
 from asyncmr.output.staging import checksum_of, staging_folder
+from asyncmr.output.written import own_files
 from asyncmr.storage import is_url, store_for
 from asyncmr.wire.attempts import BadRecord, StagedFile
 from asyncmr.wire.jobs import Counters, Settings
 from asyncmr.wire.tables import OutputFiles, is_part
 
 
-def claim_for(output: str, job: str, settings: Settings) -> Claim:
+def claim_for(output: str, job: str, settings: Settings, readers: Mapping[str, str] | None = None) -> Claim:
+    """The claim for a job's output, be that a folder or a single file. `readers` is as for `Claim`."""
     if settings.single_file:
         return FileClaim(output, job, settings.single_file, settings.overwrite)
-    return Claim(output, job, settings.overwrite_partitions)
+    return Claim(output, job, settings.overwrite_partitions, readers)
 
 
 def folder_beside(path: str) -> str:
+    """The hidden folder in which the job for the file `path` works."""
     parent, _, name = path.rpartition("/")
     if not name or parent.endswith(":/"):
         raise UsageError(f"the output {path} has no file's name, which --single-file needs")
@@ -33,12 +36,14 @@ def folder_beside(path: str) -> str:
 
 
 class FileClaim(Claim):
+    """A claim on the hidden `folder`, whose commit moves the job's one part to `path`."""
+
     def __init__(self, folder: str, job: str, path: str, overwrite: bool) -> None:
         super().__init__(folder, job)
         self._path, self._overwrite = path, overwrite
 
     @property
-    def _shown(self) -> str:
+    def _name_for_user(self) -> str:
         return self._path
 
     def take(self, overwrite: bool) -> None:
@@ -55,6 +60,8 @@ class FileClaim(Claim):
     def commit(
         self, outputs: Sequence[OutputFiles], counters: Counters, skipped: Sequence[BadRecord]
     ) -> None:
+        if any(each.name for each in outputs):
+            raise UsageError("--single-file writes one file, and this job has named outputs")
         files = [file for each in outputs for file in each.files]
         parts = [file for file in files if is_part(file)]
         if len(parts) != 1:
@@ -64,9 +71,10 @@ class FileClaim(Claim):
         if extra_files or skipped:
             super().commit([OutputFiles("", tuple(extra_files), None)], counters, skipped)
         else:
-            # The earlier file's side files would pass for this one's.
-            delete_names(self._output, (self._receipt_names() | self._written()[0]) - {receipts.NAME})
-            delete_names(self._output, self._receipt_names())
+            # Side files of the file that was replaced must not be taken for this job's.
+            old = own_files(self._output)
+            delete_names(self._output, old - {receipts.NAME})
+            delete_names(self._output, old & {receipts.NAME})
             self._clean_up()
 
     def _move_into_place(self, part: StagedFile) -> None:
@@ -76,7 +84,7 @@ class FileClaim(Claim):
             if not self._is_in_place(part):
                 raise MachineError(f"{staged} is missing, or is cut short")
             return
-        # An object store copies, and a crash may have come before it deleted the source.
+        # An object store moves by copying and deleting. After a crash in between, the file there is ours.
         self._check_path(self._overwrite or self._is_in_place(part))
         self._check_held()
         self._store.move([(staged, self._path)])
@@ -86,7 +94,7 @@ class FileClaim(Claim):
         return file is not None and file.size_bytes == part.size_bytes and checksum_of(file) == part.checksum
 
     def _may_be_committed(self) -> bool:
-        """With no receipt to tell, `commit` compares the file with its part."""
+        """A single file has no receipt, so `commit` will compare its checksum with the part's."""
         return self._store.stat(self._path) is not None
 
     def _check_path(self, overwrite: bool) -> None:

@@ -1,15 +1,18 @@
-"""Finds an input's files: which of them `where=` wants, their folders' fields, and which asyncmr wrote.
+"""Finds an input's files: those that `where=` wants, their partition values, and which asyncmr wrote.
 
-A folder named `column=value` counts if it is below what the input names, or inside an output whose
-receipt lists the file. One that is merely on the way there, such as `/scratch/run=5/`, does not.
+A folder named `column=value` gives its records a field if it is below what the input names, or inside an
+output whose receipt lists the file. Any other folder in the path, such as `/scratch/run=5/`, gives none.
 """
 
 import logging
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias
 
 from asyncmr.errors import InputError, UsageError
 from asyncmr.formats.base import Reader, brief
@@ -17,22 +20,28 @@ from asyncmr.formats.hive import where
 from asyncmr.formats.hive.columns import Column, PartitionFile, column_of, fields_of
 from asyncmr.formats.hive.reading import conversions_of, reads_tables
 from asyncmr.output import receipt as receipts
+from asyncmr.output.named import choose_one, incomplete_names
 from asyncmr.output.staging import TEMPORARY
-from asyncmr.storage import File, store_for
+from asyncmr.storage import File, is_url, store_for
 from asyncmr.storage.base import Entries
 from asyncmr.storage.listing import Listing, is_partition_folder, refuse_unfinished
 
 log = logging.getLogger("asyncmr.client")
 
+_Listed: TypeAlias = Mapping[str, Entries | None]
+"""The folders that have been listed already, which saves asking the store again."""
 _OUR_PART = re.compile(r"part-\d{5,}(-\d{5,})?(\..*)?")
 _NO_PARTITIONS = "It has no name=value folders below it: name the table's own folder, or quote the glob"
 
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """`own` are the paths that a receipt lists, if that makes a difference to the reader.
+    """The outcome of looking for one input's files.
 
-    `listed` are the files of all but the `passed_over` folders, before `where=` has had its last word.
+    files: the files to read.
+    own: the paths that asyncmr wrote, by their receipts. It is filled only if the reader needs to know.
+    listed: every file that was seen, including those that `where=` then left out.
+    passed_over: the partition folders that `where=` ruled out, and that were not listed.
     """
 
     files: list[File]
@@ -43,64 +52,124 @@ class Found:
 
 @dataclass(frozen=True, slots=True)
 class _Output:
+    """What one receipt says: each part's size by its path, and each partition column's type."""
+
     path: str
     sizes: dict[str, int]
     types: dict[str, str]
+    reader: dict[str, Any] | None
+    output_names: list[str]
 
     @staticmethod
     def of(path: str, receipt: receipts.Receipt) -> "_Output":
         sizes = {f"{path}/{entry.name}": entry.bytes for entry in receipt.files}
-        return _Output(path, sizes, dict(receipt.partition_by))
+        return _Output(path, sizes, dict(receipt.partition_by), receipt.reader, receipt.output_names)
 
 
 class Outputs:
-    """The receipts met so far. A job's inputs share them, as a shell may have named every part."""
+    """A cache of receipts. A job's inputs share one, since a shell's glob makes each part an input."""
 
     def __init__(self) -> None:
         self._known: dict[str, _Output | None] = {}
+        self._incomplete_names: dict[str, set[str]] = {}
 
-    def around(self, folder: str, listed: Mapping[str, Entries | None]) -> Iterator[_Output]:
+    def at(self, path: str, listed: _Listed) -> _Output | None:
+        """The output whose folder is `path`, if there is one."""
+        if path not in self._known:
+            self._known[path], entries = None, listed.get(path)
+            with suppress(PermissionError):
+                if (not entries or receipts.NAME in entries) and (receipt := receipts.read_receipt(path)):
+                    self._known[path] = _Output.of(path, receipt)
+        return self._known[path]
+
+    def around(self, folder: str, listed: _Listed) -> Iterator[_Output]:
         """The outputs that are this folder or have it as a partition, the outermost first."""
-        for path in _folders_around(folder):
-            if path not in self._known:
-                self._known[path], entries = None, listed.get(path)
-                with suppress(PermissionError):
-                    if (not entries or receipts.NAME in entries) and (receipt := receipts.read_receipt(path)):
-                        self._known[path] = _Output.of(path, receipt)
-            if output := self._known[path]:
-                yield output
+        return filter(None, (self.at(path, listed) for path in _folders_around(folder)))
+
+    def owner_of(self, path: str, listed: _Listed) -> _Output | None:
+        """The output whose receipt lists the file at `path` as a part."""
+        if not _is_named_like_a_part(path):
+            return None
+        return next((output for output in self.around(_parent(path), listed) if path in output.sizes), None)
+
+    def refuse_incomplete(self, folder: str, listed: _Listed) -> None:
+        """Refuse a named output, or a partition of one, until the commit of all of them has finished."""
+        path = _folders_around(folder if is_url(folder) else os.path.realpath(folder))[0]
+        whole, _, name = path.rpartition("/")
+        if not whole or whole.endswith(":/"):
+            return
+        if whole not in self._incomplete_names:
+            self._incomplete_names[whole], entries = set(), listed.get(whole)
+            with suppress(PermissionError):
+                if not entries or TEMPORARY in entries:
+                    self._incomplete_names[whole] = incomplete_names(whole)
+        if name in self._incomplete_names[whole]:
+            raise UsageError(
+                f"{path} is one of the outputs in {whole}, whose job has not finished: {whole} has no "
+                f"_SUCCESS. Wait for that job, or if it failed in its commit, run `asyncmr commit {whole}`"
+            )
+        # The commit may have finished since the folder was listed, and the list would then lack parts.
+        lacked_receipt = (seen := listed.get(path)) and receipts.NAME not in seen
+        if lacked_receipt and (output := self.at(whole, {})) and name in output.output_names:
+            raise UsageError(
+                f"{path} had no _SUCCESS when it was listed, so it was not complete. "
+                f"If a job has just written {whole}, try again"
+            )
+
+
+def list_input(
+    source: str, outputs: Outputs, choose: Callable[[Listing, list[str]], list[str]] | None = None
+) -> tuple[Listing, list[File]]:
+    """An input's files. Refuses a whole folder of named outputs, and a named output that is incomplete.
+
+    `choose` is given partition folders, and returns those that are worth listing.
+    """
+    listing = Listing(source)
+    files = listing.files(partial(choose, listing) if choose else None)
+    for folder in sorted(listing.entered):
+        entries = listing.listed[folder] or Entries()
+        if receipts.NAME not in entries or all(map(is_partition_folder, entries.folders)):
+            continue
+        if (output := outputs.at(folder, listing.listed)) and (names := output.output_names):
+            raise choose_one(folder, names, example=f"{folder}/{names[0]}")
+    part_folders = {_parent(file.path) for file in files if _is_named_like_a_part(file.path)}
+    # In the middle of a commit, a named output may have no parts at all.
+    for folder in sorted(part_folders if files else listing.entered):
+        outputs.refuse_incomplete(folder, listing.listed)
+    return listing, files
 
 
 def find_input(source: str, reader: Reader, outputs: Outputs) -> Found:
-    table, listing = _Table(source, reader), Listing(source)
+    """The files of a path or a glob, as `reader` is to get them."""
+    table = _Table(source, reader)
 
-    def choose(folders: list[str]) -> list[str]:
+    def choose(listing: Listing, folders: list[str]) -> list[str]:
         for parent in {_parent(folder) for folder in folders}:
             for output in outputs.around(parent, listing.listed):
                 table.note_types(output.types)
         return table.choose(folders)
 
-    files = listing.files(choose if table.conditions else None)
-    is_told_apart = reader.for_own_output() is not reader
+    listing, files = list_input(source, outputs, choose if table.conditions else None)
+    # Receipts cost requests, so they are read only where they can change how a file is read.
+    needs_receipts = bool(table.conditions) or reader.for_own_output() is not reader
     owners: dict[str, _Output] = {}
-    strays: set[str] = set()
+    without_receipt: set[str] = set()
     for file in files:
-        folder, _, name = file.path.rpartition("/")
+        folder = _parent(file.path)
         is_partitioned = is_partition_folder(folder.rpartition("/")[2])
-        if (is_partitioned or is_told_apart or table.conditions) and _OUR_PART.fullmatch(name):
-            around = outputs.around(folder, listing.listed)
-            if owner := next((output for output in around if file.path in output.sizes), None):
+        if is_partitioned or needs_receipts:
+            if owner := outputs.owner_of(file.path, listing.listed):
                 owners[file.path] = owner
-            elif is_partitioned:
-                strays.add(folder)
-    _refuse_unfinished_around(strays, listing.listed)
+            elif is_partitioned and _is_named_like_a_part(file.path):
+                without_receipt.add(folder)
+    _refuse_unfinished_around(without_receipt, listing.listed)
     own = {file.path for file in files if file.path in owners and _is_unchanged(file, owners[file.path])}
     chosen = table.files(files, listing.root, owners) if reads_tables(reader) else files
     return Found(chosen, own, files, listing.passed_over)
 
 
 def find_parts(path: str, receipt: receipts.Receipt, reader: Reader) -> Found:
-    """The same for a result, whose receipt says which files it has."""
+    """The files of a result, as `reader` is to get them. Its receipt says which they are."""
     output = _Output.of(path, receipt)
     wanted = [File(part, size_bytes, "") for part, size_bytes in output.sizes.items()]
     if reads_tables(reader):
@@ -116,7 +185,7 @@ def find_parts(path: str, receipt: receipts.Receipt, reader: Reader) -> Found:
 
 
 class _Table:
-    """What has been seen of an input's partition columns, in folders that are read or passed over."""
+    """Collects an input's partition columns and their values from folder names, and applies `where=`."""
 
     def __init__(self, name: str, reader: Reader) -> None:
         self._name, self._conversions = name, conversions_of(reader)
@@ -143,7 +212,7 @@ class _Table:
         return chosen
 
     def files(self, files: list[File], root: str, owners: Mapping[str, _Output]) -> list[File]:
-        """The wanted ones, each with its fields if the table has any."""
+        """The files that `where=` wants, each with the values that its folders' names give its records."""
         fields: dict[str, dict[str, str | None]] = {}
         for file in files:
             if (folder := _parent(file.path)) not in fields:
@@ -197,7 +266,10 @@ class _Table:
         }
 
     def _check_names(self, has_files: bool) -> None:
-        """With no file and no receipt, there is no telling which columns lie further down."""
+        """Refuse a `where=` on an unknown column.
+
+        If all folders were ruled out and there is no receipt, the column may yet be in a deeper folder.
+        """
         names = list(self._texts | self._known_types)
         unknown = [name for name in self.conditions if name not in names]
         if unknown and (has_files or self._known_types or (names and not self._has_passed_over)):
@@ -208,12 +280,16 @@ class _Table:
             )
 
 
+def _is_named_like_a_part(path: str) -> bool:
+    return _OUR_PART.fullmatch(path.rpartition("/")[2]) is not None
+
+
 def _is_unchanged(file: File, output: _Output) -> bool:
     return output.sizes[file.path] == file.size_bytes
 
 
-def _refuse_unfinished_around(folders: set[str], listed: Mapping[str, Entries | None]) -> None:
-    """An input may name a partition, or a glob pass through the output, without a look at its top."""
+def _refuse_unfinished_around(folders: set[str], listed: _Listed) -> None:
+    """Refuse partitions of an unfinished output. Listing a partition does not visit the output's folder."""
     around = sorted({path for folder in folders for path in _folders_around(folder)})
     unlisted = [f"{path}/{TEMPORARY}" for path in around if not listed.get(path)]
     staging = store_for(around[0]).folders_among(unlisted) if unlisted else set()
@@ -223,6 +299,7 @@ def _refuse_unfinished_around(folders: set[str], listed: Mapping[str, Entries | 
 
 
 def _folders_around(folder: str) -> list[str]:
+    """For `t/a=1/b=2`: `t`, `t/a=1` and `t/a=1/b=2`. For a folder that is no partition, just itself."""
     around = [folder]
     while is_partition_folder(around[-1].rpartition("/")[2]):
         around.append(_parent(around[-1]))

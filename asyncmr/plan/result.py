@@ -1,6 +1,6 @@
 """A finished job's output."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,7 +8,8 @@ from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader
 from asyncmr.formats.hive.reading import with_folder_fields
 from asyncmr.output import receipt as receipts
-from asyncmr.output.contents import delete_names
+from asyncmr.output.deleting import delete_named_output, delete_output
+from asyncmr.output.named import choose_one
 from asyncmr.output.single_file import folder_beside
 from asyncmr.plan.partitions import Found, Outputs, find_input, find_parts
 from asyncmr.storage import File, store_for
@@ -25,51 +26,86 @@ class CounterTotals(dict[str, Any]):
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """Can be the input of another job, and can be captured by a later job's functions."""
+    """Can be the input of another job, and can be captured by a later job's functions.
+
+    If the job has named outputs, `result["kept"]` is the result for one of them, and `readers` has the reader
+    of each by its name.
+    """
 
     path: str
     counters: CounterTotals = field(compare=False)
     job: str
     reader: Reader | None = field(repr=False, compare=False)
     _single_file: File | None = field(default=None, repr=False, compare=False)
+    readers: Mapping[str, Reader | None] = field(default_factory=dict, repr=False, compare=False)
+    _is_named: bool = field(default=False, repr=False, compare=False)
+
+    __iter__ = None  # Without this, Python would iterate by calling `__getitem__` with 0, 1, 2...
+
+    @property
+    def names(self) -> list[str]:
+        """The job's named outputs, in the order in which they were given. Empty if it has a single output."""
+        return list(self.readers)
+
+    def __getitem__(self, name: str) -> "Result":
+        if name not in self.names:
+            has = f"Its outputs are {', '.join(self.names)}" if self.names else "It is a single output"
+            raise UsageError(f"the result {self.path} has no output named {name!r:.100}. {has}")
+        return Result(f"{self.path}/{name}", self.counters, self.job, self.readers[name], _is_named=True)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
 
     @property
     def files(self) -> list[str]:
-        """The paths of the parts, in order."""
+        """The paths of the parts, in order. With named outputs, those of each in turn."""
         if self._single_file:
             return [self._file().path]
+        if self.names:
+            return [path for name in self.names for path in self[name].files]
         return [f"{self.path}/{entry.name}" for entry in self._receipt().files]
 
     def records(self) -> Iterator[Any]:
         """Every record, in the order of the files."""
-        if self.reader is None:
-            raise UsageError(f"the writer of {self.path} has no reader(): open result.files yourself")
-        reader = with_folder_fields(self.reader)
-        for file in self.find_files(self.reader).files:
+        self._refuse_several()
+        return self._records()
+
+    def _records(self) -> Iterator[Any]:
+        reader = with_folder_fields(self.own_reader())
+        for file in self.find_files(self.own_reader()).files:
             for split in reader.split(file, _WHOLE_FILES):
                 yield from reader.read(split)
 
     def delete(self) -> None:
         """Delete the files that this job wrote, if they are still there, and no others."""
-        if self._single_file and self._unchanged_file():
-            store_for(self.path).delete([self.path])
-        folder = folder_beside(self.path) if self._single_file else self.path
-        receipt = receipts.read_receipt(folder)
-        if receipt is None or receipt.job != self.job:
-            return
-        if kept := tuple(entry for entry in receipt.files if entry.job):
-            rest = receipts.Receipt(receipt.format_version, kept, {}, kept[-1].job, table=receipt.table)
-            store_for(folder).put(f"{folder}/{receipts.NAME}", rest.to_json())
+        if self._single_file:
+            if self._unchanged_file():
+                store_for(self.path).delete([self.path])
+            delete_output(folder_beside(self.path), self.job)
+        elif self._is_named:
+            whole, _, name = self.path.rpartition("/")
+            delete_named_output(whole, name, self.job)
         else:
-            delete_names(folder, {receipts.NAME})
-        delete_names(folder, {entry.name for entry in receipt.own_entries})
-        store_for(folder).prune(folder)
+            delete_output(self.path, self.job)
+
+    def own_reader(self) -> Reader:
+        """The reader that the job's writer gave. Raises `UsageError` if there is not exactly one."""
+        self._refuse_several()
+        if self.reader is None:
+            raise UsageError(f"the writer of {self.path} has no reader(): open result.files yourself")
+        return self.reader
 
     def find_files(self, reader: Reader) -> Found:
+        """The files for a job that has this result as an input."""
+        self._refuse_several()
         if self._single_file:
             file = self._file()
             return replace(find_input(self.path, reader, Outputs()), files=[file], own={file.path})
         return find_parts(self.path, self._receipt(), reader)
+
+    def _refuse_several(self) -> None:
+        if self.names:
+            raise choose_one(self.path, self.names, example=f"result[{self.names[0]!r}]")
 
     def _unchanged_file(self) -> File | None:
         """A single file has no receipt, so it is known by its size and its time or ETag."""

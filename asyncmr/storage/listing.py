@@ -48,7 +48,9 @@ def is_hidden(relative_path: str) -> bool:
 class Listing:
     """The search for one input's files. It lists no folder twice.
 
-    `root` is what the input names, or for a glob the folder that holds its first wildcard.
+    root: what the input names, or for a glob the folder that holds its first wildcard.
+    entered: the folders that are read with all in them, as opposed to those that a glob only searches.
+    listed: what each folder that was looked at holds.
     """
 
     def __init__(self, source: str) -> None:
@@ -57,6 +59,7 @@ class Listing:
         self._whole_folders: set[str] = set()
         self._is_wanted: dict[str, bool] | None = None
         self._undecided: set[str] = set()
+        self.entered: set[str] = set()
         self.listed: dict[str, Entries | None] = {}
 
     @cached_property
@@ -159,6 +162,7 @@ class Listing:
     def _below(self, lister: _Lister, folder: str) -> Iterator[File]:
         entries = self._entries(lister, folder) or Entries()
         refuse_unfinished(folder, entries)
+        self.entered.add(folder)
         for name in entries.others:
             if not name.startswith(_HIDDEN):
                 raise _not_a_file(join(folder, name))
