@@ -1,8 +1,14 @@
 """Python objects as Arrow columns, and back, with their exact types.
 
-A column is a `pyarrow.Array` whose type says what it holds. Null, bool, int64, float64, string and binary
-hold `None`, `bool`, `int`, `float`, `str` and `bytes`. Any other column is a struct, and the name of its
-first field is its *tag*:
+Millions of small Python objects are slow to sort, hash and store. So what user code yields is turned into
+Arrow arrays a few thousand rows at a time, and into objects again only when user code needs them. The rule
+is that a value comes back exactly as it was yielded: `1` does not become `1.0`, a tuple does not become a
+list, and changing an object after yielding it has no effect. Arrow's own conversion promises none of that.
+
+A *column* here is a `pyarrow.Array` whose type says which Python values it holds. Null, bool, int64,
+float64, string and binary hold `None`, `bool`, `int`, `float`, `str` and `bytes`. Any other column is a
+struct, and the name of its first field is its *tag*. The first word of the tag is the column's *kind*.
+`mr.pairs()` files store these columns, so the meaning of a tag must never change.
 
 | tag | holds | as |
 |---|---|---|
@@ -19,8 +25,19 @@ first field is its *tag*:
 | "pickle" | anything | each value pickled when it was yielded |
 | "arrow" | a user's Arrow data of any other type, or with nulls | itself |
 
-Other tools want plain Arrow data, with one type for each field: `tables` makes that of a column, `schemas`
-finds one schema for many batches, and `arrow_values` turns any Arrow data into Python objects.
+The modules do four jobs.
+
+- Objects to columns. `collector` reads a stream of values. It works out their *shape* (`shapes`), such as
+  "a tuple of a str and an int", and runs a loop generated for that shape (`fill_loops`, `short_keys`).
+  `batches` takes in what is already Arrow, NumPy or pandas data.
+- Columns to objects: `arrays`, with `scalars`, `containers`, `mixed` and `pickles` for each sort of value,
+  and `kinds` for the tags. `arrow_values` does the same for Arrow data that we did not make.
+- Work on columns: measuring and cutting (`sizes`), picking rows (`taking`), reading the bytes of text
+  (`text`), and serializing (`frames`).
+- Columns to *plain* Arrow data, with no tags and one type for each field, as Parquet and other tools need
+  it. `tables` converts a column, and `objects` any Python values. `widening` finds a type that holds two
+  others, `schemas` one schema for many batches, and `conforming` casts to it. None of them ever changes a
+  value: they raise `ColumnTypeError` instead.
 """
 
 from asyncmr.columns import mixed, text

@@ -18,14 +18,18 @@ from asyncmr.columns.scalars import from_pickles, from_scalars, plain_values, to
 from asyncmr.columns.sizes import size_bytes, small_pieces
 from asyncmr.errors import InputError
 
-# A mixed column may spend this much a row on blanks, plus twice its values' size. Past that, or past
-# the number of kinds, the wide kinds are pickled.
+# A mixed column stores a blank in every row for each kind that the row is not (see `mixed`). The blanks may
+# take this much for each row, plus twice the size of the real values. Past that, or with too many kinds,
+# the values that are not plain scalars are pickled, which makes them all one kind.
 _MAX_BLANK_BYTES = 48
 _MAX_KINDS = 16
 
 
 def from_immutables(values: Sequence[Any], bytes_are_pickles: bool = False) -> pa.Array:
-    """A column of values that nobody can change any more."""
+    """A column of values that cannot change any more, so that it is safe to convert them late.
+
+    With `bytes_are_pickles`, each `bytes` among them is the pickle of the real value.
+    """
     kinds = set(map(type, values))
     if len(kinds) > 1:
         parts = mixed.by_type(values)
@@ -41,7 +45,7 @@ def from_immutables(values: Sequence[Any], bytes_are_pickles: bool = False) -> p
 
 
 def from_parts(parts: Sequence[mixed.Part]) -> pa.Array:
-    """The column of parts that have every row between them."""
+    """One column from parts of any types, which together hold each row exactly once."""
     kinds = [kind_of(values) for _, values in parts]
     if kinds == ["", ""] and parts[0][1].type != parts[1][1].type:  # Such as None and text.
         return mixed.from_parts(parts)
@@ -55,13 +59,15 @@ def from_parts(parts: Sequence[mixed.Part]) -> pa.Array:
     ]
     if len(joined) == 1:
         return mixed.interleave(joined)
-    if any(_is_wide(values) for _, values in joined) and _has_too_many_blanks(joined):
-        return from_parts([(rows, _as_pickles(part) if _is_wide(part) else part) for rows, part in joined])
+    if any(_has_costly_blanks(values) for _, values in joined) and _has_too_many_blanks(joined):
+        return from_parts(
+            [(rows, _as_pickles(part) if _has_costly_blanks(part) else part) for rows, part in joined]
+        )
     return mixed.from_parts(joined)
 
 
 def _family(column: pa.Array) -> object:
-    """Columns of one family can be joined member by member."""
+    """A value that is equal for columns that can be joined member by member, such as tuples of one length."""
     kind = kind_of(column)
     if kind in ("dict", "object"):
         return tag_of(column), names_of(column.field(0))
@@ -70,7 +76,7 @@ def _family(column: pa.Array) -> object:
     return kind if kind == "list" else column.type
 
 
-def _is_wide(column: pa.Array) -> bool:
+def _has_costly_blanks(column: pa.Array) -> bool:
     return kind_of(column) not in ("", "pickle")
 
 
@@ -114,6 +120,7 @@ def _concat_members(structs: Sequence[pa.Array]) -> pa.Array:
 
 
 def to_python(column: pa.Array) -> list[Any]:
+    """The values in a column, as they were yielded."""
     kind = kind_of(column)
     if not kind:
         return to_scalars(column)

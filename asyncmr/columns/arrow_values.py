@@ -1,4 +1,4 @@
-"""Arrow data of any type as Python objects: what `to_pylist` gives, but made a column at a time."""
+"""Arrow data of any type as Python objects: the result of `to_pylist`, but much faster."""
 
 from datetime import UTC, datetime, timezone, tzinfo
 from decimal import localcontext
@@ -16,7 +16,11 @@ from asyncmr.columns.kinds import members_of, names_of
 from asyncmr.columns.scalars import EXACT, plain_values, times_of_day, to_decimal
 
 Nanoseconds: TypeAlias = Literal["refuse", "drop", "numpy", "numpy if needed"]
-"""What becomes of times in nanoseconds, which Python's own types cannot hold."""
+"""What to do with times in nanoseconds, which Python's own types cannot hold.
+
+Raise `HasNanoseconds`, drop the last three digits, give NumPy's type for all of them, or give it only for
+those that would lose digits.
+"""
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # Of the years 1 and 9999.
@@ -24,7 +28,11 @@ _types = pa.types
 
 
 class HasNanoseconds(ValueError):
-    """A time would lose its last digits in Python."""
+    """A time would lose its last digits in Python. `example` is that time, as text."""
+
+    def __init__(self, example: str) -> None:
+        super().__init__(example)
+        self.example = example
 
 
 def to_dicts(batch: Any, nanoseconds: Nanoseconds = "numpy if needed") -> list[dict[str, Any]]:
@@ -62,7 +70,7 @@ def to_values(array: pa.Array, nanoseconds: Nanoseconds = "numpy if needed") -> 
 def _texts(array: pa.Array) -> list[Any]:
     try:
         return plain_values(array)
-    except pa.ArrowException:  # Not UTF-8, which this reports with the place.
+    except pa.ArrowException:  # Not UTF-8. `to_pylist` fails too, but says at which byte.
         return list(array.to_pylist())
 
 
@@ -79,6 +87,7 @@ def _decimals(array: pa.Array) -> list[Any]:
 
 
 def _with_none(values: list[Any], array: pa.Array) -> list[Any]:
+    """`values` are those of the array's valid rows. Puts None in the other rows."""
     objects = np.empty(len(array), object)
     objects[array.is_valid().to_numpy(zero_copy_only=False)] = np.fromiter(values, object, len(values))
     return list(objects.tolist())
@@ -110,7 +119,7 @@ def _times(array: pa.Array, nanoseconds: Nanoseconds) -> list[Any]:
     ticks = array.view(pa.int32() if _types.is_time32(kind) else pa.int64()).to_numpy().astype(np.int64)
     if kind.unit != "ns":
         day = 86_400 * _PER_SECOND[kind.unit]
-        # A day inside the ends, so that no zone's offset leads outside.
+        # Stay a day away from the years 1 and 9999, so that no zone's offset leads out of Python's range.
         if not _is_within(ticks, (_FIRST_DAY + 1) * day, _LAST_DAY * day):
             return list(array.to_pylist())
         return _from_microseconds(ticks * (10**6 // _PER_SECOND[kind.unit]), kind)

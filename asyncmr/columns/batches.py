@@ -1,4 +1,4 @@
-"""What `map_batches` returns and readers give: Arrow, NumPy and pandas data of any type."""
+"""Columns from Arrow, NumPy and pandas data of any type, as `map_batches` returns it and readers give it."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,10 @@ from asyncmr.columns.sizes import small_pieces
 
 
 def from_arrow(data: Any) -> pa.Array:
-    """A column of a user's array, table (dicts), tuple of those, or iterable, as that is now."""
+    """A column with a copy of the user's data: an array, a table, a tuple of those, or any iterable.
+
+    The rows of a table become dicts, and those of a tuple of arrays become tuples.
+    """
     if isinstance(data, tuple):
         return tuples([from_arrow(member) for member in data])
     if isinstance(data, np.ndarray) and data.dtype.kind in "OSTU":
@@ -35,7 +38,11 @@ def from_arrow(data: Any) -> pa.Array:
 
 
 def copied(array: pa.Array) -> pa.Array:
-    """Arrow data may be a view of a NumPy array that its maker fills again, or a slice of much more."""
+    """A copy that shares no memory with the array.
+
+    The original may be a view of a NumPy array that its owner fills again, or a slice that keeps much more
+    alive.
+    """
     copy = pa.concat_arrays([array])
     if any(map(pa.types.is_dictionary, _types_in(array.type))):  # Joining leaves a dictionary as it is.
         return copy.copy_to(pa.default_cpu_memory_manager())
@@ -70,7 +77,10 @@ def _as_column(array: pa.Array) -> pa.Array:
 
 
 def _without_dictionaries(kind: pa.DataType) -> pa.DataType:
-    """Every piece of a column would carry its whole dictionary."""
+    """The type with dictionaries decoded.
+
+    Otherwise each slice of a column would carry its whole dictionary.
+    """
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_without_dictionaries(field.type)) for field in kind])
     if pa.types.is_list(kind):

@@ -1,6 +1,8 @@
 """Gathers what user code yields into columns, as it is yielded.
 
-An item that does not fit the shape so far widens it for the rest of the stream.
+The first item decides the shape (see `shapes`). A loop generated for that shape (see `fill_loops`) takes
+items apart into Python lists, and every few thousand rows the lists become a column. When the loop rejects
+an item, the shape is widened to fit that one too, and a new loop takes over.
 """
 
 import reprlib
@@ -13,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from asyncmr.columns import arrays, containers, scalars, shapes
-from asyncmr.columns.fill_loops import PACKED, counter_of, fill_loop
+from asyncmr.columns.fill_loops import PACKED, fill_loop, row_counter_of
 from asyncmr.columns.kinds import SCALARS, tagged, tuples
 from asyncmr.columns.shapes import AnyKey, Array, Constant, Fields, Items, Maybe, Shape
 from asyncmr.columns.short_keys import MAX_CHARACTERS, ShortKeys
@@ -21,20 +23,24 @@ from asyncmr.errors import ContractError
 from asyncmr.process import progress
 
 _ROWS = 8192
-_ROOM_BYTES = 512 * 1024
+_BATCH_BYTES = 512 * 1024
 # Each column costs some calls into Arrow for each batch, so wide rows get more room.
-_ROOM_BYTES_PER_LEAF = 160 * 1024
-_MAX_ROOM_BYTES = 4 * 2**20
+_BATCH_BYTES_PER_LEAF = 160 * 1024
+_MAX_BATCH_BYTES = 4 * 2**20
 # A value of this size gets a batch to itself, and so is not copied along with its neighbours.
 _LARGE_BYTES = 4 * 2**20
-# Each new shape costs a compilation, in proportion to its leaves. After so many leaves in all, the
-# shape is loosened; and in the end the values are pickled.
+# Each new shape means compiling a loop, at a cost that grows with its leaves. Once this many leaves have
+# been compiled in all, the shape is made tolerant of None everywhere. After the second limit, values are
+# pickled.
 _LEAVES_BEFORE_LOOSENING = shapes.MAX_FIELDS
 _LEAVES_BEFORE_PICKLING = 16 * shapes.MAX_FIELDS
 
 
 def _build(shape: Shape, lists: Iterator[Any], rows: int) -> Any:
-    """The column of the next `rows` values, which it removes from the lists."""
+    """The column of the next `rows` values, which it removes from the lists.
+
+    `lists` gives one list for each part of the shape, in the order of `shapes.parts`.
+    """
     kept = next(lists)
     if isinstance(shape, tuple):
         return tuples([_build(member, lists, rows) for member in shape])
@@ -50,8 +56,10 @@ def _build(shape: Shape, lists: Iterator[Any], rows: int) -> Any:
     if isinstance(shape, Maybe):
         is_present = np.frombuffer(bytes(values), np.bool_)
         present, absent = np.flatnonzero(is_present), np.flatnonzero(~is_present)
-        parts = (present, _build(shape.value, lists, len(present))), (absent, pa.nulls(len(absent)))
-        return arrays.from_parts(parts) if len(present) and len(absent) else parts[not len(present)][1]
+        values, nulls = _build(shape.value, lists, len(present)), pa.nulls(len(absent))
+        if len(present) and len(absent):
+            return arrays.from_parts([(present, values), (absent, nulls)])
+        return values if len(present) else nulls
     return _build_leaf(shape, values, rows)
 
 
@@ -80,19 +88,24 @@ def _build_leaf(shape: "type | Constant | Array", values: list[Any], rows: int) 
     return scalars.from_decimal_texts(values) if shape is Decimal else scalars.from_scalars(values, shape)
 
 
-class _Widening:
+class _ShapeSoFar:
     """The shape of a stream's values so far."""
 
     def __init__(self) -> None:
         self._shape: Shape | None = None
         self._leaves_compiled = 0
 
-    def fit(self, value: Any, is_misfit: bool = True) -> Shape:
-        """With `is_misfit`, the loop for the last shape is known to have refused this very value."""
+    def fit(self, value: Any, was_rejected: bool = True) -> Shape:
+        """Widen the shape so that it fits `value` too, and return it.
+
+        `was_rejected` says that the current shape's loop rejected this value, so the shape has to change.
+        """
         if self._shape is object:
             return object
         shape = shapes.widen(self._shape, shapes.shape_of(value))
-        if is_misfit and shape == self._shape:  # The cause is one that `shape_of` does not see.
+        # `shape_of` missed the cause, perhaps an item far down a list. Pickle the lists, or else
+        # everything.
+        if was_rejected and shape == self._shape:
             shape = shapes.without_lists(shape)
             shape = object if shape == self._shape else shape
         leaves = len(shapes.leaves(shape))
@@ -108,61 +121,65 @@ class _Widening:
 def _collect(
     items: Iterator[Any], fit: Callable[[Any], Shape], plain: Callable[[Any], Any] | None
 ) -> Iterator[tuple[Any, Iterator[Any], int]]:
-    misfit = tuple(islice(items, 1))
-    while misfit:
-        shape = fit(misfit[0])
-        fill, parts, counter = (
-            fill_loop(shape, plain is not None),
-            list(shapes.parts(shape)),
-            counter_of(shape),
+    """Yields `(shape, lists, rows)` for each batch. The caller must `_build` it before taking the next."""
+    rejected = tuple(islice(items, 1))
+    while rejected:
+        shape = fit(rejected[0])
+        fill = fill_loop(shape, plain is not None)
+        parts, counter = list(shapes.parts(shape)), row_counter_of(shape)
+        room_bytes = max(
+            _BATCH_BYTES, min(_BATCH_BYTES_PER_LEAF * len(shapes.leaves(shape)), _MAX_BATCH_BYTES)
         )
-        room_bytes = max(_ROOM_BYTES, min(_ROOM_BYTES_PER_LEAF * len(shapes.leaves(shape)), _MAX_ROOM_BYTES))
-        source: Iterator[Any] = chain(iter(misfit), islice(items, _ROWS - 1))
-        misfit = ()
-        while not misfit:
+        source: Iterator[Any] = chain(iter(rejected), islice(items, _ROWS - 1))
+        rejected = ()
+        while not rejected:
             lists: list[Any] = [ShortKeys() if part is ShortKeys else [] for part in parts]
             progress.current.filling = lists[counter]
-            room_left = fill(source, plain, room_bytes, *lists)
+            result = fill(source, plain, room_bytes, *lists)
             progress.current.finish_loop()
             source, rows = islice(items, _ROWS), len(lists[counter])
-            if isinstance(room_left, tuple):
-                misfit = room_left
+            if isinstance(result, tuple):
+                rejected = result
             elif not rows:
                 return
-            elif room_left < -_LARGE_BYTES and rows > 1:
-                yield shape, iter(lists), rows - 1
+            elif result < -_LARGE_BYTES and rows > 1:
+                yield shape, iter(lists), rows - 1  # The last row is very large, so it goes alone.
                 rows = 1
-            del room_left
+            del result
             if rows:
                 yield shape, iter(lists), rows
 
 
 def collect_records(records: Iterator[Any]) -> Iterator[pa.Array]:
     """The records as columns, a few thousand rows each."""
-    for shape, lists, rows in _collect(records, _Widening().fit, None):
+    for shape, lists, rows in _collect(records, _ShapeSoFar().fit, None):
         yield _build(shape, lists, rows)
 
 
 def collect_pairs(pairs: Iterator[Any], plain: Callable[[Any], Any]) -> Iterator[tuple[Any, pa.Array]]:
-    """The keys and the values of pairs. Keys with no column type come as a list, through `plain`."""
+    """The keys and the values of pairs, as two columns for each batch.
+
+    Keys that are not scalars, or tuples of scalars of fixed types, come as a Python list instead. Those
+    that need it have been passed through `plain`, which checks a key and converts it to built-in types.
+    """
     while True:
         try:
-            for shape, lists, rows in _collect(pairs, _PairWidening().fit, plain):
-                next(lists)  # The pair's own.
+            for shape, lists, rows in _collect(pairs, _PairShapeSoFar().fit, plain):
+                next(lists)  # Skip the list of the enclosing tuple, which is unused.
                 yield _build(shape[0], lists, rows), _build(shape[1], lists, rows)
             return
-        except _InexactPair as found:
+        except _NotAPlainPair as found:
             pairs = map(_as_pair, chain(found.args, pairs))
 
 
-class _PairWidening:
+class _PairShapeSoFar:
     def __init__(self) -> None:
         self._key: Shape | None = None
-        self._values = _Widening()
+        self._values = _ShapeSoFar()
 
     def fit(self, pair: Any) -> Shape:
         if type(pair) is not tuple or len(pair) != 2:
-            raise _InexactPair(pair)
+            raise _NotAPlainPair(pair)
         old, key = self._key, pair[0]
         if old in (None, ShortKeys) and type(key) is str and len(key) <= MAX_CHARACTERS:
             new: Shape = ShortKeys
@@ -171,10 +188,10 @@ class _PairWidening:
             if not all(isinstance(part, tuple | Constant) or part in SCALARS for part in shapes.parts(new)):
                 new = AnyKey
         self._key = new
-        return new, self._values.fit(pair[1], is_misfit=new == old)
+        return new, self._values.fit(pair[1], was_rejected=new == old)
 
 
-class _InexactPair(Exception):
+class _NotAPlainPair(Exception):
     """An item is not a plain tuple of two, so the rest of the stream needs converting."""
 
 

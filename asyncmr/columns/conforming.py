@@ -1,7 +1,7 @@
-"""Gives an Arrow array another type, or says which value that would change.
+"""Casts an Arrow array to another type without changing any value, or says which value would change.
 
-Arrow's own cast turns numbers into text, shifts times between naive and zoned, rounds, and drops the
-fields that a struct's new type lacks, all in silence.
+Arrow's own cast silently turns numbers into text, shifts times between naive and zoned, rounds, and drops
+the fields that a struct's new type lacks.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from asyncmr.columns.widening import (
     KEY,
     NUMBERS,
     VALUE,
-    Misfit,
+    ColumnTypeError,
     Path,
     example_of,
     family,
@@ -22,22 +22,25 @@ from asyncmr.columns.widening import (
 )
 
 NO_FIELDS = "_empty"
-"""The one field, always null, of a struct that would have none, which Parquet cannot store."""
+"""Parquet cannot store a struct with no fields, so such a struct gets this one, which is always null."""
 
 
-class ValueMisfit(Misfit):
+class ValueDoesNotFit(ColumnTypeError):
     def __init__(self, path: Path, value: str, kind: pa.DataType) -> None:
         super().__init__(path, f"holds {value}, which is not a value of type {kind}")
         self.value, self.kind = value, kind
 
 
-class NullMisfit(Misfit):
+class NullNotAllowed(ColumnTypeError):
     def __init__(self, path: Path) -> None:
         super().__init__(path, "holds None, but is not nullable")
 
 
 def conformed(array: pa.Array, kind: pa.DataType, path: Path = (), rounds: bool = False) -> pa.Array:
-    """With `rounds`, a float may become the nearest float of a narrower type."""
+    """The array in the type `kind`. Raises `ColumnTypeError`, naming `path`, if a value would change.
+
+    With `rounds`, a float may become the nearest float of a narrower type.
+    """
     if array.type == kind:
         return array
     if array.null_count == len(array):
@@ -51,7 +54,7 @@ def conformed(array: pa.Array, kind: pa.DataType, path: Path = (), rounds: bool 
     if pa.types.is_dictionary(kind):
         encoded = conformed(array, kind.value_type, path, rounds).dictionary_encode()
         if len(encoded.dictionary) > np.iinfo(kind.index_type.to_pandas_dtype()).max:
-            raise ValueMisfit(path, f"{len(encoded.dictionary)} different values", kind)
+            raise ValueDoesNotFit(path, f"{len(encoded.dictionary)} different values", kind)
         return encoded.cast(kind)
     families = family(array.type), family(kind)
     if families == ("struct", "struct"):
@@ -62,11 +65,11 @@ def conformed(array: pa.Array, kind: pa.DataType, path: Path = (), rounds: bool 
         return _lists(array, kind, path, rounds)
     if (cast := _cast(array, kind, rounds)) is not None:
         return cast
-    while len(array) > 1:  # By halves, to the first value that does not fit.
+    while len(array) > 1:  # Bisect to find the first value that does not fit.
         half = array[: len(array) // 2]
         is_here = half.null_count < len(half) and _cast(half, kind, rounds) is None
         array = half if is_here else array[len(half) :]
-    raise ValueMisfit(path, example_of(array), kind)
+    raise ValueDoesNotFit(path, example_of(array), kind)
 
 
 def _nulls(rows: int, kind: pa.DataType) -> pa.Array:
@@ -78,7 +81,7 @@ def _nulls(rows: int, kind: pa.DataType) -> pa.Array:
 
 def _field(array: pa.Array, field: pa.Field, path: Path, rounds: bool) -> pa.Array:
     if array.null_count and not field.nullable:
-        raise NullMisfit(path)
+        raise NullNotAllowed(path)
     return conformed(array, field.type, path, rounds)
 
 
@@ -87,14 +90,15 @@ def _struct(array: pa.Array, kind: pa.DataType, path: Path, rounds: bool) -> pa.
     given, fields = dict(zip(array.type.names, present.flatten(), strict=True)), inner_fields(kind)
     for name, member in given.items():
         if name not in fields and (name != NO_FIELDS or member.null_count < len(member)):
-            raise Misfit((*path, name), f"holds {example_of(member)}, but is not among the schema's")
+            raise ColumnTypeError((*path, name), f"holds {example_of(member)}, but is not among the schema's")
     absent = pa.nulls(len(present))
     members = [
         _field(given.get(name, absent), field, (*path, name), rounds) for name, field in fields.items()
     ]
     if not array.null_count:
         return pa.StructArray.from_arrays(members, fields=list(kind))
-    # Under a null goes a neighbour's value, since Parquet refuses a null in a required field even there.
+    # Parquet refuses a null in a required field even where the whole struct is null. So in those rows, such
+    # a field repeats a neighbouring row's value.
     rows = np.maximum(np.cumsum(array.is_valid().to_numpy(zero_copy_only=False)) - 1, 0)
     padding = pa.array(rows, mask=array.is_null().to_numpy(zero_copy_only=False))
     members = [
@@ -114,9 +118,9 @@ def _lists(array: pa.Array, kind: pa.DataType, path: Path, rounds: bool) -> pa.A
         offsets, items = containers.offsets_and_items(array)
     fields = inner_fields(kind)
     if pa.types.is_map(kind):
-        members = items.flatten() if pa.types.is_map(array.type) else _halves(items)
+        members = items.flatten() if pa.types.is_map(array.type) else _keys_and_values(items)
         if members is None:
-            raise ValueMisfit(path, example_of(array.filter(np.diff(offsets) > 0)), kind)
+            raise ValueDoesNotFit(path, example_of(array.filter(np.diff(offsets) > 0)), kind)
         steps = zip((KEY, VALUE), members, strict=True)
         keys, values = (_field(member, fields[step], (*path, step), rounds) for step, member in steps)
         return pa.MapArray.from_arrays(offsets, keys, values, kind)
@@ -126,11 +130,11 @@ def _lists(array: pa.Array, kind: pa.DataType, path: Path, rounds: bool) -> pa.A
             offsets, items, kind
         )
     if len(wrong := np.flatnonzero(np.diff(offsets) != kind.list_size)):
-        raise ValueMisfit(path, example_of(array[wrong[0] :]), kind)
+        raise ValueDoesNotFit(path, example_of(array[wrong[0] :]), kind)
     return pa.FixedSizeListArray.from_arrays(items, type=kind)
 
 
-def _halves(pairs: pa.Array) -> list[pa.Array] | None:
+def _keys_and_values(pairs: pa.Array) -> list[pa.Array] | None:
     """The first and the second members of lists of two; None for anything else."""
     if not len(pairs):
         return [pa.nulls(0)] * 2
@@ -144,7 +148,7 @@ def _halves(pairs: pa.Array) -> list[pa.Array] | None:
 
 
 def _cast(array: pa.Array, kind: pa.DataType, rounds: bool) -> pa.Array | None:
-    """None if a value would change."""
+    """The array cast to a type that is not nested, or None if a value would change."""
     source, target = family(array.type), family(kind)
     if source != target and not {source, target} <= NUMBERS:
         return None
@@ -159,7 +163,11 @@ def _cast(array: pa.Array, kind: pa.DataType, rounds: bool) -> pa.Array | None:
 
 
 def _is_too_large(decimals: pa.Array, kind: pa.DataType) -> bool:
-    """Arrow's safe cast lets a decimal wrap round as it gains places, and checks only the result."""
+    """Whether a value has too many digits before its point for `kind`.
+
+    Arrow's safe cast misses this: a decimal can overflow as it gains places, and only the result is
+    checked.
+    """
     whole_digits = kind.precision - kind.scale
     if decimals.type.precision - decimals.type.scale <= whole_digits:
         return False

@@ -25,21 +25,24 @@ _PICKLING_HOOKS = (
 
 
 def dicts(names: Sequence[str], members: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
-    """A dict for each row."""
+    """A dict for each row. `members` has the values of each name."""
     made: list[dict[str, Any]] = _dict_maker(tuple(names))(members) if names else []
     return made
 
 
 @lru_cache(maxsize=256)
 def _dict_maker(names: tuple[str, ...]) -> Any:
-    """A display with constant keys is the quickest way to make a dict: twice as quick as `dict(zip())`."""
+    """Compiles a comprehension over a dict literal with these keys: twice as fast as `dict(zip())`."""
     display = ", ".join(f"{str.__repr__(name)}: v{place}" for place, name in enumerate(names))
     values = ", ".join(f"v{place}" for place in range(len(names)))
     return eval(f"lambda members: [{{{display}}} for {values}, in zip(*members)]")
 
 
 def class_tag(kind: type) -> str | None:
-    """The tag of a dataclass that can be found by name, and whose instances are just their attributes."""
+    """The tag for a column of this class's instances, or None if they must be pickled one by one.
+
+    Only a dataclass qualifies, if it can be imported by name and does not customize its pickling.
+    """
     if not dataclasses.is_dataclass(kind) or kind in copyreg.dispatch_table:
         return None
     for name in _PICKLING_HOOKS:
@@ -67,7 +70,10 @@ def class_of(column: pa.Array) -> type:
 
 
 def instances(kind: type, names: Sequence[str], members: Sequence[Sequence[Any]]) -> list[Any]:
-    """As unpickling does, this calls no `__init__` and no `__setattr__`."""
+    """An instance for each row.
+
+    Like unpickling, this calls neither `__init__` nor the class's `__setattr__`.
+    """
     made: list[Any] = list(map(object.__new__, repeat(kind, len(members[0]))))
     if kind.__dictoffset__:
         deque(map(object.__setattr__, made, repeat("__dict__"), dicts(names, members)), maxlen=0)
@@ -102,7 +108,10 @@ def cut(items: list[Any], offsets: Numbers) -> list[list[Any]]:
 
 
 def array_tag(array: Numbers) -> str | None:
-    """The type and all but the first dimension of an array of plain numbers, in the usual order."""
+    """The tag for a column of arrays like this one: its dtype and all its dimensions but the first.
+
+    None unless it holds plain numbers in C order. Other arrays are pickled.
+    """
     return _array_tag(array.dtype, array.shape[1:]) if _is_usual(array) else None
 
 
@@ -124,7 +133,7 @@ def array_layout(tag: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
 
 
 def to_arrays(column: pa.Array) -> list[Numbers]:
-    """Each has memory of its own, so that keeping one does not keep the rest."""
+    """The NumPy array of each row. Each is a copy, so that keeping one does not keep the whole column."""
     dtype, dimensions = array_layout(tag_of(column))
     offsets, data = offsets_and_data(column.field(0))
     whole = data[offsets[0] : offsets[-1]].view(dtype).reshape(-1, *dimensions)

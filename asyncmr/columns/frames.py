@@ -10,8 +10,8 @@ _WRITE = pa.ipc.IpcWriteOptions(use_threads=False)
 _READ = pa.ipc.IpcReadOptions(use_threads=False)
 
 
-class _Summing:
-    """Passes Arrow's buffers to a file without joining them first."""
+class _ChecksummingFile:
+    """Hashes what Arrow writes on its way to a file, so that it need not be gathered in memory first."""
 
     closed = False
 
@@ -25,8 +25,8 @@ class _Summing:
 
 
 def dump(columns: Sequence[pa.Array], file: Any) -> int:
-    """Returns the XXH3-64 of what it wrote."""
-    _write(columns, sink := _Summing(file))
+    """Write the columns to a file. Returns the XXH3-64 checksum of what it wrote."""
+    _write(columns, sink := _ChecksummingFile(file))
     return sink.checksum.intdigest()
 
 

@@ -1,6 +1,8 @@
-"""A column of several types: which kind each row is, and for each kind a column as long as the whole.
+"""A *mixed* column: one whose rows have different types, such as some `None` and some `str`.
 
-Rows of another kind hold a blank there, which costs a few bytes and keeps every Arrow kernel usable.
+It is a struct. The first field, "kind", says for each row which of the other fields holds its value. Each
+of those has one type and is as long as the whole column. In rows of another type it holds a *blank*, a
+small dummy value. That costs a few bytes, but lets all of Arrow's functions work on the column.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +15,7 @@ import pyarrow as pa
 from asyncmr.columns.text import Numbers
 
 Part = tuple[Numbers, pa.Array]
-"""Some rows' numbers, and their values."""
+"""Some of a column's rows: their row numbers, and their values."""
 
 
 def is_mixed(column: pa.Array) -> bool:
@@ -31,7 +33,7 @@ def by_type(values: Sequence[Any]) -> Iterator[tuple[Numbers, list[Any]]]:
 
 
 def from_parts(parts: Sequence[Part]) -> pa.Array:
-    """The column of parts that have a type each and every row between them."""
+    """A mixed column from parts of different types, which together hold each row exactly once."""
     rows = sum(len(values) for _, values in parts)
     kinds, members = np.empty(rows, np.int8), []
     # In one order, so that columns of the same kinds have the same type.
@@ -47,6 +49,7 @@ def from_parts(parts: Sequence[Part]) -> pa.Array:
 
 
 def parts_of(column: pa.Array) -> Iterator[Part]:
+    """One part for each type in a column. A column that is not mixed is a single part."""
     if not is_mixed(column):
         yield np.arange(len(column)), column
         return
@@ -68,7 +71,7 @@ def optional(column: pa.Array) -> tuple[pa.Array, Numbers] | None:
 
 
 def interleave(parts: Sequence[Part]) -> pa.Array:
-    """The column of parts that all have one type."""
+    """An ordinary column from parts of the same type, with each row at its row number."""
     sources = np.empty(sum(len(values) for _, values in parts), np.int64)
     sources[np.concatenate([places for places, _ in parts])] = np.arange(len(sources))
     return pa.concat_arrays([values for _, values in parts]).take(sources)

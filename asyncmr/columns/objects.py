@@ -1,4 +1,4 @@
-"""Python objects of any shapes as plain Arrow data: the general way, for which `tables` has short cuts."""
+"""Any Python objects as plain Arrow data. `tables` has quicker ways for the common kinds of column."""
 
 import dataclasses
 import sys
@@ -25,12 +25,12 @@ from asyncmr.columns.widening import (
     ITEM,
     KEY,
     VALUE,
-    Misfit,
+    ColumnTypeError,
     Path,
     decimal_type,
     family,
     inner_fields,
-    shown,
+    short_repr,
     too_many_fields,
 )
 
@@ -39,6 +39,7 @@ _MAX_DEPTH = 48
 _MAX_SPARSE_FIELDS = 1000
 _MINUTE = timedelta(minutes=1)
 Hint: TypeAlias = pa.DataType | None
+"""The Arrow type that the values will probably be given in the end, if that is known."""
 
 
 def inner_hints(hint: Hint) -> dict[str, pa.DataType]:
@@ -48,6 +49,7 @@ def inner_hints(hint: Hint) -> dict[str, pa.DataType]:
 def struct_of(
     names: Sequence[str], members: Any, convert: Callable[[Any, Hint, Path], pa.Array], hint: Hint, path: Path
 ) -> pa.Array:
+    """A struct array with a field for each name, made by calling `convert` on that member's values."""
     hints = inner_hints(hint)
     arrays = [
         convert(member, hints.get(name), (*path, name)) for name, member in zip(names, members, strict=True)
@@ -56,6 +58,7 @@ def struct_of(
 
 
 def interleaved(parts: Sequence[mixed.Part], path: Path) -> pa.Array:
+    """One array from the parts of a column, in a type that holds them all."""
     if len(parts) == 1:
         return parts[0][1]
     if len(typed := [array.type for _, array in parts if array.type != pa.null()]) == 1:
@@ -69,12 +72,12 @@ def interleaved(parts: Sequence[mixed.Part], path: Path) -> pa.Array:
 
 
 def decimals(texts: pa.Array, path: Path) -> pa.Array:
-    """The type has just the digits that the values need."""
+    """Arrow decimals from their texts, in a type with just the digits that they need."""
     if not len(texts):
         return pa.nulls(0)
     offsets, data = offsets_and_data(texts)
     if data[offsets[0] : offsets[-1]].max() > ord("9"):  # An exponent, or not a number.
-        texts = pa.array([_spelled_out(text, path) for text in scalars.plain_values(texts)], pa.string())
+        texts = pa.array([_without_exponent(text, path) for text in scalars.plain_values(texts)], pa.string())
         offsets, data = offsets_and_data(texts)
     lengths, points = np.diff(offsets), pc.find_substring(texts, ".").to_numpy()
     scales = np.where(points < 0, 0, lengths - points - 1)
@@ -83,15 +86,15 @@ def decimals(texts: pa.Array, path: Path) -> pa.Array:
         np.where(points < 0, lengths, points) - is_negative - (data[offsets[:-1] + is_negative] == ord("0"))
     )
     if (kind := decimal_type(int(wholes.max() + scales.max()), int(scales.max()))) is None:
-        values = dict.fromkeys(shown(Decimal(texts[each.argmax()].as_py())) for each in (wholes, scales))
-        raise Misfit(path, f"holds {' and '.join(values)}, for which 76 digits are too few")
+        values = dict.fromkeys(short_repr(Decimal(texts[each.argmax()].as_py())) for each in (wholes, scales))
+        raise ColumnTypeError(path, f"holds {' and '.join(values)}, for which 76 digits are too few")
     return texts.cast(kind)
 
 
-def _spelled_out(text: str, path: Path) -> str:
+def _without_exponent(text: str, path: Path) -> str:
     value = Decimal(text)
     if not value.is_finite() or abs(value.adjusted()) > 100:
-        raise Misfit(path, f"holds {shown(value)}, which no decimal type can")
+        raise ColumnTypeError(path, f"holds {short_repr(value)}, which no decimal type can")
     return format(value, "f")
 
 
@@ -99,7 +102,9 @@ def _from_datetimes(values: Sequence[datetime], path: Path) -> pa.Array:
     naive = [value for value in values if value.utcoffset() is None]
     if 0 < len(naive) < len(values):
         zoned = next(value for value in values if value.utcoffset() is not None)
-        raise Misfit(path, f"holds both {shown(naive[0])} and {shown(zoned)}, and no type keeps both")
+        raise ColumnTypeError(
+            path, f"holds both {short_repr(naive[0])} and {short_repr(zoned)}, and no type keeps both"
+        )
     zones = {_arrow_zone(zone) for zone in {id(value.tzinfo): value.tzinfo for value in values}.values()}
     return pa.array(values, pa.timestamp("us", None if naive else zones.pop() if len(zones) == 1 else "UTC"))
 
@@ -116,9 +121,12 @@ def _arrow_zone(zone: Any) -> str:
 
 
 def from_values(values: Sequence[Any], hint: Hint = None, path: Path = ()) -> pa.Array:
-    """A subclass counts as its base type. `hint` and `path` are as for `tables.to_arrow`."""
+    """One Arrow array of the values. An instance of a subclass counts as one of its base type.
+
+    `hint` and `path` are as for `tables.to_arrow`.
+    """
     if len(path) > _MAX_DEPTH:
-        raise Misfit(path[:1], f"is nested more than {_MAX_DEPTH} levels deep")
+        raise ColumnTypeError(path[:1], f"is nested more than {_MAX_DEPTH} levels deep")
     kinds = set(map(type, values))
     if len(plain := kinds - {NoneType}) == 1 and (kind := SCALARS.get(plain.pop())):
         with suppress(OverflowError, UnicodeError):
@@ -151,7 +159,9 @@ def from_values(values: Sequence[Any], hint: Hint = None, path: Path = ()) -> pa
         return _from_scalars(values, hint, path)
     except (pa.ArrowException, ValueError, TypeError, OverflowError) as error:
         example = error.object if isinstance(error, UnicodeEncodeError) else first
-        raise Misfit(path, f"holds {shown(example)}, which has no Arrow type ({error})") from None
+        raise ColumnTypeError(
+            path, f"holds {short_repr(example)}, which has no Arrow type ({error})"
+        ) from None
 
 
 def _in_order(members: set[Any]) -> list[Any]:
@@ -177,7 +187,7 @@ def _from_mappings(values: Sequence[Mapping[Any, Any]], hint: Hint, path: Path) 
 
 def _as_name(key: str, path: Path) -> str:
     if not key.isascii() and any("\ud800" <= character <= "\udfff" for character in key):
-        raise Misfit((*path, ascii(key)), "has a name that is not valid Unicode")
+        raise ColumnTypeError((*path, ascii(key)), "has a name that is not valid Unicode")
     return str.__str__(key)
 
 
@@ -188,7 +198,7 @@ def _from_sequences(values: Sequence[Any], hint: Hint, path: Path) -> pa.Array:
         return _from_pairs(values, hint, path)
     try:
         inner = from_values(items, inner_hints(hint).get(ITEM), (*path, ITEM))
-    except Misfit:
+    except ColumnTypeError:
         if not are_pairs:
             raise
         return _from_pairs(values, None, path)
@@ -204,7 +214,7 @@ def _from_pairs(values: Sequence[Sequence[tuple[Any, Any]]], hint: Hint, path: P
         for place, step in enumerate((KEY, VALUE))
     )
     if keys.null_count:
-        raise Misfit((*path, KEY), "holds None, which a map's key cannot be")
+        raise ColumnTypeError((*path, KEY), "holds None, which a map's key cannot be")
     return pa.MapArray.from_arrays(containers.offsets_from(list(map(len, values))), keys, items)
 
 
@@ -239,14 +249,14 @@ def _from_scalars(values: Sequence[Any], hint: Hint, path: Path) -> pa.Array:
             pa.uuid(), pa.array([value.bytes for value in values], pa.binary(16))
         )
     if isinstance(first, time) and (zoned := [value for value in values if value.tzinfo]):
-        raise Misfit(path, f"holds {shown(zoned[0])}, and Arrow's times of day have no zone")
+        raise ColumnTypeError(path, f"holds {short_repr(zoned[0])}, and Arrow's times of day have no zone")
     if isinstance(first, str | bytes | bytearray | float | date | time):
         return pa.array(values)
-    raise Misfit(path, f"holds {shown(first)}, which has no Arrow type")
+    raise ColumnTypeError(path, f"holds {short_repr(first)}, which has no Arrow type")
 
 
 def _from_numpy_times(values: Any, hint: Hint) -> pa.Array:
-    """NumPy has no zones and no times of day, so the hint says whether these are such."""
+    """NumPy has no zoned times and no times of day. The hint says whether these values stand for such."""
     unit, is_instant = np.datetime_data(values.dtype)[0], values.dtype.kind == "M"
     if unit in ("Y", "M", "W", "D", "h", "m"):
         coarse = "D" if is_instant and unit not in "hm" else "s"
@@ -263,7 +273,7 @@ def _from_integers(values: Sequence[int], path: Path) -> pa.Array:
     with suppress(OverflowError):
         return pa.array(np.array(values, np.int64))
     if (largest := max(values, key=abs)).bit_length() > 127 or abs(largest) >= 10**38:
-        raise Misfit(path, f"holds {shown(largest)}, which has more than 38 digits")
+        raise ColumnTypeError(path, f"holds {short_repr(largest)}, which has more than 38 digits")
     if min(values) < 0 or max(values) >= 2**64:
         return decimals(pa.array(list(map(str, values)), pa.string()), path)
     return pa.array(np.array(values, np.uint64))

@@ -1,4 +1,4 @@
-"""The snapshot of a value that no Arrow type can hold."""
+"""Pickles the values that no Arrow type can hold, and reports failures as the user's."""
 
 import pickle
 import reprlib
@@ -16,7 +16,10 @@ PROTOCOL = 5
 
 
 def snapshot(value: object) -> bytes:
-    """Never raises StopIteration, which would end a caller's `map` early in silence."""
+    """The pickle of a value as it is now.
+
+    Never raises StopIteration, which a caller's `map(snapshot, ...)` would take for the end of the values.
+    """
     try:
         return pickle.dumps(value, PROTOCOL)
     except RecursionError:
@@ -34,11 +37,14 @@ def snapshot(value: object) -> bytes:
 
 
 def restore(pickles: Sequence[bytes]) -> list[Any]:
-    """Values are restored ahead of their use, so a failure is not the fault of the record in hand."""
+    """Unpickle values.
+
+    A failure is an `InputError`, so that it is not blamed on the record being processed.
+    """
     loads = local_classes.loader()
     try:
         values = list(map(loads, pickles))
-        # A StopIteration ends `map` in silence; the second try lets it out.
+        # If unpickling raised StopIteration, `map` has ended early. Trying that value again raises it here.
         return values + [loads(data) for data in pickles[len(values) :]]
     except (ImportError, MemoryError):
         raise

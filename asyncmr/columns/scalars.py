@@ -38,7 +38,7 @@ to_decimal = EXACT.create_decimal  # Twice as fast as `Decimal(text)`.
 def from_scalars(values: Sequence[Any], kind: type) -> pa.Array:
     """A column of values that are all exactly of type `kind`."""
     column = None
-    # An integer or a duration of over 64 bits, or a lone surrogate.
+    # These are pickled instead: an integer or a duration of over 64 bits, and text with a lone surrogate.
     with suppress(struct.error, UnicodeError, OverflowError, pa.ArrowInvalid):
         column = _typed(values, kind)
     return from_pickles(list(map(snapshot, values))) if column is None else column
@@ -54,6 +54,7 @@ def from_decimal_texts(texts: Sequence[str]) -> pa.Array:
 
 
 def _typed(values: Sequence[Any], kind: type) -> pa.Array | None:
+    """The column, or None if these values have no Arrow form that gives them back exactly."""
     if kind is NoneType:
         return pa.nulls(len(values))
     if kind is int or kind is float:
@@ -94,7 +95,11 @@ def too_large() -> ContractError:
 
 
 def _from_datetimes(values: Sequence[datetime]) -> pa.Array | None:
-    """Each time as its own clock shows it. Python subtracts times of one zone without asking the zone."""
+    """Stores each time's wall-clock reading, as a duration since 1970-01-01 00:00 in its own zone.
+
+    Subtracting two times of one zone gives just that, and is quick because Python ignores the zone's
+    offsets.
+    """
     zones, folds = list(map(_ZONE, values)), bytes(map(_FOLD, values))
     is_one_object = all(map(is_, zones, repeat(zones[0])))
     distinct = {id(zone): zone for zone in (zones[:1] if is_one_object else zones)}
@@ -116,7 +121,11 @@ def _epoch_in(zone: tzinfo | None) -> datetime:
 
 
 def _zone_name(zone: Any) -> str | None:
-    """Nothing for no zone, a `ZoneInfo`'s key, or "=" and an offset in microseconds, then any name."""
+    """A name from which `zone_named` makes the zone again, or None if there is no such name.
+
+    It is "" for no zone, the key of a `ZoneInfo`, or for a fixed offset "=MICROSECONDS" and its name if it
+    has one.
+    """
     if zone is None:
         return ""
     if type(zone) is timezone:
@@ -154,7 +163,7 @@ def _to_datetimes(clocks: pa.Array, zones: pa.Array, folds: pa.Array) -> list[da
 
 
 def plain_values(array: pa.Array) -> list[Any]:
-    """For the types that NumPy turns into the right Python objects, with no nulls."""
+    """A quick `to_pylist`, for arrays with no nulls whose type NumPy turns into the right Python objects."""
     values: list[Any] = array.to_numpy(zero_copy_only=False).tolist()
     return values
 

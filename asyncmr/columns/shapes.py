@@ -1,7 +1,10 @@
 """The *shape* of a value: which containers it is made of, and which types are at their leaves.
 
-A leaf is one of `scalars.TYPES`, a `Constant`, an `Array`, or `object` for anything else; a key may also
-be `ShortKeys` or `AnyKey`. Leaves are held by tuples of shapes, `Fields`, `Items` and `Maybe`.
+The shape of `("a", [2.5, 3.5])` is `(str, Items(float))`. `fill_loops` generates code from a shape.
+
+A container is a tuple of shapes, `Fields`, `Items` or `Maybe`. A leaf is a type in `scalars.TYPES`, a
+`Constant`, an `Array`, or `object` for anything else. The key of a pair may also be `ShortKeys` or
+`AnyKey`.
 """
 
 from collections.abc import Iterator
@@ -24,7 +27,10 @@ _ONE = 1
 
 @dataclass(frozen=True, slots=True)
 class Constant:
-    """Always this value, of which Python has just one object, so it needs no list."""
+    """A leaf that has always been None, or always 1, as in `yield word, 1`.
+
+    Python has one object for each of those, so the loop checks it with `is` and stores nothing.
+    """
 
     kind: type
     value: int | None
@@ -62,45 +68,48 @@ class Array:
 
 
 class AnyKey:
-    """The shape of a key that has no column type. It is made plain, and encoded later."""
+    """The shape of keys that are not all alike, or not made of scalars. They are kept as Python objects."""
 
 
 Shape: TypeAlias = "type | Constant | Array | Fields | Items | Maybe | tuple[Shape, ...]"
 NONE = Constant(NoneType, None)
 
 
-class _Unsuited(Exception):
-    """A value is too large to look through, or holds itself, which only a pickle of the whole keeps."""
+class _MustPickle(Exception):
+    """A value is too large to look through, or contains itself, so it can only be pickled whole."""
 
 
 def shape_of(value: Any) -> Shape:
     visits = 0
 
-    def visit(value: Any, holders: tuple[int, ...]) -> Shape:
+    def visit(value: Any, enclosing: tuple[int, ...]) -> Shape:
         nonlocal visits
         visits += 1
-        if id(value) in holders or visits > MAX_FIELDS * _SAMPLED_ITEMS:
-            raise _Unsuited
-        kind, inside = type(value), (*holders, id(value))
-        if kind in scalars.TYPES or kind is np.ndarray or len(holders) >= _MAX_DEPTH:
+        if id(value) in enclosing or visits > MAX_FIELDS * _SAMPLED_ITEMS:
+            raise _MustPickle
+        kind, inside = type(value), (*enclosing, id(value))
+        if kind in scalars.TYPES or kind is np.ndarray or len(enclosing) >= _MAX_DEPTH:
             return _leaf_of(value)
         if kind is tuple and 0 < len(value) <= MAX_MEMBERS:
             return tuple(visit(member, inside) for member in value)
         if kind is list:
             item = None
             for each in value[:_SAMPLED_ITEMS]:
-                item = widen(item, _variable(visit(each, inside)))
+                item = widen(item, _without_constant_one(visit(each, inside)))
             return object if item is object else Items(item)
         if (found := _fields_of(value)) is None:
             return object
         tag, members = found
         return Fields(
-            kind, tag, tuple(members), tuple(_variable(visit(each, inside)) for each in members.values())
+            kind,
+            tag,
+            tuple(members),
+            tuple(_without_constant_one(visit(each, inside)) for each in members.values()),
         )
 
     try:
         shape = visit(value, ())
-    except _Unsuited:
+    except _MustPickle:
         return object
     return shape if len(leaves(shape)) <= MAX_FIELDS else object
 
@@ -116,12 +125,13 @@ def _leaf_of(value: Any) -> Shape:
     return kind if kind in scalars.TYPES else object
 
 
-def _variable(shape: Shape) -> Shape:
-    """A 1 in a row is seldom a constant."""
+def _without_constant_one(shape: Shape) -> Shape:
+    """A 1 inside a list, a dict or a dataclass is seldom always 1, so it counts as any `int`."""
     return int if shape == Constant(int, _ONE) else shape
 
 
 def _fields_of(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """The tag and the members of a dict or a dataclass, or None if the value cannot be stored by field."""
     kind = type(value)
     if kind is dict:
         tag, members = "dict", value
@@ -137,7 +147,7 @@ def _fields_of(value: Any) -> tuple[str, dict[str, Any]] | None:
 
 
 def _is_name(key: object) -> bool:
-    """Whether Arrow can name a field so."""
+    """Whether the key can be the name of an Arrow field."""
     return type(key) is str and len(key) <= 200 and key.isprintable()
 
 
@@ -155,11 +165,11 @@ def widen(old: "Shape | None", new: Shape) -> Shape:
     if isinstance(old, Items) and isinstance(new, Items):
         item = old.item if new.item is None else widen(old.item, new.item)
         return object if item is object else Items(item)
-    return int if {_variable(old), _variable(new)} == {int} else object
+    return int if {_without_constant_one(old), _without_constant_one(new)} == {int} else object
 
 
 def _maybe(shape: Shape) -> Shape:
-    return shape if shape is object or isinstance(shape, Maybe) else Maybe(_variable(shape))
+    return shape if shape is object or isinstance(shape, Maybe) else Maybe(_without_constant_one(shape))
 
 
 def loosened(shape: Shape) -> Shape:

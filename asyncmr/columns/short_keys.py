@@ -1,7 +1,9 @@
-"""Gathers short `str` keys, the commonest kind, with two calls for each and no list.
+"""A quicker way for a generated loop to gather short `str` keys, the commonest kind.
 
-`lengths.append(text.write(key))` refuses what is not a `str` or is too long, and leaves the keys end to
-end as a column wants them. It takes a subclass for a `str`, which is right for keys but not for values.
+The loop runs just `lengths.append(text.write(key))`. `StringIO.write` rejects anything but a `str`, and
+`bytearray.append` a length over 255, so no separate checks are needed. The keys end up end to end, which is
+how Arrow stores them. An instance of a subclass of `str` loses its type, which is right for keys but not
+for values.
 """
 
 import io
@@ -16,7 +18,10 @@ MAX_CHARACTERS = 255
 
 
 class ShortKeys(bytearray):
-    """The length of each key. `text` may end with one more, which was too long."""
+    """The bytearray holds the length of each key, and `text` their characters.
+
+    `text` may end with one extra key, which was written before its length was rejected.
+    """
 
     def __init__(self) -> None:
         self.text = io.StringIO()
@@ -37,7 +42,8 @@ class ShortKeys(bytearray):
         except UnicodeError:  # A lone surrogate.
             return from_scalars([text[start:end] for start, end in pairwise(offsets.tolist())], str)
         if len(data) > len(text):
-            # Every byte but 10xxxxxx begins a character.
+            # Turn offsets in characters into offsets in bytes. In UTF-8, every byte but 10xxxxxx begins a
+            # character.
             beginnings = np.flatnonzero(np.frombuffer(data + b"\0", np.int8) >= -64)
             offsets = beginnings[offsets].astype(np.int32)
         return pa.Array.from_buffers(

@@ -38,7 +38,7 @@ def row_bytes(column: pa.Array) -> Numbers:
 
 
 def _row_bytes(column: pa.Array) -> int | Numbers:
-    """One `int` if all rows are alike."""
+    """Like `row_bytes`, but a single `int` if the type gives all rows one size."""
     kind = column.type
     if not len(column) or pa.types.is_primitive(kind) or pa.types.is_null(kind):
         return 8
@@ -74,10 +74,14 @@ def _list_bytes(offsets: Numbers, values: pa.Array) -> Numbers:
 def cuts(
     columns: Sequence[pa.Array], limit_bytes: int, limit_rows: int, order: Numbers | None = None
 ) -> Iterator[tuple[int, int]]:
-    """Ranges of rows (of `order`, if given) within both limits. A larger row gets a range of its own."""
+    """Cuts rows into `(start, end)` ranges within both limits. A row over `limit_bytes` gets its own range.
+
+    With `order`, the ranges are of the rows taken in that order.
+    """
     rows = len(columns[0])
     if rows <= limit_rows and sum(map(size_bytes, columns)) <= limit_bytes:
-        yield from [(0, rows)] * (rows > 0)
+        if rows:
+            yield 0, rows
         return
     sizes: Any = np.broadcast_to(sum(map(_row_bytes, columns)), rows)
     largest = max(int(sizes.max()), 1)
@@ -100,7 +104,7 @@ def pieces(batch: pa.RecordBatch, limit_bytes: int, limit_rows: int) -> Iterator
 
 
 def python_cuts(columns: Sequence[pa.Array]) -> Iterator[tuple[int, int]]:
-    """Ranges of rows of the size to make Python objects from."""
+    """Ranges of rows that are a good size to turn into Python objects at once."""
     arrays = sum(_arrays_in(column.type) for column in columns)
     limit_bytes = max(_PYTHON_BYTES, min(_PYTHON_BYTES_PER_ARRAY * arrays, _MAX_PYTHON_BYTES))
     return cuts(columns, limit_bytes, max(_MIN_PYTHON_ROWS, min(_PYTHON_OBJECTS // arrays, _MAX_PYTHON_ROWS)))
@@ -111,4 +115,5 @@ def _arrays_in(kind: pa.DataType) -> int:
 
 
 def small_pieces(column: pa.Array) -> Iterator[pa.Array]:
+    """The column in slices that are a good size to turn into Python objects at once."""
     return (column[start:end] for start, end in python_cuts([column]))

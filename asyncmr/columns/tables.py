@@ -5,7 +5,6 @@ become lists. Dicts whose keys are not text become maps, as do lists of pairs th
 """
 
 import dataclasses
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +16,13 @@ from asyncmr.columns.objects import Hint, decimals, from_values, inner_hints, in
 from asyncmr.columns.text import Numbers, offsets_and_data
 from asyncmr.columns.widening import (
     ITEM,
-    Misfit,
+    ColumnTypeError,
     Path,
 )
 
 __all__ = ["from_values", "to_arrow"]
 
-_CLOCKS_THAT_NEED_NO_SHIFT = {
+_NAIVE_OR_UTC_TYPES = {
     "datetime ": pa.timestamp("us"),
     "datetime UTC": pa.timestamp("us", "UTC"),
     "datetime =0": pa.timestamp("us", "UTC"),
@@ -31,9 +30,11 @@ _CLOCKS_THAT_NEED_NO_SHIFT = {
 
 
 def to_arrow(column: pa.Array, hint: Hint = None, path: Path = ()) -> pa.Array:
-    """`hint` is the type that the values are likely to be given. It tells maps from lists and structs.
+    """A column as plain Arrow data.
 
-    Raises `Misfit`, which names the column by `path`, if no type holds all the values.
+    `hint` is the type that the values will probably be given, which decides whether dicts and lists of
+    pairs become maps. If no type holds all the values, this raises `ColumnTypeError`, which names the
+    column by `path`.
     """
     kind = kind_of(column)
     if not kind:
@@ -44,10 +45,14 @@ def to_arrow(column: pa.Array, hint: Hint = None, path: Path = ()) -> pa.Array:
             return struct_of(names_of(content), members_of(content), to_arrow, hint, path)
         case "list" if not wants_map:
             offsets, items = containers.offsets_and_items(content)
-            with suppress(*([Misfit] if kind_of(items) in ("0", "kind", "pickle") else [])):  # Perhaps pairs.
+            try:
                 return pa.ListArray.from_arrays(
                     offsets, to_arrow(items, inner_hints(hint).get(ITEM), (*path, ITEM))
                 )
+            except ColumnTypeError:
+                # Items that are pairs may still make a map, which `from_values` tries below.
+                if kind_of(items) not in ("0", "kind", "pickle"):
+                    raise
         case "ndarray":
             return _from_arrays(column)
         case "kind" if found := mixed.optional(column):
@@ -57,15 +62,15 @@ def to_arrow(column: pa.Array, hint: Hint = None, path: Path = ()) -> pa.Array:
             return interleaved([(rows, to_arrow(part, hint, path)) for rows, part in parts], path)
         case "decimal":
             return decimals(content, path)
-        case "datetime" if tag_of(column) in _CLOCKS_THAT_NEED_NO_SHIFT:
-            return content.view(_CLOCKS_THAT_NEED_NO_SHIFT[tag_of(column)])
+        case "datetime" if tag_of(column) in _NAIVE_OR_UTC_TYPES:
+            return content.view(_NAIVE_OR_UTC_TYPES[tag_of(column)])
         case "date" | "time" | "timedelta" | "numpy" | "arrow":
             return content
     return from_values(to_python(column), hint, path)
 
 
 def _has_just_its_fields(column: pa.Array) -> bool:
-    """An instance of a dataclass may have other attributes, or lack a field that has a default."""
+    """False for dataclass instances that have extra attributes, or lack a field that has a default."""
     if kind_of(column) == "dict":
         return True
     fields = dataclasses.fields(containers.class_of(column))

@@ -10,10 +10,10 @@ from asyncmr.columns.text import Numbers, from_rows, is_text, offsets_and_data
 
 
 def taker(column: pa.Array) -> Callable[[Numbers], pa.Array]:
-    """`column.take`, for rows that are known to exist.
+    """A function that does `column.take(rows)` without checking that the rows exist.
 
-    Text of one length, such as ids or fixed records, needs no lookup of each row's offset, which would
-    miss the processor's cache.
+    If all texts have one length, as ids and fixed records do, it computes where each row is. Looking that
+    up in the offsets would miss the processor's cache.
     """
     if is_text(column) and len(column):
         offsets, data = offsets_and_data(column)

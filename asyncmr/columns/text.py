@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Numbers: TypeAlias = NDArray[Any]
+"""A NumPy array of any type."""
 
 _BINARY = pa.binary()
 _KEEP_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
@@ -45,7 +46,10 @@ def from_rows(rows: Numbers, kind: pa.DataType = _BINARY) -> pa.Array:
 
 
 def words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
-    """The eight bytes at each start as a little-endian number, with zeros past each length."""
+    """For each start, the eight bytes of `data` there as one little-endian number.
+
+    Bytes past the row's length count as zeros.
+    """
     if len(data) < 8:
         data = np.concatenate([data, np.zeros(8, np.uint8)])
     last = len(data) - 8

@@ -1,4 +1,4 @@
-"""The Arrow type that holds the values of two others, and what is said when there is none."""
+"""Finds the Arrow type that holds the values of two other types, and words the error if there is none."""
 
 import reprlib
 from collections.abc import Iterator
@@ -39,29 +39,29 @@ _FAMILIES = {
 NUMBERS = frozenset({"integer", "float", "decimal"})
 
 
-class Misfit(ContractError):
+class ColumnTypeError(ContractError):
     """The values at `path` cannot all be kept in one Arrow type."""
 
     def __init__(self, path: Path, problem: str) -> None:
-        super().__init__(f"the column {named(path)!r} {problem}")
+        super().__init__(f"the column {path_text(path)!r} {problem}")
         self.path, self.problem = path, problem
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ContractError, (str(self),)
+        return ContractError, self.args  # Subclasses take other arguments, so it unpickles as the base.
 
 
-class NoCommonType(Misfit):
+class NoCommonType(ColumnTypeError):
     def __init__(self, path: Path, one: pa.DataType, other: pa.DataType) -> None:
         super().__init__(path, f"holds both {one} and {other}")
         self.types = one, other
 
 
-def named(path: Path) -> str:
+def path_text(path: Path) -> str:
     steps = (step if step in (ITEM, KEY, VALUE) else f".{step}" for step in path)
     return "".join(steps).removeprefix(".")
 
 
-def shown(value: object) -> str:
+def short_repr(value: object) -> str:
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = shortener.maxlong = 120
     try:
@@ -71,14 +71,14 @@ def shown(value: object) -> str:
 
 
 def example_of(array: pa.Array) -> str:
-    """One of the values. Of unsigned integers it is the largest, which is why they have that type."""
+    """One of the values, for an error message. For `uint64` it is the largest, which explains that type."""
     if array.null_count == len(array):
         return f"nulls of type {array.type}"
     row = pc.index(array, pc.max(array)) if array.type == pa.uint64() else pc.index(array.is_valid(), True)
     if (value_bytes := size_bytes(value := array.slice(row.as_py(), 1))) > _MAX_EXAMPLE_BYTES:
         return f"a value of type {array.type} and {value_bytes:,} bytes"
     try:
-        return shown(to_values(value)[0])
+        return short_repr(to_values(value)[0])
     except (ValueError, OverflowError):
         return f"a value of type {array.type}"
 
@@ -90,7 +90,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def family(kind: pa.DataType) -> str:
-    """Types of one family give one type of Python value."""
+    """The name of a group of Arrow types that all give the same type of Python value, such as "integer"."""
     if isinstance(kind, pa.UuidType):
         return "uuid"
     kind = plain_type(kind)
@@ -199,8 +199,8 @@ def _common_fields(one: pa.DataType, other: pa.DataType, path: Path) -> dict[str
     return fields
 
 
-def too_many_fields(path: Path) -> Misfit:
-    return Misfit(
+def too_many_fields(path: Path) -> ColumnTypeError:
+    return ColumnTypeError(
         path or ("*",),
         "has ever new keys, and each would be a column. Give it a map type, or make it a list of dicts",
     )

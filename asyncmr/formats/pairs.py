@@ -149,11 +149,11 @@ def _for_users(column: Batch, name: str) -> Batch:
     """A tuple becomes a struct, whose members need not have one type."""
     from asyncmr.columns import fields, tuples
     from asyncmr.columns.tables import to_arrow
-    from asyncmr.columns.widening import Misfit
+    from asyncmr.columns.widening import ColumnTypeError
 
     if members := fields(column):
         return tuples([_for_users(member, name) for member in members])
     try:
         return to_arrow(column, path=(name,))
-    except Misfit as error:
+    except ColumnTypeError as error:
         raise ContractError(f"these pairs have no Arrow type, as {error}: use map") from None

@@ -11,44 +11,52 @@ from asyncmr.columns.text import Numbers
 from asyncmr.shuffle import keys
 from asyncmr.shuffle.ordering import sort_order
 
-# What sorting or hashing needs for a row, beside the row itself.
+# The temporary memory that sorting or hashing needs for each row.
 _WORKING_BYTES = 64
 # Arrow's offsets have 32 bits, so no column may come near 2 GB, whatever the budget.
 MAX_FOOTPRINT_BYTES = 2**30
 # A row with a value above this size travels alone, and is never copied along with others.
 LARGE_VALUE_BYTES = 4 * 2**20
-# No column of keys has this type, which tells the two optional columns of a block apart.
-PARKING_TYPE = pa.int32()
+# A block of three columns has either `ranks` or `large_value_ids`. No column of ranks has this type, so the
+# type tells which.
+LARGE_VALUE_ID_TYPE = pa.int32()
 
-_ECHO = pa.struct([("key", pa.null())])
+_SAME_AS_KEYS = pa.struct([("key", pa.null())])
 
 
 def echo(rows: int) -> pa.Array:
-    """Stands for values that are the same as their native keys, which then need not travel twice."""
+    """A column that takes no room and means "each value is the same as its key".
+
+    A sort of plain lines yields such pairs, and this halves what it shuffles. Only for native keys (see
+    `keys`).
+    """
     return pa.StructArray.from_arrays([pa.nulls(rows)], ["key"])
 
 
-def _echo_of(rows: Numbers) -> pa.Array:
+def _take_same_as_keys(rows: Numbers) -> pa.Array:
     return echo(len(rows))
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """`ranks` is the key of each value in a secondary sort.
+    """Columns of equal length, with one row for each pair.
 
-    `parking` is only met inside a sort: the number under which a large value waits on disk, or else 0.
+    - `ranks`: in a secondary sort, what each value is sorted by within its key. It has the form of a column
+      of keys.
+    - `large_value_ids`: only inside an `ExternalSort`. For a row whose value waits on disk, the number by
+      which `LargeValues` finds it; 0 for other rows.
     """
 
     keys: pa.Array
     values: pa.Array
     ranks: pa.Array | None = None
-    parking: pa.Array | None = None
+    large_value_ids: pa.Array | None = None
 
     @staticmethod
     def of(given: Sequence[pa.Array]) -> "Block":
-        """The block that has these `columns`."""
-        if len(given) == 3 and given[2].type == PARKING_TYPE:
-            return Block(given[0], given[1], parking=given[2])
+        """The inverse of the property `columns`."""
+        if len(given) == 3 and given[2].type == LARGE_VALUE_ID_TYPE:
+            return Block(given[0], given[1], large_value_ids=given[2])
         return Block(*given)
 
     def __len__(self) -> int:
@@ -59,7 +67,11 @@ class Block:
 
     @property
     def columns(self) -> list[pa.Array]:
-        return [column for column in (self.keys, self.values, self.ranks, self.parking) if column is not None]
+        return [
+            column
+            for column in (self.keys, self.values, self.ranks, self.large_value_ids)
+            if column is not None
+        ]
 
     @property
     def types(self) -> tuple[pa.DataType, ...]:
@@ -80,8 +92,8 @@ class Block:
         return 2 * self.size_bytes + sorted_ranks_bytes + _WORKING_BYTES * len(self)
 
     def with_values(self) -> "Block":
-        """The block with real values in place of an `echo`."""
-        return replace(self, values=self.keys) if self.values.type == _ECHO else self
+        """The block with its real values, if it holds only a placeholder for them."""
+        return replace(self, values=self.keys) if self.values.type == _SAME_AS_KEYS else self
 
     @staticmethod
     def concat(blocks: Sequence["Block"]) -> "Block":
@@ -91,15 +103,18 @@ class Block:
             keys.concat([block.keys for block in blocks]),
             columns.concat([block.values for block in blocks]),
             None if blocks[0].ranks is None else keys.concat([block.ranks for block in blocks]),
-            _joined_parking(blocks),
+            _joined_large_value_ids(blocks),
         )
 
     def take(self, rows: Numbers) -> "Block":
         return self.taker()(rows)
 
     def taker(self) -> Callable[[Numbers], "Block"]:
-        """`take`, for many calls."""
-        takers = [_echo_of if column.type == _ECHO else columns.taker(column) for column in self.columns]
+        """A function that does `take`. It inspects the columns once, so it is quicker over many calls."""
+        takers = [
+            _take_same_as_keys if column.type == _SAME_AS_KEYS else columns.taker(column)
+            for column in self.columns
+        ]
         return lambda rows: Block.of([take(rows) for take in takers])
 
     def pieces(self, limit_bytes: int, order: Numbers | None = None) -> Iterator["Block"]:
@@ -111,7 +126,11 @@ class Block:
         return (take(order[start:end]) for start, end in cuts)
 
     def sorted(self, limit_bytes: int) -> Iterator["Block"]:
-        """The rows by key, then rank, then as they came; a key's first row shows it as it came first."""
+        """The rows in blocks of up to `limit_bytes`, ordered by key, then by rank, then as they were added.
+
+        Equal keys can look different, as `1` and `1.0` do. The first row of each key has the form that was
+        added first, even if its rank moves another row to the front.
+        """
         order = sort_order(keys.comparable(self.keys))
         if self.ranks is None:
             return self.pieces(limit_bytes, order)
@@ -125,14 +144,16 @@ class Block:
         return replace(self, keys=self.keys.take(firsts)).pieces(limit_bytes, ranked)
 
     def position(self, row: int) -> tuple[bytes, bytes]:
-        """Where a row stands in the sorted order of all blocks."""
-        return keys.encoded_at(self.keys, row), b"" if self.ranks is None else keys.encoded_at(
-            self.ranks, row
-        )
+        """A row's encoded key and rank, which can be compared with those of a row in any other block."""
+        rank = b"" if self.ranks is None else keys.encoded_at(self.ranks, row)
+        return keys.encoded_at(self.keys, row), rank
 
 
-def _joined_parking(blocks: Sequence[Block]) -> pa.Array | None:
-    if all(block.parking is None for block in blocks):
+def _joined_large_value_ids(blocks: Sequence[Block]) -> pa.Array | None:
+    if all(block.large_value_ids is None for block in blocks):
         return None
-    numbers = [np.zeros(len(block), np.int32) if block.parking is None else block.parking for block in blocks]
+    numbers = [
+        np.zeros(len(block), np.int32) if block.large_value_ids is None else block.large_value_ids
+        for block in blocks
+    ]
     return pa.array(np.concatenate(numbers))

@@ -1,8 +1,11 @@
-"""The external merge sort: any amount of blocks in, the same rows out in stable order, within a budget.
+"""The external merge sort: a stable sort of any number of blocks within a memory budget.
 
-What fits the budget is sorted in memory. More is written as sorted runs, which are merged at most
-`fan_in` at a time. A merge never looks at single records: it takes from each run the rows that
-cannot be preceded by anything still on disk, and sorts that window like any other block.
+What fits the budget is sorted in memory. More is written to disk as sorted runs, which are merged at most
+`fan_in` at a time.
+
+A merge works on blocks, not on single rows. It holds the next block or two of each run in memory. Any row
+that sorts no later than the smallest of those blocks' last rows is safe to output, because nothing still on
+disk can come before it. The safe rows of all runs, the *window*, are joined and sorted in memory.
 """
 
 from bisect import bisect_left, bisect_right
@@ -22,7 +25,10 @@ _MIN_RUN_BLOCK_BYTES = 128 * 1024
 
 
 class ExternalSort:
-    """Sorts once. Its run files are `prefix` plus a number."""
+    """Call `add` for each block, then `sorted` once, then `close`.
+
+    Run files are named `prefix` plus a number.
+    """
 
     def __init__(self, budget_bytes: int, prefix: str) -> None:
         self._budget_bytes = min(budget_bytes, MAX_FOOTPRINT_BYTES)
@@ -38,7 +44,7 @@ class ExternalSort:
 
     def add(self, block: Block) -> None:
         if block.is_large_row:
-            block = self._large.park(block)
+            block = self._large.set_aside(block)
         if self._held.rows and self._held.footprint_with(block) > self._budget_bytes:
             self._spill()
         self._held.add(block)
@@ -46,8 +52,11 @@ class ExternalSort:
             self._types.add(block.types)
 
     def sorted(self) -> Iterator[Block]:
-        """Take a block's values from its `with_values()`, before the sort is closed."""
-        return chain.from_iterable(map(self._large.rejoined, self._sorted()))
+        """All the rows in order.
+
+        Read a block's values through `with_values()`, and before calling `close`.
+        """
+        return chain.from_iterable(map(self._large.restored, self._sorted()))
 
     def _sorted(self) -> Iterator[Block]:
         if not self._runs:
@@ -80,13 +89,16 @@ class ExternalSort:
         return _Run(spill.append(path, pieces))
 
     def _widest_merge(self) -> int:
-        """Fewer runs at once where single records are larger than a run's blocks should be, or types mix."""
+        """How many runs to merge at once: fewer if rows are very large, or columns differ in type."""
         largest = max(segment.length for run in self._runs for segment in run.segments)
         fan_in = min(self._fan_in, self._budget_bytes // (3 * largest))
         return max(2, fan_in // MIXING_FACTOR if len(self._types) > 1 else fan_in)
 
     def _merge_some(self, fan_in: int) -> None:
-        """One pass over as few runs as will do. Only neighbours merge, which keeps the sort stable."""
+        """One pass that merges just enough runs to leave `fan_in` of them.
+
+        Only neighbours merge, which keeps the sort stable.
+        """
         merged: list[_Run] = []
         waiting = self._runs
         while len(waiting) > 1 and (excess := len(merged) + len(waiting) - fan_in) > 0:
@@ -97,7 +109,7 @@ class ExternalSort:
 
 
 class _Run:
-    """A sorted file, and the rows of it that are read but not yet merged."""
+    """A sorted file. `head` holds the rows that have been read from it but not yet merged."""
 
     def __init__(self, segments: list[Segment]) -> None:
         self.segments = segments
@@ -109,6 +121,7 @@ class _Run:
         return self._next < len(self.segments)
 
     def top_up(self) -> None:
+        """Read the next segment if `head` is running low. The file is deleted after its last segment."""
         if not self.has_more:
             return
         segment = self.segments[self._next]
@@ -138,10 +151,12 @@ def _merge(runs: list[_Run], limit_bytes: int) -> Iterator[Block]:
             if bound is not None:
                 search = bisect_right if place <= bound[1] else bisect_left
                 count = search(range(count), bound[0], key=head.position)
-            # With ranks, a key's first row may come from a later run. One row beyond the window, which
-            # sorts behind it and is dropped, lets the earliest run still say how the key is shown.
+            # A reducer gets a key in the form that was added first (`1` or `1.0`), which is in the earliest
+            # run that has the key. With ranks, the window may hold none of that run's rows for it. So one
+            # extra row of each run joins the sort: it supplies the form, sorts last, and is dropped below.
             part = head[: count if head.ranks is None else count + 1]
-            window += [part] * (len(part) > 0)
+            if len(part):
+                window.append(part)
             rows += count
             run.head = head[count:] if count < len(head) else None
         del heads

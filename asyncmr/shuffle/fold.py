@@ -1,4 +1,7 @@
-"""The built-in reducers on whole columns, where that gives just what Python would."""
+"""`mr.sum`, `mr.min` and `mr.max` computed by NumPy on whole columns.
+
+To *fold* is to reduce a key's values to one. NumPy is used only where its result is exactly Python's.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -21,13 +24,16 @@ def is_exact(name: str, values: pa.Array) -> bool:
 
 
 def sum_bound(values: pa.Array) -> int:
-    """No sum of these integers is further from zero."""
+    """An upper bound on the absolute value of any sum of these integers; 0 for other types."""
     numbers = values.to_numpy()
     return max(-int(numbers.min()), int(numbers.max())) * len(numbers) if values.type == pa.int64() else 0
 
 
 def fold(name: str, values: pa.Array, starts: Numbers) -> pa.Array | None:
-    """The sum, min or max from each start to the next; None for values that only Python folds exactly."""
+    """The sum, min or max of each group of values. `starts` has the first row of each group.
+
+    Returns None if NumPy might give another result than Python.
+    """
     if name == "sum" and (members := columns.fields(values)):
         sums = [fold(name, member, starts) for member in members]
         return None if any(each is None for each in sums) else columns.tuples(sums)
@@ -45,6 +51,6 @@ def fold(name: str, values: pa.Array, starts: Numbers) -> pa.Array | None:
 
 
 def fold_into(name: str, totals: Numbers, places: Numbers, numbers: Numbers) -> None:
-    """Fold each number into the total at its place, from left to right."""
+    """Fold `numbers[i]` into `totals[places[i]]`, for each `i` in order."""
     with np.errstate(over="ignore", invalid="ignore"):
         _UFUNCS[name].at(totals, places, numbers)

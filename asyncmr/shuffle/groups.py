@@ -1,4 +1,4 @@
-"""Blocks in which equal keys are neighbours, as `(key, values)` for Python code."""
+"""Turns sorted blocks into the `(key, values)` that a Python reduce function or combiner is called with."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -14,31 +14,42 @@ from asyncmr.columns.text import Numbers
 from asyncmr.shuffle import keys
 from asyncmr.shuffle.block import Block
 
-_HOT_KEYS = 3
+_LARGEST_GROUPS = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Grouped:
-    """A block and the rows at which a key begins. Rows before the first belong to the block before."""
+    """A block, and the rows at which a new key begins.
+
+    Rows before the first start continue the last key of the previous block.
+    """
 
     rows: Block
     starts: Numbers
 
     @property
     def block(self) -> Block:
-        """The rows with their values. A large value is read at each call, and is the caller's alone."""
+        """The rows with their real values.
+
+        A large value is read from disk at each call, and not kept here.
+        """
         return self.rows.with_values()
 
 
 class Census:
-    """Finds where keys begin, and on the way counts them and remembers those with the most values."""
+    """Finds where each key begins in sorted blocks, and keeps statistics for the job's status.
+
+    `groups` counts the distinct keys so far, and `rows` the values.
+    """
 
     def __init__(self) -> None:
         self.groups = 0
         self.rows = 0
-        self._hot: list[tuple[int, int, Any]] = []
-        self._open_key: Any = None
-        self._open_rows = 0
+        # A min-heap of (values, -serial number, key). The serial number breaks ties without comparing keys.
+        self._largest: list[tuple[int, int, Any]] = []
+        # The last key seen may go on in the next block, so it is not in the heap yet.
+        self._last_key: Any = None
+        self._last_key_rows = 0
 
     def group(self, blocks: Iterable[Block]) -> Iterator[Grouped]:
         last = None
@@ -51,28 +62,29 @@ class Census:
             yield Grouped(block, starts)
 
     def hottest(self) -> list[tuple[Any, int]]:
-        hot = [*self._hot, (self._open_rows, 0, self._open_key)]
-        return [(key, rows) for rows, _, key in heapq.nlargest(_HOT_KEYS, hot) if rows]
+        """The few keys with the most values, each with its number of values."""
+        largest = [*self._largest, (self._last_key_rows, 0, self._last_key)]
+        return [(key, rows) for rows, _, key in heapq.nlargest(_LARGEST_GROUPS, largest) if rows]
 
     def _count(self, block: Block, starts: Numbers) -> None:
         self.rows += len(block)
-        self._open_rows += int(starts[0]) if len(starts) else len(block)
+        self._last_key_rows += int(starts[0]) if len(starts) else len(block)
         if not len(starts):
             return
-        self._note(self._open_rows, self.groups + 1, self._open_key)
+        self._offer(self._last_key_rows, self.groups + 1, self._last_key)
         sizes = np.diff(starts)
-        for _ in range(min(_HOT_KEYS, len(sizes))):
+        for _ in range(min(_LARGEST_GROUPS, len(sizes))):
             place = int(sizes.argmax())
-            if len(self._hot) == _HOT_KEYS and sizes[place] <= self._hot[0][0]:
+            if len(self._largest) == _LARGEST_GROUPS and sizes[place] <= self._largest[0][0]:
                 break
-            self._note(int(sizes[place]), self.groups + place + 2, _key_at(block, starts[place]))
+            self._offer(int(sizes[place]), self.groups + place + 2, _key_at(block, starts[place]))
             sizes[place] = 0
         self.groups += len(starts)
-        self._open_key, self._open_rows = _key_at(block, starts[-1]), len(block) - int(starts[-1])
+        self._last_key, self._last_key_rows = _key_at(block, starts[-1]), len(block) - int(starts[-1])
 
-    def _note(self, rows: int, serial: int, key: Any) -> None:
-        push = heapq.heappush if len(self._hot) < _HOT_KEYS else heapq.heappushpop
-        push(self._hot, (rows, -serial, key))
+    def _offer(self, rows: int, serial: int, key: Any) -> None:
+        push = heapq.heappush if len(self._largest) < _LARGEST_GROUPS else heapq.heappushpop
+        push(self._largest, (rows, -serial, key))
 
 
 def _key_at(block: Block, row: int) -> Any:
@@ -80,15 +92,17 @@ def _key_at(block: Block, row: int) -> Any:
 
 
 class Groups:
-    """Iterates `(key, values)`. A key's values stream, so they need not fit in memory.
+    """Iterates over `(key, values)`. A key's values are streamed, so they need not fit in memory.
 
-    `keys` and `cursor` (an iterator over them) tell the key in hand, and `values_cursor` how far its
-    values are read, at no cost to the loop.
+    Rows become Python objects a *chunk* of a few thousand at a time. Counting in the loop would slow it, so
+    progress is read from the iterators instead, with `length_hint`: `cursor` iterates over `keys`, the keys
+    of the current chunk, and `values_cursor` over the values being read. `keys_before` counts the keys of
+    earlier chunks.
     """
 
     def __init__(self, blocks: Iterable[Grouped]) -> None:
         self._chunks = _python_chunks(blocks)
-        self._following: tuple[list[Any], list[int], list[Any]] | None = None
+        self._next_chunk: tuple[list[Any], list[int], list[Any]] | None = None
         self._failure: BaseException | None = None
         self._rows_before = self._rows = 0
         self.keys_before = 0
@@ -112,29 +126,32 @@ class Groups:
             self.cursor = iter(self.keys)
             # Only a chunk's last key can go on in the next one.
             whole = map(iter, map(values.__getitem__, map(slice, starts, starts[1:]))) if starts[1:] else ()
-            rest = self._rest(iter(values[starts[-1] :]))
+            rest = self._values_of_last_key(iter(values[starts[-1] :]))
             del chunk, values  # Or a large value would stay in memory until the key's last.
-            yield zip(self.cursor, chain(map(self._watch, whole), [chain.from_iterable(rest)]), strict=False)
+            yield zip(self.cursor, chain(map(self._track, whole), [chain.from_iterable(rest)]), strict=False)
+            # Skip the values that the user's code left unread.
             for _ in rest:
                 pass
-            # The user's code may have caught what the source raised while it read values.
+            # If reading the values failed, the user's code may have caught the error. It must still fail
+            # the task.
             if self._failure is not None:
                 raise self._failure
-            chunk, self._following = self._following, None
+            chunk, self._next_chunk = self._next_chunk, None
 
-    def _watch(self, values: Iterator[Any]) -> Iterator[Any]:
+    def _track(self, values: Iterator[Any]) -> Iterator[Any]:
         self.values_cursor = values
         return values
 
-    def _rest(self, first_values: Iterator[Any]) -> Iterator[Iterator[Any]]:
-        yield self._watch(first_values)
+    def _values_of_last_key(self, first_values: Iterator[Any]) -> Iterator[Iterator[Any]]:
+        """The values of a chunk's last key, read on through later chunks until another key begins."""
+        yield self._track(first_values)
         try:
             for chunk in self._chunks:
                 _, starts, values = chunk
                 self._rows_before, self._rows = self._rows_before + self._rows, len(values)
-                yield self._watch(iter(values[: starts[0]] if starts else values))
+                yield self._track(iter(values[: starts[0]] if starts else values))
                 if starts:
-                    self._following = chunk
+                    self._next_chunk = chunk
                     return
                 del chunk, values
         except Exception as error:
@@ -143,6 +160,7 @@ class Groups:
 
 
 def _python_chunks(blocks: Iterable[Grouped]) -> Iterator[tuple[list[Any], list[int], list[Any]]]:
+    """For each chunk: the keys that begin in it, the index at which each begins, and all of its values."""
     for grouped in blocks:
         shown = keys.shown(grouped.rows.keys)
         for start, end in columns.python_cuts(grouped.rows.columns):

@@ -1,8 +1,11 @@
-"""Folds the rows of common short keys as they come, before they cost a buffer anything.
+"""A quick first step of combining, for `mr.sum`, `mr.min` and `mr.max` over integer or short text keys.
 
-It is a hash table in NumPy arrays with one place for each hash and no probing. The first key to come
-takes the place, and common keys come early; rows of any other key are handed back, for the general
-path. Text is held as a few 64-bit words, which compare in one pass and need no pointer chasing.
+The general combiner buffers rows, sorts them by hash and folds each group. In most data a few keys make up
+most rows, and it is much cheaper to fold those into a hash table as they arrive.
+
+The table is a NumPy array, so that a whole block is looked up at once. It does not resolve collisions: the
+first key that hashes to a place keeps it, and frequent keys tend to come early. Rows of any other key are
+handed back to the general combiner. Keys are stored in the table itself, as one to four 64-bit words.
 """
 
 from functools import reduce
@@ -22,21 +25,24 @@ _LENGTH_SHIFT = np.uint64(56)
 
 
 class HotKeys:
+    """`name` is "sum", "min" or "max". `like` gives the column types, and `width` the words in a key."""
+
     def __init__(self, name: str, like: Block, width: int, budget_bytes: int) -> None:
         self._name, self._width = name, width
         self._types = like.types
         bits = max(1, min(_MAX_BITS, (budget_bytes // (8 * width + 8)).bit_length() - 1))
         self._shift = np.uint64(64 - bits)
-        # A row has a key's words and its value, on one cache line. It is free while its last word is 0.
-        # The last row is no key's: folding the other rows into it is cheaper than leaving them out.
+        # A row holds a key's words and then its total. It is free while the key's last word is 0. One spare
+        # row at the end receives the values of keys that are not in the table, which is cheaper than
+        # filtering them out.
         self._rows = np.zeros((2**bits + 1, width + 1), np.uint64)
-        self._numbers = self._rows.view(like.values.to_numpy().dtype)
+        self._totals = self._rows.view(like.values.to_numpy().dtype)
         self._sum_bound = 0
         self.size_bytes = self._rows.nbytes
 
     @staticmethod
     def suiting(name: str, block: Block, budget_bytes: int) -> "HotKeys | None":
-        """A table for blocks like this one, if most of its keys are short enough."""
+        """A new table for blocks like this one, or None if its keys or values do not suit one."""
         if not fold.is_exact(name, block.values):
             return None
         if block.keys.type == pa.int64():
@@ -48,7 +54,11 @@ class HotKeys:
         return next((HotKeys(name, block, width, budget_bytes) for width in widths), None)
 
     def takes(self, block: Block) -> bool:
-        """If not, the table has to be emptied first, so that every key's values stay in order."""
+        """Whether `absorb` may be called with this block. Call it once for each: it also tracks overflow.
+
+        If not, the caller must first pass on the table's `contents`, so that each key's values stay in
+        order.
+        """
         if block.types != self._types:
             return False
         if self._name != "sum":
@@ -61,25 +71,26 @@ class HotKeys:
         keys, values = self._key_words(block.keys), block.values.to_numpy()
         hashes = reduce(mix, keys, np.zeros(len(values), np.uint64))
         places = (hashes >> self._shift).view(np.int64)
-        held, fits, width = self._rows.take(places, axis=0), keys[-1] != 0, self._width
-        wanting = np.flatnonzero((held[:, width - 1] == 0) & fits)
-        if len(wanting):
+        stored, fits, width = self._rows.take(places, axis=0), keys[-1] != 0, self._width
+        at_free_place = np.flatnonzero((stored[:, width - 1] == 0) & fits)
+        if len(at_free_place):
             # Of several rows that want a free place, the first takes it.
-            new = wanting[np.unique(places[wanting], return_index=True)[1]]
+            new = at_free_place[np.unique(places[at_free_place], return_index=True)[1]]
             self._rows[places[new], :width] = np.stack([word[new] for word in keys], axis=1)
             # Adding to -0.0 changes no number, not even -0.0.
-            self._numbers[places[new], width] = -0.0 if self._name == "sum" else values[new]
-            held[wanting] = self._rows.take(places[wanting], axis=0)
+            self._totals[places[new], width] = -0.0 if self._name == "sum" else values[new]
+            stored[at_free_place] = self._rows.take(places[at_free_place], axis=0)
         for number, word in enumerate(keys):
-            fits &= held[:, number] == word
+            fits &= stored[:, number] == word
         others = np.flatnonzero(~fits)
         places[others] = len(self._rows) - 1
-        fold.fold_into(self._name, self._numbers.reshape(-1), places * (width + 1) + width, values)
+        fold.fold_into(self._name, self._totals.reshape(-1), places * (width + 1) + width, values)
         return block.take(others)
 
     def contents(self) -> Block:
+        """Each key in the table with its total."""
         places = np.flatnonzero(self._rows[:, self._width - 1])
-        rows, values = self._rows[places, : self._width], pa.array(self._numbers[places, self._width])
+        rows, values = self._rows[places, : self._width], pa.array(self._totals[places, self._width])
         if self._types[0] == pa.int64():
             return Block(pa.array((rows[:, 0] ^ np.uint64(2**63)).view(np.int64)), values)
         # Keys and their padding alternate in one array; the keys are copied out.
@@ -90,7 +101,12 @@ class HotKeys:
         return Block(pc.take(padded, np.arange(0, 2 * len(rows), 2)), values)
 
     def _key_words(self, keys: pa.Array) -> list[Numbers]:
-        """The last byte of text holds its length plus one. The last word is 0 if the key does not fit."""
+        """The keys as the table stores them: one array for each word.
+
+        Text is padded with zeros, and its length plus one goes in the last byte. An integer has its sign
+        bit flipped, so that 0 is not taken for a free place. The last word is 0 for a key that does not
+        fit.
+        """
         if not is_text(keys):
             return [keys.to_numpy().view(np.uint64) ^ np.uint64(2**63)]
         offsets, data = offsets_and_data(keys)

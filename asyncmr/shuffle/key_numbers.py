@@ -1,4 +1,12 @@
-"""Numbers of every type as bytes in one order: the nearest float, then what the number has beyond it."""
+"""The part of the key rule that encodes numbers: `int`, `float` and `Decimal` in one order.
+
+Equal numbers get equal bytes, whatever their types. A number is encoded in up to three parts:
+
+- The nearest float, with its bits rearranged so that they sort as bytes.
+- The *remainder*: the whole number by which it differs from that float. This tells apart large integers
+  that round to one float.
+- For a `Decimal` that is neither an integer nor a float: `FINER`, then its exponent and digits.
+"""
 
 import math
 import struct
@@ -6,8 +14,12 @@ import sys
 from decimal import Decimal
 
 NO_REMAINDER = 0x8000
+"""A remainder of 0. Small remainders are stored in 16 bits, added to this."""
 FINER = b"\xff"
-"""Begins bytes that place a key between two coarser ones. It sorts after whatever follows in a tuple."""
+"""Begins extra bytes of precision, which sort a key just after the key that lacks them.
+
+It is greater than any byte that can follow a member of a tuple, so that also holds inside tuples.
+"""
 
 _LARGEST = int(sys.float_info.max)
 _INVERTED = bytes(range(255, -1, -1))
@@ -40,6 +52,7 @@ def encode_decimal(number: Decimal) -> bytes:
 
 
 def exact_decimal(numerator: int, power_of_two: int) -> Decimal:
+    """`numerator / power_of_two`, without rounding."""
     places = power_of_two.bit_length() - 1
     sign, digits, _ = Decimal(numerator * 5**places).as_tuple()
     return Decimal((sign, digits, -places))

@@ -37,7 +37,11 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 def plain(key: Any, depth: int = 0) -> Any:
-    """The key as a reducer sees it: in base types, unless one would lose a part of it."""
+    """Check that this may be a key, and return it as a reducer will see it.
+
+    An instance of a subclass, or a NumPy scalar, becomes the built-in type unless that would lose
+    precision.
+    """
     if type(key) in _EXACT:
         return key
     if isinstance(key, tuple):
@@ -160,7 +164,10 @@ def _compared_fields(kind: Any) -> list[str] | None:
 
 
 def encode(key: Any, nested: bool = False) -> bytes:
-    """The bytes of a plain key. Only inside another key does text need a mark at its end."""
+    """The bytes of a key that `plain` returned.
+
+    `nested` is for a member of another key. There, text needs an end mark, since more may follow it.
+    """
     kind = type(key)
     if kind is str or kind is bytes:
         tag, text = (STR, key.encode("utf-8", "surrogatepass")) if kind is str else (BYTES, key)

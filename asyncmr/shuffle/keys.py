@@ -1,7 +1,10 @@
-"""Columns of keys.
+"""Columns of keys, and the key rule (`key_rule`) applied to a whole column at once.
 
-`str`, `bytes` and 64-bit `int` keys are *native*: the column compares as the keys do. Any other key
-column is a struct of `order` (the bytes of `key_rule.encode`) and `shown` (the key itself).
+A column of keys has one of two forms.
+
+- *Native*: a plain string, binary or int64 column. Arrow and NumPy already compare these as the rule does.
+- Otherwise, a struct of two fields: "order", the bytes of `key_rule.encode`, which are compared, and
+  "original", the key itself, which is given to the user's code.
 """
 
 from collections.abc import Sequence
@@ -28,8 +31,8 @@ def is_native(keys: pa.Array) -> bool:
 
 
 def from_column(column: pa.Array) -> pa.Array:
-    """The keys in a column of values."""
-    if _is_typed(column):
+    """Check an ordinary column (see `asyncmr.columns`) against the key rule, and make it a column of keys."""
+    if _has_only_key_types(column):
         return _from_plain(column)
     _refuse_nanoseconds(column)
     pieces = columns.small_pieces(column)
@@ -37,7 +40,11 @@ def from_column(column: pa.Array) -> pa.Array:
 
 
 def _refuse_nanoseconds(column: pa.Array) -> None:
-    """NumPy's times stand in for those that are too fine for Python, but it has none of these two kinds."""
+    """Refuse zoned times and times of day that have nanoseconds.
+
+    Python's types cannot hold nanoseconds. Other times use NumPy's types instead, but NumPy lacks these
+    two.
+    """
     kind = column.type
     if pa.types.is_struct(kind):
         for member in column.flatten():
@@ -54,17 +61,17 @@ def _refuse_nanoseconds(column: pa.Array) -> None:
 
 
 def from_python(keys: list[Any]) -> pa.Array:
-    """A column of keys that `key_rule.plain` has seen."""
+    """A column of keys that `key_rule.plain` returned."""
     return _from_plain(columns.from_immutables(keys))
 
 
 def _from_plain(column: pa.Array) -> pa.Array:
-    return column if is_text(column) or column.type == pa.int64() else _general(_encode(column), column)
+    return column if is_text(column) or column.type == pa.int64() else _with_encoding(_encode(column), column)
 
 
 def shown(keys: pa.Array) -> pa.Array:
-    """The keys as a column of values."""
-    return keys if is_native(keys) else keys.field("shown")
+    """The keys as they were yielded, in an ordinary column. The inverse of `from_column`."""
+    return keys if is_native(keys) else keys.field("original")
 
 
 def comparable(keys: pa.Array) -> pa.Array:
@@ -86,7 +93,9 @@ def encoded_at(keys: pa.Array, row: int) -> bytes:
 def concat(parts: Sequence[pa.Array]) -> pa.Array:
     if all(part.type == parts[0].type for part in parts):
         return columns.concat(parts)
-    return _general(pa.concat_arrays(list(map(encoded, parts))), columns.concat(list(map(shown, parts))))
+    return _with_encoding(
+        pa.concat_arrays(list(map(encoded, parts))), columns.concat(list(map(shown, parts)))
+    )
 
 
 def group_starts(keys: pa.Array) -> Numbers:
@@ -94,22 +103,23 @@ def group_starts(keys: pa.Array) -> Numbers:
     return changes(comparable(keys))
 
 
-def _general(order: pa.Array, column: pa.Array) -> pa.Array:
-    return pa.StructArray.from_arrays([order, column], ["order", "shown"])
+def _with_encoding(order: pa.Array, column: pa.Array) -> pa.Array:
+    return pa.StructArray.from_arrays([order, column], ["order", "original"])
 
 
-def _is_typed(column: pa.Array) -> bool:
-    """Whether the column's type alone shows that it holds keys."""
+def _has_only_key_types(column: pa.Array) -> bool:
+    """Whether the column's type proves that every row is a valid key, so that none needs checking."""
     if not pa.types.is_struct(column.type):
         return True
-    members = range(mixed.is_mixed(column), column.type.num_fields)
+    first_member = 1 if mixed.is_mixed(column) else 0  # A mixed column's first field holds no values.
+    members = range(first_member, column.type.num_fields)
     return column.type.field(0).name in ("0", "kind") and all(
-        _is_typed(column.field(place)) for place in members
+        _has_only_key_types(column.field(place)) for place in members
     )
 
 
 def _encode(column: pa.Array, nested: bool = False) -> pa.Array:
-    pieces = _pieces(column, nested)
+    pieces = _encoding_parts(column, nested)
     if len(pieces) == 1 and isinstance(pieces[0], pa.Array):
         return pieces[0]
     if not any(isinstance(piece, pa.Array) for piece in pieces):
@@ -117,10 +127,10 @@ def _encode(column: pa.Array, nested: bool = False) -> pa.Array:
     return joined(pieces)
 
 
-def _pieces(column: pa.Array, nested: bool) -> list[Any]:
+def _encoding_parts(column: pa.Array, nested: bool) -> list[Any]:
     """Binary columns and constants that, joined row by row, encode a column of plain keys."""
     if members := columns.fields(column):
-        inner = [piece for member in members for piece in _pieces(member, nested=True)]
+        inner = [piece for member in members for piece in _encoding_parts(member, nested=True)]
         return [key_rule.TUPLE, *inner, key_rule.END]
     if mixed.is_mixed(column):
         return [mixed.interleave([(rows, _encode(part, nested)) for rows, part in mixed.parts_of(column)])]
@@ -141,6 +151,7 @@ def _pieces(column: pa.Array, nested: bool) -> list[Any]:
 
 
 def _encode_numbers(numbers: Numbers) -> pa.Array:
+    """The encoding of `key_numbers`, for a whole array."""
     with np.errstate(invalid="ignore"):  # A signalling NaN.
         nearest = numbers.astype(np.float64) + 0.0
     bits = nearest.view(np.uint64)

@@ -1,6 +1,6 @@
-"""Keeps large values out of a sort, which would copy each several times and hold one for every run.
+"""Keeps very large values out of a sort, which would copy each several times and hold one for every run.
 
-Such a value waits in a file while its row is sorted with a number in its place, and is read back only
+The value is written to a file, and its row is sorted with None and an id in its place. It is read back only
 when something asks for it.
 """
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from asyncmr import columns
 from asyncmr.shuffle import spill
-from asyncmr.shuffle.block import PARKING_TYPE, Block
+from asyncmr.shuffle.block import LARGE_VALUE_ID_TYPE, Block
 from asyncmr.wire.execution import Segment
 
 
@@ -33,19 +33,22 @@ class LargeValues:
         self._path = path
         self._segments: list[Segment] = []
 
-    def park(self, row: Block) -> Block:
-        """The row without its value. What is left is copied, or it would keep the value's buffer alive."""
+    def set_aside(self, row: Block) -> Block:
+        """Write a single row's value to disk, and return the row with an id in its place.
+
+        The rest of the row is copied, or it would keep alive the buffer that it shares with the value.
+        """
         self._segments += spill.append(self._path, [Block(pa.nulls(1), row.values)])
-        number = pa.array([len(self._segments)], PARKING_TYPE)
+        number = pa.array([len(self._segments)], LARGE_VALUE_ID_TYPE)
         return Block(row.keys, pa.nulls(1), row.ranks, number).take(np.zeros(1, np.int64))
 
-    def rejoined(self, block: Block) -> Iterator[Block]:
-        """The block's rows in their order, each one that was parked as a `ParkedRow`."""
-        if block.parking is None:
+    def restored(self, block: Block) -> Iterator[Block]:
+        """Cut a sorted block so that each row whose value is on disk comes alone, as a `ParkedRow`."""
+        if block.large_value_ids is None:
             yield block
             return
-        numbers, start = block.parking.to_numpy(), 0
-        block = replace(block, parking=None)
+        numbers, start = block.large_value_ids.to_numpy(), 0
+        block = replace(block, large_value_ids=None)
         for row in np.flatnonzero(numbers).tolist():
             if start < row:
                 yield _without_placeholders(block[start:row])
@@ -60,6 +63,6 @@ class LargeValues:
 
 
 def _without_placeholders(block: Block) -> Block:
-    """The None that stood for a parked value has made the column a mixed one."""
+    """Give a column back its own type, which the None in place of a large value had made a mixed one."""
     parts = [part for _, part in columns.mixed.parts_of(block.values)]
     return replace(block, values=parts[0]) if len(parts) == 1 else block

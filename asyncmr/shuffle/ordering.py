@@ -1,9 +1,12 @@
 """A stable sort of one column of keys, in memory.
 
-NumPy sorts plain 64-bit numbers ten times faster than anything sorts strings. So each round packs
-(group so far, next bits of the key, row) into one number and sorts those; only rows that are still
-tied go on to the next round. Text that repeats a lot, or that stays tied for long, is instead
-hashed down to its distinct values first.
+NumPy sorts plain 64-bit numbers ten times faster than anything sorts strings, so this is a radix sort from
+the most significant end, built on that. Each round packs three things into one number for each row: the
+group of rows that it is tied with so far, the next bits of its key, and its row number. It sorts those
+numbers, and only rows that are still tied go on to the next round.
+
+Text that repeats a lot, or is still tied after many rounds, is handled differently: its distinct values are
+found by hashing and sorted, and each row is then sorted by the rank of its value.
 """
 
 from collections.abc import Callable
@@ -33,10 +36,10 @@ def sort_order(column: pa.Array, within: Numbers | None = None) -> Numbers:
         rows = np.linspace(0, len(column) - 2, _SAMPLE_ROWS).astype(np.int64)
         sample = column.take(rows)
         if pc.equal(sample, column.take(rows + 1)).true_count > 0.75 * _SAMPLE_ROWS:
-            return _order_of_stretches(column)
+            return _order_of_repeats(column)
         if column.type != pa.int64() and len(sample.unique()) < 0.8 * _SAMPLE_ROWS:
             return order_by_high_bits(_ranks(column, sort_distinct=sort_order) << np.uint64(32))
-    sort = _Rounds(len(column), within)
+    sort = _PartialSort(len(column), within)
     if column.type == pa.int64():
         sort.refine(column.to_numpy().view(np.uint64) ^ np.uint64(2**63))
     else:
@@ -51,7 +54,7 @@ def changes(column: pa.Array) -> Numbers:
 
 
 def order_by_high_bits(numbers: Numbers) -> Numbers:
-    """The stable order of uint64s, by as many of their high bits as leave room for a row number."""
+    """A stable order of uint64s that ignores their lowest bits, whose room the row numbers take."""
     rows = np.uint64(2 ** len(numbers).bit_length() - 1)
     packed = numbers & ~rows
     packed |= np.arange(len(numbers), dtype=np.uint64)
@@ -60,8 +63,13 @@ def order_by_high_bits(numbers: Numbers) -> Numbers:
     return packed.view(np.int64)
 
 
-class _Rounds:
-    """A partly sorted `order`. `tied` lists its unsettled places, and `groups` says which are alike."""
+class _PartialSort:
+    """A sort in progress.
+
+    `order` lists the rows as sorted so far. `tied` lists the positions in it that are not final yet.
+    `groups` has a number for each of those, equal for rows that are tied with each other; None means that
+    all are.
+    """
 
     def __init__(self, rows: int, within: Numbers | None) -> None:
         self.order: Numbers = np.arange(rows)
@@ -82,6 +90,7 @@ class _Rounds:
             del differing
             if not varying:
                 return
+            # Use only the key bits that vary within a group, and as many as fit beside the other two parts.
             row_bits = (len(digits) - 1).bit_length()
             group_bits = 0 if self.groups is None else int(self.groups[-1]).bit_length()
             high, lowest = varying.bit_length(), (varying & -varying).bit_length() - 1
@@ -106,7 +115,7 @@ class _Rounds:
             digits = digits[moves[kept]]
 
     def settle(self, unsettled: Numbers) -> None:
-        """Drop every group in which `unsettled` marks no row."""
+        """Make final every group in which the mask `unsettled` marks no row."""
         if self.groups is None:
             self.tied = self.tied if unsettled.any() else self.tied[:0]
             return
@@ -117,6 +126,7 @@ class _Rounds:
         self.tied, self.groups = self.tied[kept], self.groups[kept]
 
     def _regroup(self, sorted_digits: Numbers) -> Numbers:
+        """Keep as tied only the rows that equal a neighbour. Returns their indexes among the given ones."""
         same = np.zeros(len(sorted_digits) + 1, bool)
         np.equal(sorted_digits[1:], sorted_digits[:-1], out=same[1:-1])
         kept = np.flatnonzero(same[1:] | same[:-1])
@@ -125,7 +135,7 @@ class _Rounds:
         return kept
 
 
-def _refine_by_text(sort: _Rounds, column: pa.Array) -> None:
+def _refine_by_text(sort: _PartialSort, column: pa.Array) -> None:
     offsets, data = offsets_and_data(column)
     all_lengths = np.diff(offsets)
     for depth in range(0, 8 * _MAX_SHARED_WORDS, 8):
@@ -157,8 +167,8 @@ def _refine_by_text(sort: _Rounds, column: pa.Array) -> None:
         sort.refine(_ranks(column.take(rows), sort_distinct=pc.sort_indices))
 
 
-def _order_of_stretches(column: pa.Array) -> Numbers:
-    """Where equal values mostly come together, as in a merge, only the first of each stretch is sorted."""
+def _order_of_repeats(column: pa.Array) -> Numbers:
+    """For a column in which equal values are mostly adjacent: sort only the first row of each repeat."""
     starts = changes(column)
     order = sort_order(column.take(starts))
     lengths = np.diff(starts, append=len(column))[order]

@@ -19,6 +19,7 @@ from asyncmr.shuffle.hashing import hashes_of
 from asyncmr.shuffle.ordering import sort_order
 
 Partitioner = Callable[[pa.Array], Numbers]
+"""Takes a column of keys, and returns the number of the reducer for each."""
 
 _HALF = np.uint64(32)
 _TABLE_BITS = 16
@@ -34,7 +35,7 @@ def by_hash(reducers: int) -> Partitioner:
 def by_function(
     function: Callable[[Any, int], int], reducers: int, blame: Callable[[Any], None] = lambda key: None
 ) -> Partitioner:
-    """`blame` is told the key for which the function fails."""
+    """Calls the user's partition function for each key. If that raises, `blame` is called with the key."""
 
     def partition(keys: pa.Array) -> Numbers:
         numbers = progress.current.filling = array("q")
@@ -57,6 +58,8 @@ def by_function(
 
 
 def by_column(function: Callable[[pa.Array, int], Any], reducers: int) -> Partitioner:
+    """Calls a partition function that takes a whole column of keys."""
+
     def partition(keys: pa.Array) -> Numbers:
         numbers = np.asarray(function(key_columns.shown(keys), reducers))
         if numbers.shape != (len(keys),) or numbers.min() < 0 or numbers.max() >= reducers:
@@ -67,9 +70,10 @@ def by_column(function: Callable[[pa.Array, int], Any], reducers: int) -> Partit
 
 
 def choose_boundaries(sample: pa.Array, weights: Numbers, reducers: int) -> bytes:
-    """The least key of each partition but the first, so that all get about the same weight.
+    """From a sample of keys, the smallest key of each partition but the first, serialized for `by_range`.
 
-    A key too heavy for one share gets a partition, and the rest is shared among the others.
+    Partitions get about the same total of `weights`. A key that is heavier than one share gets a partition
+    to itself, and the rest is shared evenly among the others.
     """
     order = sort_order(key_columns.comparable(sample))
     starts = key_columns.group_starts(sample.take(order))
@@ -86,6 +90,7 @@ def choose_boundaries(sample: pa.Array, weights: Numbers, reducers: int) -> byte
 
 
 def by_range(boundaries: bytes) -> Partitioner:
+    """A key's partition is the number of boundaries that are not greater than it."""
     bounds = frames.loads(boundaries)[0] if boundaries else pa.array([], pa.int64())
 
     def partition(keys: pa.Array) -> Numbers:
@@ -96,7 +101,8 @@ def by_range(boundaries: bytes) -> Partitioner:
         column, edges = view(keys), view(bounds)
         if not is_text(column):
             return np.asarray(edges.to_numpy().searchsorted(column.to_numpy(), "right"))
-        # The first bytes place most keys; only those that share them with a boundary are compared.
+        # Three steps, each for the keys that the one before cannot decide: look up the first two bytes in a
+        # table, search by the first eight bytes, and sort the whole keys together with the boundaries.
         prefixes, edge_prefixes = _prefixes(column), _prefixes(edges)
         shift = np.uint64(64 - _TABLE_BITS)
         counts = np.bincount((edge_prefixes >> shift).astype(np.int64), minlength=2**_TABLE_BITS)

@@ -1,7 +1,7 @@
-"""Cuts a stream of blocks at places that depend on its rows alone, and not on how they came.
+"""Cuts a stream of blocks into pieces that depend only on its rows, not on the blocks that they came in.
 
-What is combined with what, and so how floats are rounded, follows from these cuts. An attempt that maps
-a batch row by row then gives the same bytes as one that maps it whole.
+The cuts decide which values are combined first, and so how sums of floats are rounded. A retry may map
+records one at a time, to find a bad one, and must still write the same bytes as an attempt that did not.
 """
 
 from collections.abc import Iterator
@@ -26,6 +26,7 @@ class Recutter:
         self._rows = self._bytes = 0
 
     def add(self, block: Block) -> Iterator[Block]:
+        """Take a block, and yield the pieces that are now complete."""
         if self._waiting and self._waiting[0].types != block.types:
             yield from self.rest()
         self._waiting.append(block)
@@ -47,6 +48,7 @@ class Recutter:
             self._waiting.append(left)
 
     def rest(self) -> Iterator[Block]:
+        """The rows that are still waiting, as a last piece."""
         waiting, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
         if waiting:
             yield Block.concat(waiting)

@@ -23,7 +23,10 @@ class DamagedSegment(MachineError):
 
 
 def append(path: str, blocks: Iterable[Block], source: int = -1) -> list[Segment]:
-    """Add a segment for each block. The file is open only meanwhile, so R needs no R descriptors."""
+    """Append a segment for each block. `source` is the id of the map attempt that made them, if any.
+
+    The file is open only during the call, so thousands of reducers do not need thousands of descriptors.
+    """
     segments = []
     try:
         with open(path, "ab", _BUFFER_BYTES) as file:
@@ -63,7 +66,7 @@ def _read_segment(segment: Segment) -> Block:
 
 
 def damaged(segments: Iterable[Segment]) -> set[int]:
-    """The map attempts of which a segment cannot be read back."""
+    """The ids of the map attempts that have a segment which cannot be read back."""
     found = set()
     for segment in segments:
         try:

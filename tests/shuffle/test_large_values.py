@@ -24,9 +24,9 @@ def large_from(size_bytes):
         patch("asyncmr.shuffle.block.LARGE_VALUE_BYTES", size_bytes),
         patch("asyncmr.task.map_output.LARGE_VALUE_BYTES", size_bytes),
         patch("asyncmr.task.combining._PIECE_BYTES", size_bytes),
-        patch.object(LargeValues, "park", autospec=True, side_effect=LargeValues.park) as park,
+        patch.object(LargeValues, "set_aside", autospec=True, side_effect=LargeValues.set_aside) as set_aside,
     ):
-        yield park
+        yield set_aside
 
 
 def listed(key, values):
@@ -37,11 +37,11 @@ def listed(key, values):
 @given(runs_of(few_keys, key_kinds), layouts, st.booleans(), st.integers(0, 100))
 def test_large_values_keep_their_place(pairs, layout, sort_values, place):
     pairs.insert(place, (1.0, "large" * 20))
-    with large_from(60) as park:
+    with large_from(60) as set_aside:
         output = mr.testing.run(mr.Job(reduce=listed, sort_values=sort_values), pairs, reducers=1, **layout)
         copied = mr.testing.run(mr.Job(reduce=mr.values), pairs, reducers=1, **layout)
     groups = grouped(pairs)
-    assert park.call_count >= 2
+    assert set_aside.call_count >= 2
     assert exactly(copied) == exactly([value for _, values in groups for value in values])
     if sort_values:
         groups = [(key, sorted(values, key=rank)) for key, values in groups]

@@ -32,7 +32,7 @@ _ARROW_TYPES: dict[Any, Any] = {
 }
 _CHUNK_CELLS = 4096
 _FEWEST_CHUNK_ROWS = 64
-_MISFITS = (pa.ArrowException, ContractError, TypeError)
+_CONVERSION_ERRORS = (pa.ArrowException, ContractError, TypeError)
 
 
 def rows(table: Table, block: LineBlock) -> Batch | list[dict[str, Any]]:
@@ -75,7 +75,7 @@ def _arrays(table: Table, block: LineBlock, columns: Sequence[Sequence[Any]]) ->
         arrow_type = _ARROW_TYPES.get(kind) if isinstance(kind, type) else None
         try:
             arrays.append(_array(values, arrow_type))
-        except _MISFITS as error:
+        except _CONVERSION_ERRORS as error:
             row = next((row for row, value in enumerate(values) if not _fits(value, arrow_type)), None)
             if row is None:
                 problem = f"from here on, the column {name!r} fits no one Arrow type ({error}). Use map."
@@ -101,7 +101,7 @@ def _array(values: Sequence[Any], arrow_type: Any) -> Batch:
 def _fits(value: Any, arrow_type: Any) -> bool:
     try:
         _array([value], arrow_type)
-    except _MISFITS:
+    except _CONVERSION_ERRORS:
         return False
     return True
 

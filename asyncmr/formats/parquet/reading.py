@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from asyncmr.columns import dicts, pieces, to_values
 from asyncmr.columns.arrow_values import HasNanoseconds, Nanoseconds
-from asyncmr.columns.widening import Misfit, arrays_in, common_type
+from asyncmr.columns.widening import ColumnTypeError, arrays_in, common_type
 from asyncmr.errors import InputError
 from asyncmr.formats.base import Batch, Split, brief
 from asyncmr.formats.parquet.batches import decoded, parquet_file
@@ -52,7 +52,7 @@ def schema_of(splits: Iterable[Split], columns: Sequence[str] | None) -> bytes |
         with suppress(InputError), _opened(split, None, "ns") as parquet:
             for field in parquet.schema_arrow:
                 known = fields.setdefault(field.name, field)
-                with suppress(Misfit):
+                with suppress(ColumnTypeError):
                     kind = common_type(known.type, field.type)
                     fields[field.name] = pa.field(field.name, kind, known.nullable or field.nullable)
     chosen = [fields[name] for name in columns or fields if name in fields]
@@ -129,7 +129,7 @@ def _values(options: ReadOptions, split: Split, name: str, column: Batch) -> lis
     try:
         return to_values(column, options.nanoseconds)
     except HasNanoseconds as error:
-        raise _has_nanoseconds(split, name, str(error)) from None
+        raise _has_nanoseconds(split, name, error.example) from None
     except (ValueError, OverflowError, pa.ArrowException) as error:
         raise InputError(
             f"{split.path}: the column {name!r} holds a value that Python cannot ({error}). "

@@ -19,7 +19,7 @@ from asyncmr import columns
 from asyncmr.columns.conforming import conformed
 from asyncmr.columns.objects import from_values
 from asyncmr.columns.schemas import CommonSchema, table_of
-from asyncmr.columns.widening import Misfit
+from asyncmr.columns.widening import ColumnTypeError
 from asyncmr.errors import ContractError, MachineError
 from asyncmr.formats.base import Batch, Split
 from asyncmr.formats.compression import Borrowed
@@ -53,7 +53,7 @@ class WriteOptions(Protocol):
 def _explaining(options: WriteOptions) -> Iterator[None]:
     try:
         yield
-    except Misfit as error:
+    except ColumnTypeError as error:
         cure = "Convert the values, or " + (
             "change schema=." if options.schema else "write with mr.jsonl() or mr.pairs()."
         )

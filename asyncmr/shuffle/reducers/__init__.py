@@ -1,4 +1,8 @@
-"""The built-in reducers. Each is an ordinary `reduce` function that the runtime also knows on columns."""
+"""The built-in reducers: `mr.sum`, `mr.min`, `mr.max`, `mr.count` and `mr.values`.
+
+Each is an ordinary `reduce` function. Tasks recognize them, and where possible compute the same result on
+whole columns without calling them (see `asyncmr.shuffle.fold`).
+"""
 
 import builtins
 from collections.abc import Callable, Iterator
@@ -12,7 +16,7 @@ K = TypeVar("K")
 
 @dataclass(frozen=True, slots=True)
 class Fold:
-    """Folds a key's values into one, and is its own combiner."""
+    """A reducer that turns a key's values into one. A job that uses one is combined automatically."""
 
     name: str
     function: Callable[[Iterator[Any]], Any]
@@ -21,7 +25,7 @@ class Fold:
         yield key, self.function(iter(values))
 
     def __reduce__(self) -> str:
-        return self.name
+        return self.name  # Pickled by name, so that `reduce is mr.count` also holds on a worker.
 
     def __repr__(self) -> str:
         return f"mr.{self.name}"

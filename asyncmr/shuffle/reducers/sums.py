@@ -59,8 +59,8 @@ def _add(left: Any, right: Any) -> Any:
     if _adds_by_member(left) or _adds_by_member(right):
         if not (isinstance(left, tuple) and isinstance(right, tuple) and len(left) == len(right)):
             raise TypeError(
-                f"mr.sum adds tuples member by member, so it cannot add {_named(left)} and {_named(right)}: "
-                "yield tuples of one length or, to join them, lists"
+                f"mr.sum adds tuples member by member, so it cannot add {_kind_of(left)} and "
+                f"{_kind_of(right)}: yield tuples of one length or, to join them, lists"
             )
         return _tuple_like(left, [_add(*members) for members in zip(left, right, strict=True)])
     return _add_numpy(left, right) if _is_numpy(left) or _is_numpy(right) else left + right
@@ -74,7 +74,7 @@ def _tuple_like(model: Any, members: list[Any]) -> Any:
     return model._make(members) if hasattr(model, "_make") else tuple(members)
 
 
-def _named(value: Any) -> str:
+def _kind_of(value: Any) -> str:
     return (
         f"a tuple of {len(value)}" if isinstance(value, tuple) else f"a value of type {type(value).__name__}"
     )
@@ -125,7 +125,10 @@ def _add_numpy(left: Any, right: Any) -> Any:
 
 
 def _narrowed(objects: Any) -> Any:
-    """So that a sum's type does not tell whether a partial sum was beyond 64 bits."""
+    """An array of Python numbers as int64 or float64, if they all fit.
+
+    Otherwise the type of a sum would depend on whether some partial sum had needed more than 64 bits.
+    """
     if all(type(each) is int and -(2**63) <= each < 2**63 for each in objects.flat):
         return objects.astype("int64")
     return objects.astype("float64") if all(type(each) is float for each in objects.flat) else objects
