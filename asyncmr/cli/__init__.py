@@ -1,9 +1,22 @@
-"""The `asyncmr` command. Each subcommand is a module with `main(argv)`, loaded only when it is used."""
+"""The `asyncmr` command.
+
+Each subcommand is a module of the same name, with a `main` that parses its arguments with argparse and
+returns the exit code. Only the module of the chosen subcommand is imported, because imports are most of a
+small job's time. To add a subcommand, write its module and list it in `_COMMANDS`.
+
+A subcommand reports a problem by raising an `AsyncmrError`. Its message is printed without a traceback,
+and the exit code is 2 for a `UsageError` and 1 for any other. Text that comes from a user, a file or a task
+goes through `printable` before it is printed.
+
+`run` and `stream` share `startup`, `flags` and `session`. `jobs`, `status`, `logs` and `cancel` ask a
+running master, through `connection` and `documents`.
+"""
 
 import os
 import sys
 from importlib import import_module
 
+from asyncmr.cli.startup import prepare_run, restart_with_fixed_hash_seed
 from asyncmr.errors import AsyncmrError, UsageError, first_cause
 
 _COMMANDS = {
@@ -33,19 +46,21 @@ commands:
 def main(argv: list[str] | None = None) -> int:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
     if command == "--version":
-        from importlib.metadata import version
+        from importlib.metadata import version  # Slow to import.
 
         print(f"asyncmr {version('asyncmr')}")
         return 0
+    if command in ("-h", "--help", "help"):
+        print(_help())
+        return 0
     if command not in _COMMANDS:
-        asked = command in ("-h", "--help", "help")
-        text = _HELP.format(commands="\n".join(f"  {name:8}{what}" for name, what in _COMMANDS.items()))
-        meant = f": try `asyncmr run {printable(command)} ...`" if command.endswith(".py") else ""
-        wrong = f"asyncmr: there is no command {command!r}{meant}\n\n" if command and not asked else ""
-        print(wrong + text, file=sys.stdout if asked else sys.stderr)
-        return 0 if asked else 2
+        if command:
+            hint = f": try `asyncmr run {printable(command)} ...`" if command.endswith(".py") else ""
+            print(f"asyncmr: there is no command {command!r}{hint}\n", file=sys.stderr)
+        print(_help(), file=sys.stderr)
+        return 2
     try:
-        return int(import_module(f"asyncmr.cli.{command}").main(arguments))
+        return _run_command(command, arguments)
     except KeyboardInterrupt:
         print("asyncmr: interrupted", file=sys.stderr)
         return 130
@@ -60,6 +75,20 @@ def main(argv: list[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
 
 
+def _run_command(command: str, arguments: list[str]) -> int:
+    module = f"asyncmr.cli.{command}"
+    if command in ("run", "stream"):
+        with prepare_run(arguments) as template:
+            return int(import_module(module).main(arguments, template))
+    if command == "check":
+        restart_with_fixed_hash_seed(arguments)
+    return int(import_module(module).main(arguments))
+
+
+def _help() -> str:
+    return _HELP.format(commands="\n".join(f"  {name:8}{what}" for name, what in _COMMANDS.items()))
+
+
 def printable(text: str) -> str:
-    """The text with nothing in it that a terminal would obey."""
+    """The text with its control characters escaped, so that it cannot give commands to a terminal."""
     return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)

@@ -3,15 +3,17 @@
 import argparse
 import asyncio
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
+from asyncmr.api.cluster import CommandContext
 from asyncmr.cli import printable
-from asyncmr.cli.head_start import fix_hash_seed
+from asyncmr.cli.checking.cluster import CheckingCluster
+from asyncmr.cli.checking.trials import Lab
+from asyncmr.cli.flags import Parser, add_option_flag, given_options
+from asyncmr.cli.job_file import JobFile, parse_with_job_file
 from asyncmr.errors import InputError, JobFailed, UsageError, first_cause
-
-if TYPE_CHECKING:
-    from asyncmr.cli.checking.cluster import CheckingCluster
-    from asyncmr.cli.job_file import JobFile
+from asyncmr.plan.options import Options, check_whole
+from asyncmr.process.tracebacks import format_user_frames
+from asyncmr.units import counted
 
 _DESCRIPTION = """\
 Test a job on a sample of its input for the mistakes that only show at scale:
@@ -24,28 +26,16 @@ run many times, with whatever they do besides. Exit codes: 0 nothing found, 1 fi
 
 
 def main(argv: list[str]) -> int:
-    fix_hash_seed(argv)
-    from asyncmr.api.cluster import CommandContext
-    from asyncmr.cli.checking.cluster import CheckingCluster
-    from asyncmr.cli.checking.trials import Lab
-    from asyncmr.plan.options import Options, check_whole
-
     job_file, flags = _parse(argv)
     check_whole("sample", flags.sample, 1, 10**6)
-    options = Options(reducers=flags.reducers, include=flags.include).updated(
-        {
-            name: value
-            for name in ("task_timeout", "skip_bad_records")
-            if (value := getattr(flags, name)) is not None
-        }
-    )
+    options = Options(**given_options(flags))
     with TemporaryDirectory(prefix="asyncmr-check-") as folder:
         lab = Lab(folder, CommandContext(job_file.name, job_file.module.__name__), options)
         cluster = CheckingCluster(lab, flags.sample, _say)
         if failure := _drive(cluster, job_file, flags, f"{folder}/output"):
             _say(f"\nThe job fails on the sample.\n{failure}\n")
     if count := cluster.findings + bool(failure):
-        _say(f"{count} finding{'s' * (count != 1)}")
+        _say(counted(count, "finding"))
         return 1
     if not cluster.sampled_records:
         raise UsageError(
@@ -55,37 +45,22 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _parse(argv: list[str]) -> "tuple[JobFile, argparse.Namespace]":
-    from asyncmr.cli.flags import Parser
-    from asyncmr.cli.job_file import parse_with_job_file
-
+def _parse(argv: list[str]) -> tuple[JobFile, argparse.Namespace]:
     parser = Parser("check", _DESCRIPTION, usage="asyncmr check JOB.py INPUT... [flags]")
     add = parser.add_argument
     add("job_file", metavar="JOB.py", help="the job file; its parameters are flags, as for `asyncmr run`")
     add("inputs", metavar="INPUT", nargs="+", help="files, folders, globs or s3://, gs://, az:// URLs")
     add("-o", "--output", metavar="OUT", help="never written: allowed so that `check` can stand in for `run`")
     add("--sample", metavar="N", type=int, default=2000, help="how many records to try (default 2000)")
-    add("--reducers", metavar="R", type=int, help="as the run will have; with 1, a reduce may rely on it")
-    add(
-        "--include",
-        metavar="PATH",
-        action="append",
-        default=[],
-        help="a file or folder that the run will ship",
-    )
-    add("--skip-bad-records", metavar="N", type=int, help="leave out up to N records on which the code fails")
-    add(
-        "--task-timeout",
-        metavar="SECONDS",
-        type=float,
-        help="the longest that one trial may take (default 600)",
-    )
+    add_option_flag(parser, "reducers", "as the run will have; with 1, a reduce may rely on it")
+    add_option_flag(parser, "include", "a file or folder that the run will ship")
+    add_option_flag(parser, "skip_bad_records", "leave out up to N records on which the code fails")
+    add_option_flag(parser, "task_timeout", "the longest that one trial may take (default 600)")
     return parse_with_job_file(parser, argv)
 
 
-def _drive(cluster: "CheckingCluster", job_file: "JobFile", flags: argparse.Namespace, output: str) -> str:
-    """Why the job failed, if it did."""
-    from asyncmr.process.tracebacks import format_user_frames
+def _drive(cluster: CheckingCluster, job_file: JobFile, flags: argparse.Namespace, output: str) -> str:
+    """Run the job file on the sample. Returns why it failed, or "" if it did not."""
 
     async def drive() -> None:
         if job_file.is_driver:

@@ -1,4 +1,4 @@
-"""The master that a command talks to."""
+"""Connects a command to a running master."""
 
 import argparse
 import asyncio
@@ -39,7 +39,7 @@ def ask_master(flags: argparse.Namespace, question: Callable[[Remote], Awaitable
 
 
 class DetachingCluster(Cluster):
-    """Hands its one job over, and prints the job's id."""
+    """For `--detach`: submits one job, prints its id and exits."""
 
     async def _run_step(self, step: Step) -> JobStatus:
         assert isinstance(self._engine, Remote)

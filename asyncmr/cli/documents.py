@@ -1,4 +1,4 @@
-"""What `asyncmr jobs`, `status` and `logs` have alike: reading the master's API, and printing it."""
+"""Shared by `asyncmr jobs`, `status` and `logs`: fetches JSON from the master's API, and prints it."""
 
 import argparse
 import json
@@ -25,7 +25,7 @@ async def fetch(remote: Remote, path: str) -> Any:
 
 
 async def job_path(remote: Remote, job: str | None) -> str:
-    """Where the API has this job, by default the latest."""
+    """The API's path for this job, by default the latest."""
     if job is None:
         jobs = (await fetch(remote, "/api/jobs"))["jobs"]
         if not jobs:
@@ -45,6 +45,7 @@ def print_json(document: Any) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    """One line a row at any width of terminal, so that scripts can read it."""
     cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -2,12 +2,12 @@
 
 import argparse
 import os
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from asyncmr.errors import UsageError
+from asyncmr.plan.options import OPTIONS
 
-# A job's own parameter of the same name wins over these, as job files may be older than they are.
-_YIELDING_FLAGS = ("--overwrite-partitions", "--single-file")
+_Section = argparse.ArgumentParser | argparse._ArgumentGroup
 
 
 class Parser(argparse.ArgumentParser):
@@ -20,20 +20,15 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
 
-    def make_room_for(self, flag: str) -> None:
-        """Take away a flag of asyncmr's that yields to a job's parameter. It keeps its default."""
-        if flag in _YIELDING_FLAGS and (action := self._option_string_actions.get(flag)):
-            self.set_defaults(**{action.dest: action.default})
-            self._handle_conflict_resolve(action, [(flag, action)])
-
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}\n`{self.prog} --help` lists the arguments")
 
 
-def add_master_flags(parser: "argparse.ArgumentParser | argparse._ArgumentGroup", without_it: str) -> None:
+def add_master_flags(parser: _Section, default_help: str) -> None:
+    """`default_help` says what the command does without `--master`."""
     url, authority = os.environ.get("ASYNCMR_MASTER") or None, os.environ.get("ASYNCMR_TLS_CA") or None
     parser.add_argument(
-        "--master", metavar="URL", default=url, help=f"the master [ASYNCMR_MASTER]; {without_it}"
+        "--master", metavar="URL", default=url, help=f"the master [ASYNCMR_MASTER]; {default_help}"
     )
     parser.add_argument(
         "--tls-ca",
@@ -43,26 +38,31 @@ def add_master_flags(parser: "argparse.ArgumentParser | argparse._ArgumentGroup"
     )
 
 
+def add_option_flag(parser: _Section, name: str, help: str | None = None) -> None:
+    """Add the flag for one of a run's options. Its value is None if it is not given."""
+    option, flag = OPTIONS[name], "--" + name.replace("_", "-")
+    help = help or option.help
+    if option.default is False:
+        parser.add_argument(flag, action="store_true", default=None, help=help)
+    else:
+        action = "append" if option.default == () else "store"
+        parser.add_argument(flag, action=action, type=option.parse, metavar=option.metavar, help=help)
+
+
+def given_options(flags: argparse.Namespace) -> dict[str, Any]:
+    """The options that the command line sets, as keywords for `Options`."""
+    return {name: value for name, value in vars(flags).items() if name in OPTIONS and value is not None}
+
+
 def add_run_flags(parser: argparse.ArgumentParser) -> None:
     """The inputs, the output, and everything that says where and how a job runs."""
     parser.add_argument(
         "inputs", metavar="INPUT", nargs="+", help="files, folders, globs or s3://, gs://, az:// URLs"
     )
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the folder to write")
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace an earlier output, once the new one is ready"
-    )
-    parser.add_argument(
-        "--overwrite-partitions",
-        action="store_true",
-        help="replace the partitions that this run writes, and keep the rest",
-    )
-    parser.add_argument("--single-file", action="store_true", help="write OUT as one file, not as a folder")
+    _add_option_flags(parser, "main")
     parser.add_argument(
         "--resume", action="store_true", help="go on with a run on this machine that was killed"
-    )
-    parser.add_argument(
-        "--include", metavar="PATH", action="append", default=[], help="ship this file or folder with the job"
     )
     parser.add_argument(
         "--report", metavar="FILE.html", help="keep the dashboard's page for this run, even if it fails"
@@ -83,32 +83,11 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
         "--only-maps", metavar="LIST", help="with --sequential: only these map tasks, such as 3,7-9"
     )
 
-    size = parser.add_argument_group("size")
-    size.add_argument("--maps", metavar="M", type=int, help="map tasks (default: by the input's size)")
-    size.add_argument(
-        "--reducers", metavar="R", type=int, help="reduce tasks, and so output files (default: by size too)"
-    )
-    size.add_argument("--memory", metavar="SIZE", help="each slot's budget for its buffers (default 256MB)")
-    size.add_argument(
-        "--temp-dir", metavar="DIR", help="where results between steps go (default: beside OUT)"
-    )
+    for section in ("size", "failures"):
+        _add_option_flags(parser.add_argument_group(section), section)
 
-    failures = parser.add_argument_group("failures")
-    failures.add_argument(
-        "--max-attempts", metavar="N", type=int, help="how often a task may fail (default 4)"
-    )
-    failures.add_argument(
-        "--task-timeout",
-        metavar="SECONDS",
-        type=float,
-        help="fail an attempt with no progress this long (default 600)",
-    )
-    failures.add_argument(
-        "--no-backups", action="store_true", help="never start a second copy of a slow task"
-    )
-    failures.add_argument(
-        "--skip-bad-records",
-        metavar="N",
-        type=int,
-        help="leave out up to N records on which the job's code fails",
-    )
+
+def _add_option_flags(parser: _Section, section: str) -> None:
+    for name, option in OPTIONS.items():
+        if option.section == section:
+            add_option_flag(parser, name)

@@ -29,7 +29,13 @@ from asyncmr.storage import absolute
 log = logging.getLogger("asyncmr.cli")
 
 _DRIVER_ARGUMENTS = 3
-_PARAMETER = "parameter_"
+_DEST_PREFIX = "parameter_"
+# The first release refused parameters with the names of its flags. Any other flag of asyncmr's gives way to
+# a job's parameter, so that a new flag breaks no job file. This list therefore never grows.
+_RESERVED_NAMES = """
+    help output overwrite resume include report master tls_ca detach slots sequential only_maps maps reducers
+    memory temp_dir max_attempts task_timeout no_backups skip_bad_records sample
+""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +57,16 @@ class JobFile:
             self.entry.__doc__ if inspect.isfunction(self.entry) else None
         )
         group = parser.add_argument_group(f"parameters of {self.name}", about and inspect.cleandoc(about))
-        for parameter in self._parameters():
+        parameters = self._parameters()
+        for parameter in parameters:
             flag = "--" + parameter.name.replace("_", "-")
-            parser.make_room_for(flag)
+            group.conflict_handler = "error"
+            if _may_replace_flag(parameter.name, {each.name for each in parameters}):
+                group.conflict_handler = "resolve"
+                # The command still reads the value of a flag that was replaced.
+                parser.set_defaults(**{parameter.name: parser.get_default(parameter.name)})
             try:
-                group.add_argument(flag, dest=_PARAMETER + parameter.name, **flag_of(parameter))
+                group.add_argument(flag, dest=_DEST_PREFIX + parameter.name, **flag_of(parameter))
             except argparse.ArgumentError:
                 raise UsageError(
                     f"the parameter {parameter.name} of {self.entry.__name__}() in {self.name} would be "
@@ -64,11 +75,11 @@ class JobFile:
 
     def arguments(self, flags: argparse.Namespace) -> dict[str, Any]:
         parameters = self._parameters()
-        return {each.name: value_of(each, getattr(flags, _PARAMETER + each.name)) for each in parameters}
+        return {each.name: value_of(each, getattr(flags, _DEST_PREFIX + each.name)) for each in parameters}
 
     def describe_arguments(self, flags: argparse.Namespace) -> str:
-        """The same text for the same flags, in any process. The file's digest covers the defaults."""
-        given = {each.name: (getattr(flags, _PARAMETER + each.name), each) for each in self._parameters()}
+        """The arguments as text, which `--resume` compares. Defaults are left to the file's digest."""
+        given = {each.name: (getattr(flags, _DEST_PREFIX + each.name), each) for each in self._parameters()}
         return ascii({name: value for name, (value, each) in given.items() if value is not each.default})
 
     def job(self, flags: argparse.Namespace) -> Job[Any, Any]:
@@ -86,16 +97,27 @@ class JobFile:
         parameters = list(inspect.signature(self.entry).parameters.values())
         if self.is_driver and len(parameters) < _DRIVER_ARGUMENTS:
             raise UsageError(f"main() in {self.name} must take (cluster, inputs, output) first")
-        named = [each for each in parameters[_DRIVER_ARGUMENTS * self.is_driver :] if str(each)[0] != "*"]
-        return [each.replace(annotation=self._resolved(each)) for each in named]
+        if self.is_driver:
+            parameters = parameters[_DRIVER_ARGUMENTS:]
+        named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        return [each.replace(annotation=self._annotation(each)) for each in named]
 
-    def _resolved(self, parameter: inspect.Parameter) -> Any:
+    def _annotation(self, parameter: inspect.Parameter) -> Any:
+        """The parameter's annotation, which `from __future__ import annotations` leaves as text."""
         if not isinstance(parameter.annotation, str):
             return parameter.annotation
         try:
             return eval(parameter.annotation, vars(self.module))
         except NameError as error:
             raise UsageError(f"the type of the parameter {parameter.name} in {self.name}: {error}") from None
+
+
+def _may_replace_flag(name: str, parameter_names: set[str]) -> bool:
+    """A `bool` parameter also makes a `--no-` flag, which may be a reserved one or another parameter's."""
+    related = {name, f"no_{name}"}
+    if related.intersection(_RESERVED_NAMES):
+        return False
+    return (related | {name.removeprefix("no_")}) & parameter_names == {name}
 
 
 def parse_with_job_file(parser: Parser, argv: list[str]) -> tuple[JobFile, argparse.Namespace]:
@@ -107,6 +129,7 @@ def parse_with_job_file(parser: Parser, argv: list[str]) -> tuple[JobFile, argpa
         if not path.endswith(".py") and argv[1:] and argv[1].endswith(".py") and _is_data(path):
             parser.error(f"the job file comes first: put {argv[1]} before {path}")
     else:
+        # argparse cannot tell the job file from a flag's value until it knows the job's own flags.
         named = [word for before, word in pairwise(argv) if word.endswith(".py") and before != "--include"]
         path = named[0] if named else parser.parse_intermixed_args(argv).job_file
     job_file = load_job_file(path)
@@ -156,7 +179,7 @@ def _execute(source: bytes, path: str, module: types.ModuleType, given: str) -> 
     try:
         code = compile(source, path, "exec", dont_inherit=True)
         pin_source(path, list(StringIO(decode_source(source))))
-        _note_hidden_neighbours(code, path)
+        _warn_of_hidden_files(code, path)
         exec(code, vars(module))
     except (Exception, SystemExit) as error:
         raise UsageError(f"the job file {given} does not import\n{_explain(error)}") from None
@@ -164,7 +187,8 @@ def _execute(source: bytes, path: str, module: types.ModuleType, given: str) -> 
         sys.dont_write_bytecode = before
 
 
-def _note_hidden_neighbours(code: types.CodeType, path: str) -> None:
+def _warn_of_hidden_files(code: types.CodeType, path: str) -> None:
+    """Warn of each file beside the job file that an installed module of the same name hides."""
     for name in sorted({name.partition(".")[0] for name in imports_of(code)} - {Path(path).stem}):
         neighbour = Path(path).resolve().with_name(f"{name}.py")
         if neighbour.is_file() and (found := find_spec(name)) and found.origin != str(neighbour):
@@ -172,7 +196,7 @@ def _note_hidden_neighbours(code: types.CodeType, path: str) -> None:
 
 
 def _module_name(path: str) -> str:
-    """The file's own name, so that other files can import it, unless that means another module."""
+    """The file's own name, so that other files can import it, unless another module has that name."""
     stem = Path(path).stem
     if stem.isidentifier() and stem not in sys.modules:
         found = find_spec(stem)

@@ -25,8 +25,10 @@ def main(argv: list[str]) -> int:
         print_json({"attempts": attempts})
     elif attempts:
         print("\n\n".join(printable(_text(attempt)) for attempt in attempts))
+    elif flags.failed:
+        print("No attempt has failed")
     else:
-        print("No attempt has failed" + " or printed anything" * (not flags.failed))
+        print("No attempt has failed or printed anything")
     return 0
 
 
@@ -43,15 +45,15 @@ async def _attempts(remote: Remote, flags: argparse.Namespace) -> list[dict[str,
     query = f"task={flags.task}" if flags.task else f"only={'failed' if flags.failed else 'printed'}"
     attempts, offset = [], 0
     while offset is not None:
-        piece = await fetch(remote, f"{path}?{query}&offset={offset}")
-        attempts += piece["attempts"]
-        offset = piece["next"]
+        page = await fetch(remote, f"{path}?{query}&offset={offset}")
+        attempts += page["attempts"]
+        offset = page["next"]
     return attempts
 
 
 def _text(attempt: dict[str, Any]) -> str:
     bad = attempt["record"]
-    pieces = {
+    sections = {
         "stdout": attempt["stdout"],
         "stderr": attempt["stderr"],
         "output so far": attempt["output_tail"],
@@ -59,4 +61,4 @@ def _text(attempt: dict[str, Any]) -> str:
         "error": attempt["error"],
     }
     head = f"== {attempt['name']} on {attempt['worker']}: {attempt['state']}, {duration(attempt['seconds'])}"
-    return "\n".join([head, *(f"-- {title}\n{text.rstrip()}" for title, text in pieces.items() if text)])
+    return "\n".join([head, *(f"-- {title}\n{text.rstrip()}" for title, text in sections.items() if text)])

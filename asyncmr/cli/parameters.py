@@ -16,7 +16,7 @@ _COLLECTIONS |= dict.fromkeys((abc.Sequence, abc.Collection, abc.Iterable), list
 
 
 def flag_of(parameter: Parameter) -> dict[str, Any]:
-    """The keywords of `add_argument`."""
+    """The keywords of `add_argument` for this parameter's flag."""
     kind, default, name = _kind(parameter), parameter.default, parameter.name
     required = default is parameter.empty
     flag: dict[str, Any] = {"required": required, "default": None if required else default}
@@ -24,20 +24,21 @@ def flag_of(parameter: Parameter) -> dict[str, Any]:
     if kind is bool:
         return flag | {"action": argparse.BooleanOptionalAction}
     if (get_origin(kind) or kind) in _COLLECTIONS:
-        members = set(get_args(kind)) - {...} or {type(each) for each in flag["default"] or ()} or {str}
-        kind, flag["nargs"] = members.pop() if len(members) == 1 else object, "+"
+        kind, flag["nargs"] = _member_kind(kind, flag["default"]), "+"
     if choices := _choices(kind):
         return flag | {"type": _chooser(choices), "metavar": "{" + ",".join(choices) + "}"}
     return flag | {"type": _converter(name, kind), "metavar": name.upper()}
 
 
 def value_of(parameter: Parameter, parsed: Any) -> Any:
+    """argparse gives several values as a list, and the parameter may want a tuple or a set."""
     kind = _kind(parameter)
     collection = _COLLECTIONS.get(get_origin(kind) or kind)
     return collection(parsed) if collection and parsed is not parameter.default else parsed
 
 
 def _kind(parameter: Parameter) -> Any:
+    """The type to parse to. Of a union it is the first that is not None, but `int | float` is `float`."""
     kind, default = parameter.annotation, parameter.default
     if kind is parameter.empty:
         return str if default is parameter.empty or default is None else type(default)
@@ -45,6 +46,12 @@ def _kind(parameter: Parameter) -> Any:
         members = [each for each in get_args(kind) if each is not NoneType]
         kind = float if members == [int, float] else members[0]
     return kind
+
+
+def _member_kind(collection: Any, default: Any) -> Any:
+    """By the annotation, else by the default, else `str`. Mixed types give `object`, which is refused."""
+    kinds = (set(get_args(collection)) - {...}) or {type(each) for each in default or ()} or {str}
+    return kinds.pop() if len(kinds) == 1 else object
 
 
 def _choices(kind: Any) -> dict[str, Any]:
@@ -69,8 +76,10 @@ def _chooser(choices: dict[str, Any]) -> Callable[[str], Any]:
 
 
 def _converter(name: str, kind: Any) -> Callable[[str], Any]:
-    if kind is Any or kind is bytes:
-        return str if kind is Any else os.fsencode
+    if kind is Any:
+        return str
+    if kind is bytes:
+        return os.fsencode
     if not isinstance(kind, type) or kind in (dict, object):
         raise UsageError(
             f"the type of the parameter {name} does not fit a flag: "

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 
 def check_report_path(path: str) -> None:
-    """Before the run, so that a long job does not end without its report."""
+    """Called before the run, so that a long job does not end without its report."""
     folder = os.path.dirname(path) or "."
-    if not path.lower().endswith((".html", ".htm")):  # A slip would otherwise overwrite an input.
+    if not path.lower().endswith((".html", ".htm")):  # Or `--report in.txt` would overwrite an input.
         raise UsageError(f"--report writes a web page: give it a name that ends in .html, not {path!r}")
     if os.path.isdir(path) or not os.path.isdir(folder):
         raise UsageError(f"cannot write the report {path}: name a file in a local folder that exists")
@@ -24,8 +24,8 @@ def check_report_path(path: str) -> None:
 
 
 async def save_report(remote: "Remote", path: str) -> None:
-    """A report that cannot be had changes nothing about how the run ended."""
-    from asyncmr.wire.http.calling import Gone
+    """A failure to fetch or write the report is printed, and does not change the exit code."""
+    from asyncmr.wire.http.calling import Gone  # It imports aiohttp, which --sequential does not need.
 
     try:
         with suppress(Gone):  # No job was submitted.

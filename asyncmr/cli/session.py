@@ -9,10 +9,11 @@ import time
 from bdb import BdbQuit
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from asyncmr.api.cluster import MAX_SLOTS, Cluster, CommandContext
+from asyncmr.cli.flags import given_options
 from asyncmr.cli.progress import ProgressDisplay, say
 from asyncmr.cli.report import check_report_path, save_report
 from asyncmr.client.cancelling import forget_cancellation
@@ -20,6 +21,7 @@ from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
 from asyncmr.output.commit import Claim
 from asyncmr.output.group import Group
 from asyncmr.output.receipt import Receipt, read_receipt
+from asyncmr.output.refusals import InterruptedRun
 from asyncmr.output.single_file import FileClaim, folder_beside
 from asyncmr.plan.destination import output_path
 from asyncmr.plan.options import Options, check_whole
@@ -36,71 +38,76 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Driver:
-    """`makings` names what else has to be the same for `--resume`. Only a `single_job` can be detached."""
+    """What a command runs on its cluster: `main`, which may be a `single_job` or a user's driver.
+
+    `resume_checks` has what must be unchanged for `--resume`, besides the inputs and options. Its keys are
+    the words by which an error names them. `baseline` is the process's state before the job file ran.
+    """
 
     name: str
     main: Callable[[Cluster], Awaitable[object]]
     single_job: bool
     job_module: str | None = None
-    makings: Mapping[str, str] = field(default_factory=dict)
+    resume_checks: Mapping[str, str] = field(default_factory=dict)
     baseline: ProcessState | None = None
 
 
 def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProcess | None) -> int:
     started, output = time.monotonic(), output_path(flags.output)
     _check_flags(flags, driver)
-    given = {spec.name: getattr(flags, spec.name) for spec in fields(Options)}
-    options = Options(**{name: value for name, value in given.items() if value is not None})
-    options = replace(options, temp_dir=absolute(options.temp_dir or _beside(output)))
+    options = Options(**given_options(flags))
+    options = replace(options, temp_dir=absolute(options.temp_dir or _parent_folder(output)))
     progress = ProgressDisplay(bars=not flags.sequential)
     group = None if driver.single_job else Group(output)
-    host = CommandContext(driver.name, driver.job_module, progress, driver.baseline, group)
+    context = CommandContext(driver.name, driver.job_module, progress, driver.baseline, group)
     with ExitStack() as cleanup:
         cleanup.enter_context(group or nullcontext())
         cleanup.callback(progress.close)
         remote = None
         if flags.sequential:
-            cluster = _sequential(flags, options, host)
+            cluster = _sequential_cluster(flags, options, context)
         elif flags.master:
-            cluster, remote = _remote(flags, options, host)
+            cluster, remote = _remote_cluster(flags, options, context)
         else:
-            cluster, remote = _embedded(flags, options, host, driver, template, cleanup)
+            cluster, remote = _embedded_cluster(flags, options, context, driver, template, cleanup)
         if not (driver.single_job or flags.resume):
-            _refuse_early(output, options, driver)
+            _check_output(output, options, driver)
         earlier = None if driver.single_job or flags.resume else _state_of(output)
-        asyncio.run(_drive(cluster, driver, _observed(remote, flags, progress)))
+        asyncio.run(_drive(cluster, driver, _dashboard_and_report(remote, flags, progress)))
     closing = f"Done in {duration(time.monotonic() - started)}"
     state = _state_of(output)
-    is_untouched = state == earlier if state else _is_vacant(output)
+    is_untouched = (state == earlier) if state else _is_vacant(output)
     if is_untouched:
         say(f"Note: {driver.name} wrote nothing to {flags.output}: is an `await` or an `output` missing?")
     elif state:
-        closing += f": {_contents(state)} in {flags.output}"
+        closing += f": {_describe_output(state)} in {flags.output}"
     say(closing)
     return 0
 
 
 def _state_of(output: str) -> Receipt | File | None:
+    """The receipt of an output folder, the file that an output is, or None if there is neither."""
     return read_receipt(output) or store_for(output).find(output)
 
 
-def _contents(state: Receipt | File) -> str:
+def _describe_output(state: Receipt | File) -> str:
     if isinstance(state, File):
         return size(state.size_bytes)
-    if not state.job:
+    if not state.job:  # A driver's folder, over the outputs of its steps.
         return (
             counted(len(state.outputs), "output")
             if state.outputs
             else counted(len(state.other_files), "file")
         )
+    # An entry names its job only if it was kept from an earlier run.
     written = [entry for entry in state.files if not entry.job]
     text = f"{counted(len(written), 'file')}, {size(sum(entry.bytes for entry in written))}"
     kept = len(state.files) - len(written)
     return f"{text}, and {counted(kept, 'file')} kept," if kept else text
 
 
-async def _drive(cluster: Cluster, driver: Driver, observed: AbstractAsyncContextManager[None]) -> None:
-    async with cluster, observed:
+async def _drive(cluster: Cluster, driver: Driver, reporting: AbstractAsyncContextManager[None]) -> None:
+    async with cluster, reporting:
         try:
             await driver.main(cluster)
             forget_cancellation()  # Ctrl-C came too late to stop the commit, so the run has succeeded.
@@ -113,10 +120,10 @@ async def _drive(cluster: Cluster, driver: Driver, observed: AbstractAsyncContex
 
 
 @asynccontextmanager
-async def _observed(
+async def _dashboard_and_report(
     remote: "Remote | None", flags: argparse.Namespace, progress: ProgressDisplay
 ) -> AsyncIterator[None]:
-    """Say where an open cluster's dashboard is, and in the end keep its report."""
+    """Print the address of an embedded cluster's dashboard, and save `--report` when the run ends."""
     if remote and not flags.master:
         from asyncmr.master.status.sign_in import link
 
@@ -158,13 +165,17 @@ def _check_flags(flags: argparse.Namespace, driver: Driver) -> None:
         check_report_path(flags.report)
 
 
-def _beside(output: str) -> str:
+def _parent_folder(output: str) -> str:
+    """The folder that holds the output. A whole bucket has none, and stands for itself."""
     parent = output.rpartition("/")[0]
     return output if parent.endswith(":/") else parent or "/"
 
 
-def _refuse_early(output: str, options: Options, driver: Driver) -> None:
-    """A driver would find out only at its last step. Its steps may each choose a file or a folder."""
+def _check_output(output: str, options: Options, driver: Driver) -> None:
+    """Raise now if the output may not be written, which a driver would find out only at its last step.
+
+    A driver's steps choose between a file and a folder themselves, so what is already there decides.
+    """
     try:
         is_file = options.single_file if driver.single_job else store_for(output).find(output) is not None
         claim = (
@@ -183,7 +194,10 @@ def _is_vacant(output: str) -> bool:
     return True
 
 
-def _sequential(flags: argparse.Namespace, options: Options, host: CommandContext) -> Cluster:
+# Each kind of cluster is imported where it is built: importing all three makes a small run 25% slower.
+
+
+def _sequential_cluster(flags: argparse.Namespace, options: Options, context: CommandContext) -> Cluster:
     from asyncmr.client.sequential import Sequential
 
     only = None
@@ -192,23 +206,25 @@ def _sequential(flags: argparse.Namespace, options: Options, host: CommandContex
             raise UsageError(f"--only-maps takes task numbers such as 3,7-9, not {flags.only_maps!r}")
         spans = [[int(end) for end in span.split("-")] for span in flags.only_maps.split(",")]
         only = [number for span in spans for number in range(min(span), max(span) + 1)]
-    # With its own handler, asyncio would put Ctrl-C off until the job is over.
+    # asyncio replaces the default handler with one that waits for an `await`, and this job has none.
     signal.signal(signal.SIGINT, lambda *frame: signal.default_int_handler(*frame))
     # Planned as an embedded run would be, so that a task's number means the same in both.
-    return Cluster(Sequential(only, flags.slots or machine.default_slots()), options, host)
+    return Cluster(Sequential(only, flags.slots or machine.default_slots()), options, context)
 
 
-def _remote(flags: argparse.Namespace, options: Options, host: CommandContext) -> "tuple[Cluster, Remote]":
+def _remote_cluster(
+    flags: argparse.Namespace, options: Options, context: CommandContext
+) -> "tuple[Cluster, Remote]":
     from asyncmr.cli.connection import DetachingCluster, remote_engine
 
     engine = remote_engine(flags)
-    return (DetachingCluster if flags.detach else Cluster)(engine, options, host), engine
+    return (DetachingCluster if flags.detach else Cluster)(engine, options, context), engine
 
 
-def _embedded(
+def _embedded_cluster(
     flags: argparse.Namespace,
     options: Options,
-    host: CommandContext,
+    context: CommandContext,
     driver: Driver,
     template: TemplateProcess | None,
     cleanup: ExitStack,
@@ -218,7 +234,7 @@ def _embedded(
     from asyncmr.client.embedded import Embedded
 
     output = absolute(flags.output)
-    command = {**driver.makings, "list of inputs": ascii([absolute(each) for each in flags.inputs])}
+    command = {**driver.resume_checks, "list of inputs": ascii([absolute(each) for each in flags.inputs])}
     command["settings"] = ascii(replace(options, overwrite=False))
     folder = RunFolder(output, command)
     cleanup.callback(folder.release)
@@ -228,9 +244,9 @@ def _embedded(
         say("Resuming from the finished tasks")
     else:
         try:
-            _refuse_early(output, options, driver)
-        except UsageError as error:
-            if flags.resume and "--resume" in str(error):
+            _check_output(output, options, driver)
+        except InterruptedRun:
+            if flags.resume:
                 raise UsageError(
                     f"this machine has nothing to resume for {output}: use --overwrite"
                 ) from None
@@ -238,4 +254,4 @@ def _embedded(
         folder.start_anew(os.fspath(options.temp_dir or ""))
     cleanup.callback(folder.delete)
     engine = Embedded(flags.slots, template, folder.home)
-    return ResumableCluster(engine, options, host, folder, resuming), engine
+    return ResumableCluster(engine, options, context, folder, resuming), engine

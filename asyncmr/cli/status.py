@@ -44,7 +44,7 @@ def _show(job: dict[str, Any]) -> None:
             for flow, amounts in job["data"].items()
         ],
         "Where the time went": [
-            (name, _stages(phase["stage_seconds"]))
+            (name, _time_shares(phase["stage_seconds"]))
             for name, phase in job["phases"].items()
             if any(phase["stage_seconds"].values())
         ],
@@ -76,6 +76,8 @@ def _phase(name: str, phase: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _stages(stage_seconds: dict[str, float]) -> str:
-    total, longest_first = sum(stage_seconds.values()), sorted(stage_seconds.items(), key=lambda it: -it[1])
+def _time_shares(seconds_by_activity: dict[str, float]) -> str:
+    """The largest share first. Those that would round to 0% are left out."""
+    total = sum(seconds_by_activity.values())
+    longest_first = sorted(seconds_by_activity.items(), key=lambda item: -item[1])
     return ", ".join(f"{name} {percent(took / total)}" for name, took in longest_first if took >= total / 200)

@@ -1,17 +1,20 @@
 """`asyncmr stream`"""
 
 import argparse
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
-from asyncmr.cli.head_start import head_start
+from asyncmr.api.cluster import Cluster
+from asyncmr.cli.flags import Parser, add_run_flags
+from asyncmr.cli.progress import say
+from asyncmr.cli.session import Driver, run_driver
 from asyncmr.cli.streaming import properties as names
+from asyncmr.cli.streaming.job import streaming_job
 from asyncmr.cli.streaming.settings import Commands, StreamSettings, read_settings, run_options
 from asyncmr.cli.streaming.shipped import nested_paths
 from asyncmr.errors import UsageError
+from asyncmr.formats.compression import Codec
+from asyncmr.plan.options import Options, check_whole, parse_size
 from asyncmr.worker.launch import TemplateProcess
-
-if TYPE_CHECKING:
-    from asyncmr.api.cluster import Cluster
 
 _USAGE = "asyncmr stream INPUT... -o OUT --mapper CMD [--combiner CMD] [--reducer CMD] [flags]"
 _DESCRIPTION = """\
@@ -23,17 +26,7 @@ sorted by key. Without a reducer, what the mapper prints is the output.
   asyncmr stream logs/ -o hits/ --include map.py --include sum.rb --mapper map.py --reducer sum.rb"""
 
 
-def main(argv: list[str]) -> int:
-    with head_start(argv) as template:
-        return _stream(argv, template)
-
-
-def _stream(argv: list[str], template: TemplateProcess | None) -> int:
-    from asyncmr.cli.flags import Parser, add_run_flags
-    from asyncmr.cli.progress import say
-    from asyncmr.cli.session import Driver, run_driver
-    from asyncmr.cli.streaming.job import streaming_job
-
+def main(argv: list[str], template: TemplateProcess | None) -> int:
     parser = Parser("stream", _DESCRIPTION, _USAGE)
     _add_flags(parser)
     add_run_flags(parser)
@@ -45,23 +38,21 @@ def _stream(argv: list[str], template: TemplateProcess | None) -> int:
         say("--reducer aggregate combines by itself, so --combiner does not run")
     flags.reducers = settings.reducers or None
     for name, value in run_options(settings.properties).items():
-        if getattr(flags, name) is None or getattr(flags, name) is False:
+        if getattr(flags, name) is None:  # A flag wins over a Hadoop property.
             setattr(flags, name, value)
     job = streaming_job(settings, flags.compress)
 
-    async def drive(cluster: "Cluster") -> None:
+    async def drive(cluster: Cluster) -> None:
         await cluster.run(job, flags.inputs, flags.output)
 
-    makings = {
+    resume_checks = {
         "commands": ascii(settings.commands),
         "parameters": ascii((settings.properties, flags.compress)),
     }
-    return run_driver(flags, Driver("stream", drive, single_job=True, makings=makings), template)
+    return run_driver(flags, Driver("stream", drive, single_job=True, resume_checks=resume_checks), template)
 
 
 def _add_flags(parser: argparse.ArgumentParser) -> None:
-    from asyncmr.formats.compression import Codec
-
     add = parser.add_argument_group("commands").add_argument
     add("--mapper", metavar="CMD", required=True, help="runs once for a task's share of each input file")
     add("--combiner", metavar="CMD", help="shrinks a mapper's sorted output, and may run many times")
@@ -90,8 +81,6 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _settings(flags: argparse.Namespace) -> StreamSettings:
-    from asyncmr.plan.options import Options, check_whole, parse_size
-
     if flags.skip_bad_records:
         raise UsageError(
             "--skip-bad-records cannot tell which line a command failed on: skip it in the command"
@@ -119,7 +108,7 @@ def _settings(flags: argparse.Namespace) -> StreamSettings:
         flags.reducer,
         variables,
         bool(flags.include),
-        nested_paths(flags.include),
+        nested_paths(flags.include or []),
     )
     return read_settings(
         commands,

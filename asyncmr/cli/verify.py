@@ -4,7 +4,7 @@ from asyncmr.cli import printable
 from asyncmr.cli.checking.output import verify_output
 from asyncmr.cli.flags import Parser
 from asyncmr.storage import absolute
-from asyncmr.units import size
+from asyncmr.units import counted, size
 
 _DESCRIPTION = """\
 Check an output against its receipt, _SUCCESS: read every file, and name those that are missing, have
@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
     if faults:
         print(printable(f"{given} does not match its receipt"))
         return 1
-    count, records = len(entries), sum(entry.records for entry in entries)
-    parts = f"{count:,} part{'s' * (count != 1)}, {records:,} record{'s' * (records != 1)}"
+    records = sum(entry.records for entry in entries)
+    parts = f"{counted(len(entries), 'part')}, {counted(records, 'record')}"
     print(printable(f"{given} is intact: {parts}, {size(sum(entry.bytes for entry in entries))}"))
     return 0

@@ -1,10 +1,16 @@
-"""The options of a run, as keywords and as flags."""
+"""The options of a run.
 
+Each is declared once, as a line of `Keywords`. That line gives the typed keyword of `cluster.run` and
+`mr.run`, the attribute of `Options`, the check of its value, and the flag of `asyncmr run`. An option that
+the master or the workers act on also names its field of `Settings`, the message that carries it to them.
+"""
+
+import operator
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, make_dataclass, replace
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from asyncmr.errors import UsageError
 from asyncmr.wire.jobs import MAX_MAPS, MAX_REDUCERS, Settings
@@ -14,79 +20,12 @@ PathName = str | os.PathLike[str]
 _DEFAULTS = Settings()
 _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([KMGT])I?B?|B?)\s*", re.IGNORECASE)
 _MIN_BUDGET_BYTES = 1024
-
-
-class Keywords(TypedDict, total=False):
-    maps: int | None
-    reducers: int | None
-    memory: int | str
-    overwrite: bool
-    overwrite_partitions: bool
-    single_file: bool
-    max_attempts: int
-    task_timeout: float
-    no_backups: bool
-    skip_bad_records: int
-    include: PathName | Sequence[PathName]
-    temp_dir: PathName | None
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    maps: int | None = None
-    reducers: int | None = None
-    memory: int | str = _DEFAULTS.budget_bytes
-    overwrite: bool = False
-    overwrite_partitions: bool = False
-    single_file: bool = False
-    max_attempts: int = _DEFAULTS.max_attempts
-    task_timeout: float = _DEFAULTS.task_timeout_seconds
-    no_backups: bool = False
-    skip_bad_records: int = 0
-    include: PathName | Sequence[PathName] = ()
-    temp_dir: PathName | None = None
-
-    def __post_init__(self) -> None:
-        for name, least, most in (
-            ("maps", 1, MAX_MAPS),
-            ("reducers", 1, MAX_REDUCERS),
-            ("max_attempts", 1, 1000),
-            ("skip_bad_records", 0, 2**62),
-        ):
-            number = getattr(self, name)
-            if not (number is None and name in ("maps", "reducers")):
-                check_whole(name, number, least, most)
-        if not isinstance(self.task_timeout, int | float) or not self.task_timeout > 0:
-            raise UsageError(f"--task-timeout must be seconds above 0, not {self.task_timeout!r}")
-        parse_size(self.memory)
-
-    def updated(self, keywords: Mapping[str, Any]) -> "Options":
-        known = [spec.name for spec in fields(self)]
-        for name in keywords.keys() - known:
-            raise UsageError(f"there is no option {name}= here; there are {', '.join(known)}")
-        return replace(self, **keywords)
-
-    @property
-    def includes(self) -> list[str]:
-        given = [self.include] if isinstance(self.include, str | os.PathLike) else self.include
-        return [os.fspath(path) for path in given]
-
-    @property
-    def settings(self) -> Settings:
-        return Settings(
-            budget_bytes=parse_size(self.memory),
-            max_attempts=self.max_attempts,
-            task_timeout_seconds=float(self.task_timeout),
-            backups=not self.no_backups,
-            skip_bad_records=self.skip_bad_records,
-            overwrite=bool(self.overwrite),
-            overwrite_partitions=bool(self.overwrite_partitions),
-        )
+_NO_LIMIT = 2**62
 
 
 def check_whole(name: str, number: object, least: int, most: int) -> None:
     if not isinstance(number, int) or isinstance(number, bool) or not least <= number <= most:
-        limit = f"from {least} to {most:,}" if most < 2**62 else f"of at least {least}"
+        limit = f"from {least} to {most:,}" if most < _NO_LIMIT else f"of at least {least}"
         raise UsageError(f"--{name.replace('_', '-')} must be a whole number {limit}, not {number!r}")
 
 
@@ -97,3 +36,183 @@ def parse_size(size: int | str) -> int:
     if not _MIN_BUDGET_BYTES <= size_bytes < 2**60:
         raise UsageError(f"--memory must be a size of at least 1KB, such as 256MB or 2GB, not {size!r}")
     return size_bytes
+
+
+def _check_timeout(seconds: object) -> None:
+    if not isinstance(seconds, int | float) or not seconds > 0:
+        raise UsageError(f"--task-timeout must be seconds above 0, not {seconds!r}")
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """All about one option but its name and type.
+
+    An option whose default is False becomes a switch, and one whose default is () a flag that can be
+    repeated.
+    """
+
+    default: Any
+    help: str
+    metavar: str | None = None
+    section: Literal["main", "size", "failures"] = "main"
+    """Where `--help` lists the flag."""
+    parse: Callable[[str], Any] = str
+    """Turns the flag's text into a value."""
+    limits: tuple[int, int] | None = None
+    """For a whole number, the least and the most that it may be."""
+    check: Callable[[Any], object] | None = None
+    """Raises `UsageError` for a wrong value."""
+    setting: str | None = None
+    """The field of `Settings` that gets the value, by way of `to_setting`."""
+    to_setting: Callable[[Any], Any] = lambda value: value
+
+
+class Keywords(TypedDict, total=False):
+    maps: Annotated[
+        int | None,
+        Option(
+            None, "map tasks (default: by the input's size)", "M", "size", parse=int, limits=(1, MAX_MAPS)
+        ),
+    ]
+    reducers: Annotated[
+        int | None,
+        Option(
+            None,
+            "reduce tasks, and so output files (default: by size too)",
+            "R",
+            "size",
+            parse=int,
+            limits=(1, MAX_REDUCERS),
+        ),
+    ]
+    memory: Annotated[
+        int | str,
+        Option(
+            _DEFAULTS.budget_bytes,
+            "each slot's budget for its buffers (default 256MB)",
+            "SIZE",
+            "size",
+            check=parse_size,
+            setting="budget_bytes",
+            to_setting=parse_size,
+        ),
+    ]
+    overwrite: Annotated[
+        bool,
+        Option(
+            False,
+            "replace an earlier output, once the new one is ready",
+            setting="overwrite",
+            to_setting=bool,
+        ),
+    ]
+    overwrite_partitions: Annotated[
+        bool,
+        Option(
+            False,
+            "replace the partitions that this run writes, and keep the rest",
+            setting="overwrite_partitions",
+            to_setting=bool,
+        ),
+    ]
+    single_file: Annotated[bool, Option(False, "write OUT as one file, not as a folder")]
+    max_attempts: Annotated[
+        int,
+        Option(
+            _DEFAULTS.max_attempts,
+            "how often a task may fail (default 4)",
+            "N",
+            "failures",
+            parse=int,
+            limits=(1, 1000),
+            setting="max_attempts",
+        ),
+    ]
+    task_timeout: Annotated[
+        float,
+        Option(
+            _DEFAULTS.task_timeout_seconds,
+            "fail an attempt with no progress this long (default 600)",
+            "SECONDS",
+            "failures",
+            parse=float,
+            check=_check_timeout,
+            setting="task_timeout_seconds",
+            to_setting=float,
+        ),
+    ]
+    no_backups: Annotated[
+        bool,
+        Option(
+            False,
+            "never start a second copy of a slow task",
+            section="failures",
+            setting="backups",
+            to_setting=operator.not_,
+        ),
+    ]
+    skip_bad_records: Annotated[
+        int,
+        Option(
+            0,
+            "leave out up to N records on which the job's code fails",
+            "N",
+            "failures",
+            parse=int,
+            limits=(0, _NO_LIMIT),
+            setting="skip_bad_records",
+        ),
+    ]
+    include: Annotated[
+        PathName | Sequence[PathName], Option((), "ship this file or folder with the job", "PATH")
+    ]
+    temp_dir: Annotated[
+        PathName | None,
+        Option(None, "where results between steps go (default: beside OUT)", "DIR", "size"),
+    ]
+
+
+OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in Keywords.__annotations__.items()}
+
+
+def _check_values(options: Any) -> None:
+    for name, option in OPTIONS.items():
+        value = getattr(options, name)
+        if value is None and option.default is None:
+            continue
+        if option.limits:
+            check_whole(name, value, *option.limits)
+        if option.check:
+            option.check(value)
+
+
+_Values: Any = make_dataclass(
+    "_Values",
+    [(name, Any, option.default) for name, option in OPTIONS.items()],
+    namespace={"__post_init__": _check_values},
+    frozen=True,
+)
+
+
+class Options(_Values):  # type: ignore[misc]
+    """The checked options of one run: a frozen dataclass with an attribute for each of `Keywords`."""
+
+    def updated(self, keywords: Mapping[str, Any]) -> Self:
+        for name in keywords.keys() - OPTIONS.keys():
+            raise UsageError(f"there is no option {name}= here; there are {', '.join(OPTIONS)}")
+        return replace(self, **keywords)
+
+    @property
+    def includes(self) -> list[str]:
+        given = [self.include] if isinstance(self.include, str | os.PathLike) else self.include
+        return [os.fspath(path) for path in given]
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(
+            **{
+                option.setting: option.to_setting(getattr(self, name))
+                for name, option in OPTIONS.items()
+                if option.setting
+            }
+        )
