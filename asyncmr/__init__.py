@@ -1,6 +1,7 @@
 """MapReduce as an asyncio-native cluster runtime.
 
-Names load on first use, so that a command starts its slots before it imports anything heavy.
+Each public name is imported on first use, since importing them all makes a small `asyncmr run` 40% slower.
+A name is therefore listed twice below: as an import for type checkers, and in a table for Python.
 """
 
 from importlib import import_module
@@ -66,19 +67,19 @@ else:
         "shuffle.reducers": ("count", "max", "min", "sum", "values"),
         "storage": ("File",),
     }
-    _HOMES = {name: (module, name) for module, names in _MODULES.items() for name in names}
-    _HOMES |= {name: (f"formats.{name}", name.capitalize()) for name in _FORMATS}
+    _LOCATIONS = {name: (module, name) for module, names in _MODULES.items() for name in names}
+    _LOCATIONS |= {name: (f"formats.{name}", name.capitalize()) for name in _FORMATS}
 
     def __getattr__(name: str) -> Any:
         if name == "testing":
             return import_module("asyncmr.testing")
         if name == "__version__":
             return import_module("importlib.metadata").version("asyncmr")
-        if name not in _HOMES:
+        if name not in _LOCATIONS:
             raise AttributeError(f"module 'asyncmr' has no attribute {name!r}")
-        module, attribute = _HOMES[name]
+        module, attribute = _LOCATIONS[name]
         value = globals()[name] = getattr(import_module(f"asyncmr.{module}"), attribute)
         return value
 
     def __dir__() -> list[str]:
-        return sorted([*_HOMES, "testing"])
+        return sorted([*_LOCATIONS, "testing"])

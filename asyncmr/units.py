@@ -16,12 +16,13 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
     if minutes < 60:
-        return f"{minutes} min" + f" {seconds} s" * bool(seconds)
-    return f"{minutes // 60} h" + f" {minutes % 60} min" * bool(minutes % 60)
+        return f"{minutes} min {seconds} s" if seconds else f"{minutes} min"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if minutes else f"{hours} h"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def number(value: float | None) -> str:
@@ -32,5 +33,5 @@ def number(value: float | None) -> str:
 
 
 def percent(fraction: float) -> str:
-    """Never 100% before the end."""
+    """A fraction below 1 is never rounded up to 100%."""
     return f"{min(fraction, 0.99) if fraction < 1 else 1:.0%}"

@@ -1,4 +1,9 @@
-"""What a caller hears when it cancels a job: `CancelledError` only if the output is as it was."""
+"""What happens when a caller cancels its wait for a job.
+
+`CancelledError` promises that the output is as it was before the job. But a cancellation can come too late,
+when the job is already committing. The caller then gets the job's real result, and is cancelled at its next
+`await` instead. If the master cannot be reached, nothing can be promised, and the caller gets `JobFailed`.
+"""
 
 import asyncio
 from collections.abc import Awaitable
@@ -9,43 +14,44 @@ from asyncmr.wire.jobs import JobStatus
 
 
 @dataclass(slots=True)
-class Ending:
-    """Filled in on the thread that follows the job. It `is_unknown` if the master could not be told."""
+class JobEnd:
+    """How a job ended, as the portal's thread saw it. A cancelled task returns nothing, so it writes here."""
 
     job: str
     status: JobStatus | None = None
-    is_unknown: bool = False
+    master_unreachable: bool = False
 
-    async def outlasting(self, following: Awaitable[JobStatus], temporary: bool) -> JobStatus:
-        """Await `following`, and give its status even when cancelled, if that came too late for the job."""
-        try:
-            return await following
-        except asyncio.CancelledError:
-            if temporary:  # Nobody will see its output.
-                raise
-            if self.is_unknown:
-                raise JobFailed(
-                    f"the master cannot be reached to cancel job {self.job}, which may still write its "
-                    f"output: once it is back, run `asyncmr cancel {self.job}`"
-                ) from None
-            # A job that has failed may have done so halfway through its commit.
-            if self.status is None or self.status.state == "cancelled":
-                raise
-        task = asyncio.current_task()
-        assert task is not None
-        asyncio.get_running_loop().call_soon(_cancel_again, task)
-        return self.status
+
+async def final_status(waiting: Awaitable[JobStatus], end: JobEnd, temporary: bool) -> JobStatus:
+    """Await `waiting`, which fills in `end`, and apply the rules above if it is cancelled."""
+    try:
+        return await waiting
+    except asyncio.CancelledError:
+        if temporary:  # Nobody will see its output.
+            raise
+        if end.master_unreachable:
+            raise JobFailed(
+                f"the master cannot be reached to cancel job {end.job}, which may still write its "
+                f"output: once it is back, run `asyncmr cancel {end.job}`"
+            ) from None
+        # A failed job is reported too, since it may have failed halfway through its commit.
+        if end.status is None or end.status.state == "cancelled":
+            raise
+    task = asyncio.current_task()
+    assert task is not None
+    asyncio.get_running_loop().call_soon(_cancel_again, task)
+    return end.status
 
 
 def _cancel_again(task: "asyncio.Task[object]") -> None:
-    """The caller stops at its next `await`, unless it has ended, or a timeout has taken its request back."""
+    """Deliver the cancellation again, unless it was withdrawn, as `asyncio.timeout` does on leaving."""
     if task.cancelling():
         task.uncancel()
         task.cancel()
 
 
 def forget_cancellation() -> None:
-    """For a caller that has nothing left to do but close its cluster."""
+    """Drop a cancellation that came too late, for a caller that has only its cluster left to close."""
     if task := asyncio.current_task():
         while task.uncancel():
             pass

@@ -23,9 +23,11 @@ from asyncmr.worker.launch import TemplateProcess
 from asyncmr.worker.pool import SlotPool
 from asyncmr.worker.server import Worker, WorkerConfig
 
-# Master, worker and client stand still together or not at all, so nobody needs to be given up.
+# Master, worker and client are one process, so silence never means that one of them has died.
 _TIMEOUT_SECONDS = 3600.0
-_CURE = "Make room on the disk of the scratch folder {}, or set ASYNCMR_SCRATCH_DIR to a larger one"
+_FULL_DISK_ADVICE = (
+    "Make room on the disk of the scratch folder {}, or set ASYNCMR_SCRATCH_DIR to a larger one"
+)
 
 # A failed attempt reaches the user through the job's error and the dashboard, not the worker's log.
 logging.getLogger("asyncmr.worker").addHandler(logging.NullHandler())
@@ -33,7 +35,7 @@ logging.getLogger("asyncmr.worker").addHandler(logging.NullHandler())
 
 @dataclass(frozen=True, slots=True)
 class Home:
-    """A folder that outlives a crash, with the journal and the map output, and the run's identity."""
+    """For `--resume`: a folder for the journal and map output that outlives a crash, and the client's id."""
 
     path: str
     identity: str
@@ -55,13 +57,13 @@ class Embedded(Remote):
         except JobFailed as failure:
             if not self._serving.done():
                 raise
-            # The master is gone, mostly for lack of room for its journal, and no other will clean up.
-            await asyncio.to_thread(self._clean_up, spec)
+            # The master has died, usually of a full disk. No other will start and remove the job's files.
+            await asyncio.to_thread(self._abort_output, spec)
             if isinstance(first_cause(self._serving.exception() or failure), JournalError):
-                failure.args = (f"{failure}\n{_CURE.format(default_scratch_dir())}",)
+                failure.args = (f"{failure}\n{_FULL_DISK_ADVICE.format(default_scratch_dir())}",)
             raise
 
-    def _clean_up(self, spec: JobSpec) -> None:
+    def _abort_output(self, spec: JobSpec) -> None:
         with suppress(AsyncmrError, OSError):
             claim = claim_for(spec.output, spec.id, spec.settings)
             claim.retake()
@@ -84,7 +86,7 @@ class Embedded(Remote):
         return folder
 
     async def _delete_at_exit(self, folder: str) -> None:
-        """If this process is killed, its master dies with it, and somebody else has to clean up."""
+        """If this process is killed, its master dies with it, so the template deletes the folder."""
         self._pool.delete_at_exit(folder)
 
     @asynccontextmanager
@@ -114,7 +116,7 @@ class Embedded(Remote):
                     f"{self._scratch}/worker",
                     self._slots,
                     "local",
-                    identity=f"{self.client}-worker",  # The journal keeps clients and workers by one id.
+                    identity=f"{self.client}-worker",  # It must differ from the client's id.
                 )
                 servers.append(tasks.create_task(Worker(work, self._pool).serve(joined.set)))
                 await joined.wait()

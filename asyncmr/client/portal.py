@@ -1,11 +1,15 @@
-"""An event loop on a thread of its own, which goes on while the user's code blocks theirs."""
+"""An event loop on a thread of its own, which keeps running while the user's code blocks theirs.
+
+`asyncio.run_coroutine_threadsafe` is not enough here, because its future ends as soon as it is cancelled.
+Our callers must wait for the coroutine's clean-up, which cancels their job and removes its files.
+"""
 
 import asyncio
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import uvloop
 
@@ -19,44 +23,50 @@ class Portal:
         self._thread.start()
 
     async def call(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run `work` over there. If this is cancelled, however often, it waits while `work` cleans up."""
-        task, done = self._begin(work)
-        waiting = asyncio.wrap_future(done)
+        """Run `work` on the portal's loop. If cancelled, however often, cancel it and wait for its end."""
+        running = _PortalTask(self._loop, work)
+        ended = asyncio.wrap_future(running.ended)
         try:
-            await asyncio.shield(waiting)
+            await asyncio.shield(ended)
         except asyncio.CancelledError:
-            self._loop.call_soon_threadsafe(lambda: task.result().cancel())
-            while not waiting.done():
+            running.cancel()
+            while not ended.done():
                 with suppress(asyncio.CancelledError):
-                    await asyncio.shield(waiting)
+                    await asyncio.shield(ended)
             with suppress(asyncio.CancelledError):
-                task.result().exception()
+                running.task.exception()  # Or asyncio would log it as never retrieved.
             raise
-        return task.result().result()
+        return running.task.result()
 
     def block(self, work: Coroutine[Any, Any, T]) -> T:
-        """`call` for a caller with no loop, or none that may run; Ctrl-C cancels the work."""
-        task, done = self._begin(work)
+        """`call` for code that is not async. Ctrl-C cancels `work`, and a second one stops the wait."""
+        running = _PortalTask(self._loop, work)
         try:
-            done.result()
+            running.ended.result()
         except KeyboardInterrupt:
-            self._loop.call_soon_threadsafe(lambda: task.result().cancel())
-            done.result()
+            running.cancel()
+            running.ended.result()
             raise
-        return task.result().result()
+        return running.task.result()
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
-    def _begin(self, work: Coroutine[Any, Any, T]) -> tuple["Future[asyncio.Task[T]]", "Future[None]"]:
-        task: Future[asyncio.Task[T]] = Future()
-        done: Future[None] = Future()
 
-        def begin() -> None:
-            task.set_result(self._loop.create_task(work))
-            task.result().add_done_callback(lambda _: done.set_result(None))
+class _PortalTask(Generic[T]):
+    """A task on another thread's loop. `task` may be read from this thread once `ended` is done."""
 
-        self._loop.call_soon_threadsafe(begin)
-        return task, done
+    def __init__(self, loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> None:
+        self._loop = loop
+        self.ended: Future[None] = Future()
+        loop.call_soon_threadsafe(self._start, work)
+
+    def cancel(self) -> None:
+        # The loop runs its callbacks in order, so `task` exists by the time that this one runs.
+        self._loop.call_soon_threadsafe(lambda: self.task.cancel())
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> None:
+        self.task = self._loop.create_task(work)
+        self.task.add_done_callback(lambda _: self.ended.set_result(None))

@@ -1,4 +1,9 @@
-"""Runs jobs on a master, over HTTP, from a thread that keeps this client known to be alive."""
+"""Runs jobs on a master, over HTTP.
+
+All requests are made on a `Portal`'s thread, so the master keeps hearing from this client even while the
+user's code blocks its own loop. One task there, `_serve`, lives as long as the cluster is open. It owns the
+HTTP session, the heartbeats and, for an embedded cluster, the servers. If it fails, so does every call.
+"""
 
 import asyncio
 import logging
@@ -8,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from asyncmr.client.cancelling import Ending
+from asyncmr.client.cancelling import JobEnd, final_status
 from asyncmr.client.engine import Watcher
 from asyncmr.client.portal import Portal
 from asyncmr.client.step import Step
@@ -73,19 +78,19 @@ class Remote:
         await self._call(lambda: self._submit(spec))
 
     async def run(self, spec: JobSpec, step: Step, watcher: Watcher | None) -> JobStatus:
-        ending = Ending(spec.id)
-        return await ending.outlasting(self._call(lambda: self._run(spec, watcher, ending)), spec.temporary)
+        end = JobEnd(spec.id)
+        return await final_status(self._call(lambda: self._run(spec, watcher, end)), end, spec.temporary)
 
     async def follow(self, job: str, watcher: Watcher | None, temporary: bool) -> JobStatus | None:
         """Wait for a job that was submitted before; None if the master knows none of that id."""
-        ending = Ending(job)
+        end = JobEnd(job)
         with suppress(Gone):
-            following = self._call(lambda: self._see_through(ending, watcher, submission=None))
-            return await ending.outlasting(following, temporary)
+            waiting = self._call(lambda: self._wait_or_cancel(end, watcher, submission=None))
+            return await final_status(waiting, end, temporary)
         return None
 
     async def get(self, path: str) -> bytes:
-        """One of the master's pages."""
+        """Fetch a page or a JSON document from the master."""
         return await self._call(
             lambda: self._link.call(path, answer=bytes, patience_seconds=_FIRST_CONTACT_SECONDS)
         )
@@ -94,7 +99,7 @@ class Remote:
         return await self._call(lambda: self._cancel(job))
 
     async def _call(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Do something on the portal's loop, unless what serves it there has failed."""
+        """Run `work` on the portal's loop. If `_serve` fails meanwhile, raise its error as `JobFailed`."""
         if self._portal is None:
             raise UsageError("the cluster is not open: use it inside `async with`")
 
@@ -108,7 +113,7 @@ class Remote:
                 await asyncio.wait([task])
                 self._calls.remove(task)
             if not task.cancelled() and task.exception() and self._is_failing:
-                await asyncio.wait([self._serving])  # Its error is the cause, and the task's only a sign.
+                await asyncio.wait([self._serving])  # Its error is the cause of the task's.
             if self._serving.done() and (task.cancelled() or task.exception()):
                 raise JobFailed(
                     str(first_cause(self._serving.exception() or AsyncmrError("the cluster closed")))
@@ -119,7 +124,7 @@ class Remote:
 
     @asynccontextmanager
     async def _cluster(self, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
-        """Whatever has to be up for `url` to answer."""
+        """An embedded cluster runs its master and worker in this block. A remote one needs nothing."""
         yield
 
     async def _open(self) -> None:
@@ -133,7 +138,7 @@ class Remote:
 
     @asynccontextmanager
     async def _stopping_if_cancelled(self) -> AsyncIterator[None]:
-        """The portal closes next, and nothing may be left running on it."""
+        """If the block is cancelled, end `_serve` too, since the portal is about to close."""
         try:
             yield
         except asyncio.CancelledError:
@@ -149,8 +154,9 @@ class Remote:
             self.url = self._link.url
             info = await self._announce(_FIRST_CONTACT_SECONDS)
             self._link.timeout_seconds = max(2.0, 3 * info.presence_seconds)
-            staying = [
-                tasks.create_task(stay(info.presence_seconds)) for stay in (self._stay_present, self._hold_on)
+            keep_alive = [
+                tasks.create_task(self._send_heartbeats(info.presence_seconds)),
+                tasks.create_task(self._hold_connection(info.presence_seconds)),
             ]
             ready.set_result(None)
             try:
@@ -158,17 +164,17 @@ class Remote:
             except asyncio.CancelledError:
                 self._is_failing = True
                 raise
-            for task in staying:
+            for task in keep_alive:
                 task.cancel()
             if not self._is_master_away:
                 await self._leave()
 
     async def _leave(self) -> None:
         """The master answers once it has deleted this client's temporary results."""
-        farewell = Presence(self.client, tuple(self._temp_dirs), leaving=True)
+        leaving = Presence(self.client, tuple(self._temp_dirs), leaving=True)
         path = f"/v1/presence?wait_ms={60_000 if self._temp_dirs else 0}"
-        with suppress(AsyncmrError):  # The master also notices a client that is gone in silence.
-            await self._link.call(path, farewell, ClusterInfo, wait_seconds=60, patience_seconds=-60)
+        with suppress(AsyncmrError):  # The master will also notice that the heartbeats have stopped.
+            await self._link.call(path, leaving, ClusterInfo, wait_seconds=60, patience_seconds=0)
 
     async def _close(self) -> None:
         for task in self._calls:
@@ -178,22 +184,23 @@ class Remote:
                 await asyncio.wait(self._calls)
             self._closing.set()
             await asyncio.wait([self._serving])
-        self._serving.exception()  # Whoever was running a job has heard of it.
+        self._serving.exception()  # Marks it as retrieved: `_call` has raised it to any caller.
 
     async def _announce(self, patience_seconds: float = _PATIENCE_SECONDS) -> ClusterInfo:
+        """Tell the master that this client is alive, and where its temporary results are."""
         presence = Presence(self.client, tuple(self._temp_dirs))
         info = await self._link.call("/v1/presence", presence, ClusterInfo, patience_seconds=patience_seconds)
         self._is_master_away = False
         return info
 
-    async def _stay_present(self, seconds: float) -> None:
+    async def _send_heartbeats(self, seconds: float) -> None:
         while True:
             await asyncio.sleep(seconds)
             with suppress(Unreachable):
                 await self._announce(seconds)
 
-    async def _hold_on(self, seconds: float) -> None:
-        """Keep a connection open, by which the master tells a client that stands still from a dead one."""
+    async def _hold_connection(self, seconds: float) -> None:
+        """Keep a connection open, so that the master can tell a suspended client from a dead one."""
         while True:
             with suppress(AsyncmrError):
                 await self._link.call(f"/v1/clients/{self.client}/hold", answer=bytes, patience_seconds=0)
@@ -202,41 +209,44 @@ class Remote:
     async def _submit(self, spec: JobSpec) -> None:
         await self._link.call("/v1/jobs", spec, patience_seconds=_PATIENCE_SECONDS, timeout_seconds=60)
 
-    async def _run(self, spec: JobSpec, watcher: Watcher | None, ending: Ending) -> JobStatus:
+    async def _run(self, spec: JobSpec, watcher: Watcher | None, end: JobEnd) -> JobStatus:
         submission = asyncio.ensure_future(self._submit(spec))
         try:
-            return await self._see_through(ending, watcher, submission)
+            return await self._wait_or_cancel(end, watcher, submission)
         finally:
             submission.cancel()
 
-    async def _see_through(
-        self, ending: Ending, watcher: Watcher | None, submission: "asyncio.Future[None] | None"
+    async def _wait_or_cancel(
+        self, end: JobEnd, watcher: Watcher | None, submission: "asyncio.Future[None] | None"
     ) -> JobStatus:
-        """Wait for the job. If this is cancelled, it cancels the job and notes how that went."""
+        """Wait for the job. If this is cancelled, it cancels the job and notes the result in `end`."""
         try:
             if submission:
                 await asyncio.shield(submission)
-            ending.status = await self._wait(ending.job, watcher, known=submission is not None)
-            return ending.status
+            end.status = await self._wait(end.job, watcher, known=submission is not None)
+            return end.status
         except asyncio.CancelledError:
             if self._serving.done():
                 raise
             try:
                 async with asyncio.timeout(_CANCEL_SECONDS):
                     # A request to cancel must not overtake the job, which the master would then start.
-                    await (submission or asyncio.sleep(0))
-                    await self._ask_to_cancel(ending.job, _CANCEL_SECONDS)
-                ending.status = await self._wait(ending.job, None, known=True)
+                    if submission:
+                        await submission
+                    await self._ask_to_cancel(end.job, _CANCEL_SECONDS)
+                end.status = await self._wait(end.job, None, known=True)
                 if watcher:
-                    watcher(ending.status)
+                    watcher(end.status)
             except (TimeoutError, Unreachable):
-                ending.is_unknown = self._is_master_away = True
+                end.master_unreachable = self._is_master_away = True
             except AsyncmrError:  # The master has refused the job, or has never had it.
                 pass
             raise
 
     async def _wait(self, job: str, watcher: Watcher | None, known: bool) -> JobStatus:
-        seconds, said = _WATCH_SECONDS if watcher else _QUIET_WAIT_SECONDS, False
+        """Poll until the job ends. `known` says that the master has accepted it, and so must have it."""
+        seconds = _WATCH_SECONDS if watcher else _QUIET_WAIT_SECONDS
+        has_warned = False
         while True:
             path = f"/v1/jobs/{job}?wait_ms={int(seconds * 1000)}"
             try:
@@ -251,8 +261,8 @@ class Remote:
                 ) from None
             if watcher:
                 watcher(status)
-            elif status.waiting_for.startswith("a worker") and not said:
-                said = True
+            elif status.waiting_for.startswith("a worker") and not has_warned:
+                has_warned = True
                 log.warning("job %s is waiting for %s", job, status.waiting_for)
             if status.state in ENDED:
                 return status

@@ -12,9 +12,9 @@ from contextlib import suppress
 from asyncmr.master.server import MasterConfig, serve_master
 from asyncmr.master.status.sign_in import link
 from asyncmr.storage import absolute
+from asyncmr.wire.daemon import Flags, access_from, port_number, positive, run_daemon
 from asyncmr.wire.http.access import find_or_make_token, state_home
 from asyncmr.wire.http.calling import DEFAULT_PORT
-from asyncmr.wire.http.daemon import Flags, access_from, port_number, positive, run_daemon
 
 
 def main() -> int:
@@ -32,7 +32,7 @@ def main() -> int:
     flags = parser.parse()
 
     async def serve() -> None:
-        gc.set_threshold(50_000, 20, 20)  # A large job is a million objects that all stay.
+        gc.set_threshold(50_000, 20, 20)  # Collect rarely: a large job has a million live objects.
         access = access_from(flags, find_or_make_token())
         state_dir = absolute(flags.state_dir or state_home() / f"master-{flags.port}")
         config = MasterConfig(access, state_dir, flags.host, flags.port, flags.worker_timeout)

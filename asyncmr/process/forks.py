@@ -2,8 +2,8 @@
 
 A lock or a socket tells others that its process is alive, and the kernel closes it when that process
 dies. But a driver may fork, as `multiprocessing.Pool` does, and a child's copies would stay open. So
-each child loses the withheld descriptors as it starts. A child that runs another program needs none of
-this, since Python opens everything close-on-exec.
+such a descriptor is registered here, or "withheld", and each child replaces it with /dev/null as it starts.
+A child that runs another program needs none of this, since Python opens everything close-on-exec.
 """
 
 import os
@@ -32,7 +32,7 @@ def withhold(opened: _Open) -> None:
 
 
 def withheld_socket(address: tuple[Any, ...]) -> socket.socket:
-    """For an entry of `getaddrinfo`, as aiohttp's `socket_factory` gets it."""
+    """A `socket_factory` for aiohttp. `address` is an entry of `getaddrinfo`."""
     with no_forks:
         withhold(made := socket.socket(*address[:3]))
     return made
@@ -40,7 +40,7 @@ def withheld_socket(address: tuple[Any, ...]) -> socket.socket:
 
 @contextmanager
 def withholding(sockets: Iterable[_Open]) -> Iterator[None]:
-    """For an event loop's sockets, which take no weak reference."""
+    """Withhold these while the block runs. For an event loop's sockets, which allow no weak reference."""
     added = set(sockets)
     _withheld_for_now.update(added)
     try:
@@ -50,7 +50,7 @@ def withholding(sockets: Iterable[_Open]) -> Iterator[None]:
 
 
 class Descriptor:
-    """An open file or folder that is withheld, and so can hold an `flock`. Takes `os.open`'s arguments."""
+    """An open file or folder that is withheld, so that its `flock` ends with this process."""
 
     _number = -1
 
@@ -76,7 +76,7 @@ class Descriptor:
 
 
 def _drop_in_child() -> None:
-    """The numbers stay taken, so that their objects cannot later close or write some other file."""
+    """Not `close`: the number could be reused, and its old object would then close or write another file."""
     no_forks.release()
     if numbers := [number for each in (*_withheld, *_withheld_for_now) if (number := each.fileno()) >= 0]:
         nothing = os.open(os.devnull, os.O_RDWR)

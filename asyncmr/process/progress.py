@@ -13,8 +13,8 @@ from operator import length_hint
 class Progress:
     """`steps` counts finished calls, batches and segments, and `read_bytes` what was read from stores.
 
-    A loop that is too tight to count its steps shows the list that it is `filling`, or the list iterator
-    that it is `reading`. Their lengths tell that it moves, at no cost to it.
+    A loop that cannot afford to count sets `filling` to the list that it appends to, or `reading` to the list
+    iterator that it consumes. Their changing lengths show its progress, at no cost to the loop.
     """
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Progress:
 
 
 current = Progress()
-"""Outside an attempt, nobody looks at it."""
+"""The running attempt's progress. Outside an attempt, this is one that nobody reads."""
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from ipaddress import ip_address
 
 from asyncmr.storage import absolute
 from asyncmr.storage.scratch import Scratch, default_scratch_dir
+from asyncmr.wire.daemon import Flags, access_from, port_number, positive, run_daemon
 from asyncmr.wire.http.access import find_token, require_token
 from asyncmr.wire.http.calling import DEFAULT_PORT, master_url
-from asyncmr.wire.http.daemon import Flags, access_from, port_number, positive, run_daemon
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
 from asyncmr.worker.pool import SlotPool
@@ -54,7 +54,7 @@ def _host(text: str) -> str:
     raise argparse.ArgumentTypeError(f"{text!r} is not one machine's name or address; a port goes in --port")
 
 
-async def _work(flags: argparse.Namespace, joined: "asyncio.Future[Worker]") -> None:
+async def _work(flags: argparse.Namespace, worker: "asyncio.Future[Worker]") -> None:
     with ExitStack() as cleanup:
         scratch = Scratch.fresh(absolute(flags.scratch_dir))
         cleanup.callback(scratch.delete)
@@ -81,8 +81,8 @@ async def _work(flags: argparse.Namespace, joined: "asyncio.Future[Worker]") -> 
             advertise=flags.advertise,
             local_paths=tuple(absolute(path) for path in (flags.local_paths or "").split(os.pathsep) if path),
         )
-        joined.set_result(Worker(config, pool))
-        await joined.result().serve()
+        worker.set_result(Worker(config, pool))
+        await worker.result().serve()
 
 
 async def _serve(flags: argparse.Namespace) -> None:
@@ -98,8 +98,8 @@ async def _serve(flags: argparse.Namespace) -> None:
             await worker.result().leave(grace_seconds)
         working.cancel()
 
-    async def obey_signals() -> None:
-        """SIGINT also cuts a grace period short. A second SIGTERM does not: supervisors repeat it."""
+    async def handle_signals() -> None:
+        """SIGTERM starts the grace period, and SIGINT ends it. Supervisors may send SIGTERM twice."""
         if await signals.get() == signal.SIGTERM:
             others.append(tasks.create_task(leave(flags.grace)))
             while await signals.get() == signal.SIGTERM:
@@ -107,7 +107,7 @@ async def _serve(flags: argparse.Namespace) -> None:
         await leave(0)
 
     async with asyncio.TaskGroup() as tasks:
-        working, others = tasks.create_task(_work(flags, worker)), [tasks.create_task(obey_signals())]
+        working, others = tasks.create_task(_work(flags, worker)), [tasks.create_task(handle_signals())]
         await asyncio.wait([working])
         for task in others:
             task.cancel()

@@ -1,4 +1,7 @@
-"""Starts the slots' template. This imports little, so that the template loads beside its worker."""
+"""Starts the template process, from which slots are forked.
+
+This is apart from `template`, which imports Arrow, so that a command can start the process at once.
+"""
 
 import os
 import socket
@@ -15,7 +18,7 @@ gc.disable()
 sys.path.append(sys.argv[1])
 from asyncmr.worker.template import main
 main(int(sys.argv[2]))"""
-_ONE_CORE = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _EXIT_SECONDS = 10
 
 
@@ -24,7 +27,11 @@ class TemplateProcess:
 
     def __init__(self) -> None:
         # A fixed hash seed gives sets of strings one order in every attempt.
-        environment = {**dict.fromkeys(_ONE_CORE, "1"), **environment_without_token(), "PYTHONHASHSEED": "0"}
+        environment = {
+            **dict.fromkeys(_THREAD_VARIABLES, "1"),
+            **environment_without_token(),
+            "PYTHONHASHSEED": "0",
+        }
         root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         with no_forks:
             self.channel, theirs = socket.socketpair()
@@ -39,6 +46,7 @@ class TemplateProcess:
                     start_new_session=True,
                 )
         self.used = False
+        """Until it is sent a request, it has nothing to clean up, and `close` need not wait for it."""
 
     def close(self) -> None:
         self.channel.close()

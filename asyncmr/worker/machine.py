@@ -20,10 +20,12 @@ def default_slots(root: Path = Path("/")) -> int:
     """A slot for each core, as far as memory holds them at the default budget."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [words for words in _cgroup_values(root, "", "cpu.max") if words[0] != "max"]
-    old = zip(
-        *(_cgroup_values(root, "cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period")), strict=False
-    )
-    quotas += [quota + period for quota, period in old if quota != ["-1"]]
+    # Control groups v1 keep the quota and its period in two files.
+    v1_quotas = _cgroup_values(root, "cpu", "cpu.cfs_quota_us")
+    v1_periods = _cgroup_values(root, "cpu", "cpu.cfs_period_us")
+    quotas += [
+        quota + period for quota, period in zip(v1_quotas, v1_periods, strict=False) if quota != ["-1"]
+    ]
     by_cpu = min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas)])
     return max(1, min(by_cpu, slots_in_memory(root)))
 
@@ -47,11 +49,11 @@ def control_groups(root: Path = Path("/")) -> tuple[str, ...]:
 
 
 def used_memory_bytes() -> int:
-    """Resident in this process and its descendants; 0 where the system does not say."""
-    return sum(map(resident_bytes, family(os.getpid())))
+    """The resident memory of this process and its descendants; 0 on a system without /proc."""
+    return sum(map(resident_bytes, process_tree(os.getpid())))
 
 
-def family(pid: int) -> list[int]:
+def process_tree(pid: int) -> list[int]:
     """A process, and then its descendants."""
     found = [pid]
     for parent in found:
@@ -63,7 +65,7 @@ def family(pid: int) -> list[int]:
 
 
 def resident_bytes(pid: int, shared: bool = True) -> int:
-    """`shared` pages are those of mapped files and of shared memory."""
+    """Without `shared`, this leaves out the pages of mapped files and of shared memory."""
     with suppress(OSError):
         _, pages, shared_pages, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
         return (pages if shared else pages - shared_pages) * os.sysconf("SC_PAGE_SIZE")

@@ -1,4 +1,4 @@
-"""Which slot to end when the worker nears its memory limit, before the kernel has to choose.
+"""Chooses a slot to kill when the worker nears its memory limit, before the kernel has to choose.
 
 Under control groups v2, Kubernetes and systemd answer the kernel's killing of one process by killing
 the whole worker, with its other tasks and all its map output. Under v1 only that process dies, so
@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from asyncmr.worker.machine import family, resident_bytes
+from asyncmr.worker.machine import process_tree, resident_bytes
 
 _MB = 2**20
 # The kernel frees these before it kills: the page cache, and its own caches of names and inodes.
@@ -22,14 +22,14 @@ _SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.005, 0.5
 
 @dataclass(frozen=True, slots=True)
 class Room:
-    """How much more can be taken under a limit."""
+    """How much memory is still free under a limit."""
 
     free_bytes: int
     limit_bytes: int
 
     @property
     def reserve_bytes(self) -> int:
-        """Kept free, for what slots take between two looks."""
+        """Kept free, for what the slots may allocate between two checks."""
         return min(self.limit_bytes // 16, 256 * _MB)
 
     @property
@@ -37,7 +37,7 @@ class Room:
         return self.free_bytes - self.reserve_bytes
 
     def safe_seconds(self, slots: int) -> float:
-        """How long these slots need at least to use up what is spare."""
+        """How long the next check can wait: the least time in which the slots could use up what is spare."""
         seconds = self.spare_bytes / (slots * _GROWTH_BYTES_PER_SECOND)
         return max(_SHORTEST_WAIT_SECONDS, min(_LONGEST_WAIT_SECONDS, seconds))
 
@@ -51,7 +51,7 @@ class Victim:
 
 
 def least_room(groups: Sequence[str], meminfo: Path = Path("/proc/meminfo")) -> Room | None:
-    """`groups` are the folders of the worker's control group and of those above it."""
+    """The room under the tightest limit of `groups`: the worker's control group and those above it."""
     rooms = []
     for group in groups:
         with suppress(OSError, ValueError):
@@ -66,11 +66,12 @@ def least_room(groups: Sequence[str], meminfo: Path = Path("/proc/meminfo")) -> 
 
 
 def victim(room: Room, slots: Iterable[int]) -> Victim | None:
-    """The largest slot, if memory is short and the slots hold enough of it for their end to help."""
+    """The largest slot, if memory is short and the slots hold enough of it for a kill to help."""
     if room.spare_bytes >= 0:
         return None
     candidates = [
-        Victim(pids, sum(resident_bytes(pid, shared=False) for pid in pids)) for pids in map(family, slots)
+        Victim(pids, sum(resident_bytes(pid, shared=False) for pid in pids))
+        for pids in map(process_tree, slots)
     ]
     if sum(each.size_bytes for each in candidates) < room.reserve_bytes:
         return None

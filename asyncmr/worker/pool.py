@@ -1,7 +1,7 @@
 """A worker's slots: how many run at once, and which idle processes are kept.
 
-A process only ever loads one client's one set of files, so two jobs with a module of the same name
-never meet, and edited code gets a new process.
+A slot loads the files of only one client, in only one version, so two jobs' modules of the same name never
+clash, and edited code gets a new process.
 """
 
 import asyncio
@@ -27,19 +27,19 @@ _IDLE_SECONDS = 30.0
 class SlotPool:
     def __init__(self, size: int, template: TemplateProcess) -> None:
         self._size = size
-        self._turns = asyncio.Semaphore(size)
+        self._free_slots = asyncio.Semaphore(size)
         self._free_lanes = set(range(size))
-        self._serials = count()
+        self._slot_numbers = count()
         self._control_groups = machine.control_groups()
         self._alive: dict[int, Slot] = {}
         self._idle: dict[Slot, float] = {}
         self._template: TemplateProcess | None = None
-        self._adopt(template)
+        self._use_template(template)
 
     @asynccontextmanager
     async def slot(self, code: str, job: str) -> AsyncIterator[tuple[Slot, int]]:
-        """A slot for this code, and its lane on the dashboard. Leaving by an exception kills it."""
-        async with self._turns:
+        """A slot for this code, and its row in the dashboard's timeline. An exception kills the slot."""
+        async with self._free_slots:
             fitting = [slot for slot in self._idle if slot.code == code]
             slot = max(fitting, key=lambda each: job in each.jobs) if fitting else self._fork(code)
             self._idle.pop(slot, None)
@@ -50,7 +50,7 @@ class SlotPool:
                 slot.close()
                 raise
             else:
-                self._rest(slot)
+                self._keep_idle(slot)
             finally:
                 self._free_lanes.add(lane)
 
@@ -66,7 +66,7 @@ class SlotPool:
                 self._retire(slot)
 
     def delete_at_exit(self, folder: str) -> None:
-        self._tell(DeleteAtExit(folder))
+        self._send_to_template(DeleteAtExit(folder))
 
     def close(self) -> None:
         """When this returns, no process of the pool is left."""
@@ -74,7 +74,7 @@ class SlotPool:
             self._retire(slot)
         self._drop_template()
 
-    def _rest(self, slot: Slot) -> None:
+    def _keep_idle(self, slot: Slot) -> None:
         self._idle[slot] = asyncio.get_running_loop().time()
         if slot.exit:
             self._retire(slot)
@@ -86,20 +86,23 @@ class SlotPool:
         slot.close()
 
     def _fork(self, code: str) -> Slot:
+        # Of the idle slots that no job needs, keep only so many that the new one makes a full set.
         for spare in [slot for slot in self._idle if not slot.jobs][self._size - 1 :]:
             self._retire(spare)
         if self._template is None:
-            self._adopt(TemplateProcess())
-        serial = next(self._serials)
-        self._alive[serial] = Slot(
+            self._use_template(TemplateProcess())
+        slot_number = next(self._slot_numbers)
+        self._alive[slot_number] = Slot(
             code,
             _token_mask(),
-            fork=lambda descriptors: self._tell(Fork(serial, self._control_groups), descriptors),
-            send_signal=lambda number: self._tell(Signal(serial, number)),
+            fork=lambda descriptors: self._send_to_template(
+                Fork(slot_number, self._control_groups), descriptors
+            ),
+            send_signal=lambda number: self._send_to_template(Signal(slot_number, number)),
         )
-        return self._alive[serial]
+        return self._alive[slot_number]
 
-    def _adopt(self, template: TemplateProcess) -> None:
+    def _use_template(self, template: TemplateProcess) -> None:
         self._template = template
         self._listener = MessageListener(template.channel, Exited, self._on_slot_exit, self._on_template_exit)
 
@@ -109,10 +112,12 @@ class SlotPool:
             self._template.close()
             self._template = None
 
-    def _tell(self, message: Fork | Signal | DeleteAtExit, descriptors: list[int] | None = None) -> None:
+    def _send_to_template(
+        self, message: Fork | Signal | DeleteAtExit, descriptors: list[int] | None = None
+    ) -> None:
         if self._template:
             self._template.used = True
-            with suppress(ConnectionError):  # Its end is about to be heard of.
+            with suppress(ConnectionError):  # It has died, and `_on_template_exit` is about to be called.
                 socket.send_fds(self._template.channel, [pack(message)], descriptors or [])
 
     def _on_slot_exit(self, exit: Exited) -> None:
@@ -124,13 +129,13 @@ class SlotPool:
     def _on_template_exit(self) -> None:
         """The slots die with their template. The next fork starts a new one."""
         self._drop_template()
-        for serial in list(self._alive):
-            self._on_slot_exit(Exited(serial, -signal.SIGKILL))
+        for slot_number in list(self._alive):
+            self._on_slot_exit(Exited(slot_number, -signal.SIGKILL))
 
 
 def _token_mask() -> Mask:
-    """For the token that a task could find: its worker's, or in an embedded run its user's."""
+    """Masks the token that a task could find: its worker's, or in an embedded run its user's."""
     try:
         return Mask(find_token())
-    except UsageError:  # The token's file cannot be read, by a task either.
+    except UsageError:  # The token's file is unreadable, so a task cannot read it either.
         return Mask(None)

@@ -1,4 +1,8 @@
-"""A whole worker: its shuffle server, its slots, and one membership of the cluster after another."""
+"""A whole worker: it serves map output, joins the master, and runs tasks on its slots.
+
+If the master declares it lost, or its machine's address changes, it deletes its map output and joins again
+under a new id. Each period under one id is a `Membership`.
+"""
 
 import asyncio
 import logging
@@ -25,14 +29,14 @@ from asyncmr.worker.transfer import serve_fetch
 
 log = logging.getLogger("asyncmr.worker")
 
-_QUIET_SECONDS = 10
+_WARNING_INTERVAL_SECONDS = 10
 _LEAVE_SECONDS = 2
 _WATCH_SECONDS = 0.5
 _REJOIN_SECONDS = 60
-_ANY = ("0.0.0.0", "::")
+_ALL_INTERFACES = ("0.0.0.0", "::")
 
 
-class _Moved(Exception):
+class _AddressChanged(Exception):
     """The address that the worker joined with is no longer this machine's."""
 
 
@@ -60,16 +64,16 @@ class Worker:
         self._membership: Membership | None = None
         self._link: MasterLink | None = None
         self._leaving = False
-        self._complained_at = float("-inf")
+        self._warned_at = float("-inf")
 
     async def serve(self, on_joined: Callable[[], None] = lambda: None) -> None:
-        """Work until cancelled or gone after `leave`, however long the master is away."""
+        """Work until cancelled, or until `leave` is done. An absent master is waited for without limit."""
         while not self._leaving:
             try:
-                await self._serve_here(on_joined)
-            except* _Moved:
+                await self._serve_at_address(on_joined)
+            except* _AddressChanged:
                 log.warning("this machine's address has changed; joining again")
-                await self._start_afresh()
+                await self._reset()
 
     async def leave(self, grace_seconds: float) -> None:
         """Finish what fits in the grace period, and give the rest back. `serve` is to be cancelled next."""
@@ -78,29 +82,31 @@ class Worker:
             with suppress(TimeoutError, Gone):
                 async with asyncio.timeout(grace_seconds):
                     await self._membership.drain()
-        # Also with no membership: the master may have taken a join whose answer is still on its way.
-        await self._say_goodbye(self._id, _LEAVE_SECONDS if self._membership else 0)
+        # Even with no membership, since the master may have taken a join whose answer is still on its way.
+        await self._send_leave(self._id, _LEAVE_SECONDS if self._membership else 0)
 
-    async def _serve_here(self, on_joined: Callable[[], None]) -> None:
-        """Serve at one address. The session is as short-lived, since its connections start from there."""
+    async def _serve_at_address(self, on_joined: Callable[[], None]) -> None:
+        """Serve until the address changes. The HTTP session ends too, as its connections use that address."""
         config = self._config
         app = application(config.access, identity=lambda: self._id)
         app.router.add_post("/v1/shuffle", self._serve_fetch)
         async with open_session(config.access) as session, asyncio.TaskGroup() as tasks:
-            link = self._link = MasterLink(config.master, session, self._note_trouble)
+            link = self._link = MasterLink(config.master, session, self._warn_of_retry)
             if link.url.startswith("https:") and not config.access.tls_cert:
                 log.warning("the shuffle, and with it the token, is not encrypted: give --tls-cert")
-            host = config.host or _host_behind(config.advertise) or await self._own_address(link)
+            host = config.host or _listening_host(config.advertise) or await self._own_address(link)
             async with listening(app, host, config.port, config.access) as port:
-                advertised = config.advertise or (await self._own_address(link) if host in _ANY else host)
+                advertised = config.advertise or (
+                    await self._own_address(link) if host in _ALL_INTERFACES else host
+                )
                 watching = None
                 if not (config.advertise or is_loopback(advertised) or advertised == config.host):
                     watching = tasks.create_task(self._watch_address(link, advertised))
-                await self._stay_member(link, advertised, port, on_joined)
+                await self._keep_joining(link, advertised, port, on_joined)
                 if watching:
                     watching.cancel()
 
-    async def _stay_member(
+    async def _keep_joining(
         self, link: MasterLink, host: str, port: int, on_joined: Callable[[], None]
     ) -> None:
         task = asyncio.current_task()
@@ -108,7 +114,7 @@ class Worker:
         while not self._leaving:
             cancellations = task.cancelling()
             try:
-                await self._be_member(link, host, port, on_joined)
+                await self._join_and_work(link, host, port, on_joined)
             except* Gone:
                 pass
             # Before Python 3.13, a task group that fails as it is cancelled loses the cancellation.
@@ -116,9 +122,9 @@ class Worker:
                 raise asyncio.CancelledError
             if not self._leaving:
                 log.warning("the master has given this worker up; joining again")
-                await self._start_afresh()
+                await self._reset()
 
-    async def _start_afresh(self) -> None:
+    async def _reset(self) -> None:
         scratch = self._config.scratch
         if self._membership:
             self._former_id = self._id
@@ -126,9 +132,9 @@ class Worker:
         for name in os.listdir(scratch) if os.path.isdir(scratch) else ():
             await asyncio.to_thread(shutil.rmtree, f"{scratch}/{name}", ignore_errors=True)
 
-    async def _say_goodbye(self, identity: str, patience_seconds: float) -> None:
+    async def _send_leave(self, identity: str, patience_seconds: float) -> None:
         if self._link:
-            with suppress(TimeoutError, UsageError, Gone):  # Then the master finds out by the silence.
+            with suppress(TimeoutError, UsageError, Gone):  # The master will miss our heartbeats.
                 async with asyncio.timeout(_LEAVE_SECONDS):
                     await self._link.call("/v1/leave", Leave(identity), patience_seconds=patience_seconds)
 
@@ -136,9 +142,11 @@ class Worker:
         """A container that is put back on its network may get another address."""
         while machine.has_address(address) or await self._own_address(link) == address:
             await asyncio.sleep(_WATCH_SECONDS)
-        raise _Moved
+        raise _AddressChanged
 
-    async def _be_member(self, link: MasterLink, host: str, port: int, on_joined: Callable[[], None]) -> None:
+    async def _join_and_work(
+        self, link: MasterLink, host: str, port: int, on_joined: Callable[[], None]
+    ) -> None:
         config, hostname = self._config, socket.gethostname()
         join = Join(
             self._id,
@@ -146,7 +154,7 @@ class Worker:
             url_of(config.access, host, port),
             config.slots,
             PYTHON_VERSION,
-            hosts=tuple({hostname: 0, host: 0, config.name or hostname: 0}),
+            hosts=tuple(dict.fromkeys([hostname, host, config.name or hostname])),
             local_paths=config.local_paths,
             memory_bytes=machine.memory_bytes(),
         )
@@ -160,9 +168,9 @@ class Worker:
         await self._membership.run()
 
     async def _join(self, link: MasterLink, join: Join) -> Welcome:
-        """A first refusal is a mistake in the flags. A later one may be a network that is still healing."""
+        """A refused first join means wrong flags. A later one is retried, as the network may recover."""
         if self._former_id:
-            await self._say_goodbye(self._former_id, 0)
+            await self._send_leave(self._former_id, 0)
         deadline = asyncio.get_running_loop().time() + _REJOIN_SECONDS
         while True:
             try:
@@ -170,7 +178,7 @@ class Worker:
             except UsageError as refusal:
                 if not self._former_id or asyncio.get_running_loop().time() > deadline:
                     raise
-                self._note_trouble(str(refusal))
+                self._warn_of_retry(str(refusal))
                 await asyncio.sleep(_WATCH_SECONDS)
 
     async def _own_address(self, link: MasterLink) -> str:
@@ -179,20 +187,21 @@ class Worker:
             try:
                 return await asyncio.to_thread(machine.address_towards, master.host or "", master.port or 0)
             except OSError as error:  # A container may start before its master's name exists.
-                self._note_trouble(reason(error))
+                self._warn_of_retry(reason(error))
                 await asyncio.sleep(0.5)
 
     async def _serve_fetch(self, request: web.Request) -> web.StreamResponse:
         return await serve_fetch(request, self._membership.outputs_of if self._membership else lambda _: None)
 
-    def _note_trouble(self, why: str) -> None:
+    def _warn_of_retry(self, why: str) -> None:
         now = asyncio.get_running_loop().time()
-        if now - self._complained_at > _QUIET_SECONDS:
-            self._complained_at = now
+        if now - self._warned_at > _WARNING_INTERVAL_SECONDS:
+            self._warned_at = now
             log.warning("waiting for the master at %s (%s)", master_url(self._config.master), why)
 
 
-def _host_behind(advertise: str | None) -> str | None:
+def _listening_host(advertise: str | None) -> str | None:
+    """The address to listen on, so as to be reached at `advertise`."""
     if advertise is None or is_loopback(advertise):
         return advertise
     # The interface behind a name or a published port is not known.

@@ -92,7 +92,7 @@ class MessageListener:
 
 
 class Slot:
-    """`code` names the only code that this process may load. `prefix` starts its spill files' names."""
+    """`code` identifies the only files that this process may load. Its spill files start with `prefix`."""
 
     def __init__(
         self, code: str, mask: Mask, fork: Callable[[list[int]], None], send_signal: Callable[[int], None]
@@ -114,7 +114,7 @@ class Slot:
         os.close(self.stderr.write_end)
 
     async def run(self, run: RunAttempt, on_advance: Callable[[Advance], None]) -> Finished:
-        """The attempt's result. The slot is of no more use if this is cancelled or `exit` is set."""
+        """Run one attempt. The slot cannot be used again if this is cancelled, or if `exit` is then set."""
         self.jobs.add(run.assignment.job)
         self._send(run)
         limit, quiet = run.settings.task_timeout_seconds, 0.0
@@ -133,7 +133,7 @@ class Slot:
                 return replace(event, outcome=self._with_logs(event.outcome))
             quiet = 0.0
             on_advance(event)
-        self._send_signal(signal.SIGUSR2)
+        self._send_signal(signal.SIGUSR2)  # The slot prints its stack, to show where it is stuck.
         await asyncio.sleep(_STACK_DUMP_SECONDS)
         self._send_signal(signal.SIGKILL)
         while not isinstance(event := await self._events.get(), Exited):
@@ -164,6 +164,7 @@ class Slot:
         self._flush()
 
     def _flush(self) -> None:
+        """Send what the socket takes now, and the rest when it has room. A stuck slot must not block us."""
         try:
             del self._outbox[: self._control.send(self._outbox)]
         except BlockingIOError:

@@ -1,8 +1,8 @@
-"""The template process: loads the libraries once, forks slots from that clean state, and buries them.
+"""The template process: it imports the libraries once, forks slots from that state, and reports their exits.
 
-It runs no user code and makes no request, so a fork inherits neither. It outlives its worker just
-long enough to kill all that the slots started. It also watches the worker's memory, because nothing
-can keep it from looking: an embedded worker shares its interpreter with the driver.
+It runs no user code and makes no network request, so a slot starts clean. When its worker is gone, it kills
+the slots and all that they started, and exits. It also watches the worker's memory. The worker could not do
+that reliably: an embedded one shares its interpreter with a driver, which may hold the GIL.
 """
 
 import ctypes
@@ -39,29 +39,31 @@ class _Template:
         self._decoder = StreamDecoder[_Request](_Request)
         # Received, for a `Fork` whose last bytes may not have been read yet.
         self._descriptors: list[int] = []
+        # By process id: the slot's number and its crash note.
         self._slots: dict[int, tuple[int, slot_process.CrashNote]] = {}
         self._folders_to_delete: list[str] = []
         self._control_groups: tuple[str, ...] = ()
-        self._next_look = 0.0
+        self._next_memory_check = 0.0
         # The size of each slot that was killed for its memory, and the limit.
         self._too_large: dict[int, tuple[int, int]] = {}
-        self._deaths, self._bell = socket.socketpair()
+        # Python writes a byte here for each signal, so that SIGCHLD wakes the `poll`.
+        self._signal_reader, self._signal_writer = socket.socketpair()
 
     def serve(self) -> None:
-        self._bell.setblocking(False)
-        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        self._signal_writer.setblocking(False)
+        signal.set_wakeup_fd(self._signal_writer.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         # A service manager signals every process, but it is for the worker to end its slots.
         signal.signal(signal.SIGTERM, lambda *_: None)
         events = select.poll()
         events.register(self._channel, select.POLLIN)
-        events.register(self._deaths, select.POLLIN)
+        events.register(self._signal_reader, select.POLLIN)
         with suppress(ConnectionError):
             while True:
                 ready = dict(events.poll(self._watch_memory()))
-                if self._deaths.fileno() in ready:
-                    self._deaths.recv(4096)
-                    self._bury()
+                if self._signal_reader.fileno() in ready:
+                    self._signal_reader.recv(4096)
+                    self._reap_slots()
                 if self._channel.fileno() in ready and not self._read_requests():
                     return
 
@@ -70,7 +72,7 @@ class _Template:
             _kill(pid, signal.SIGKILL)
         with suppress(ChildProcessError):
             while True:
-                # As their reaper, this process inherits those that left their slot's group.
+                # As a subreaper, this process inherits the orphans that left their slot's process group.
                 with suppress(OSError):
                     for child in Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
                         _kill(int(child), signal.SIGKILL)
@@ -79,19 +81,19 @@ class _Template:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _watch_memory(self) -> float | None:
-        """Kill the largest slot if memory is short. Returns the milliseconds until the next look."""
+        """Kill the largest slot if memory is short. Returns the milliseconds until the next check."""
         if not (self._slots and self._control_groups):
             return None
-        if (now := time.monotonic()) >= self._next_look:
+        if (now := time.monotonic()) >= self._next_memory_check:
             if (room := memory.least_room(self._control_groups)) is None:
                 return None
-            self._next_look = now + room.safe_seconds(len(self._slots))
+            self._next_memory_check = now + room.safe_seconds(len(self._slots))
             if victim := memory.victim(room, self._slots):
                 for pid in victim.pids:
                     _kill(pid, signal.SIGKILL)
                 self._too_large.setdefault(victim.pids[0], (victim.size_bytes, room.limit_bytes))
-                self._next_look = now + _RELEASE_SECONDS
-        return (self._next_look - now) * 1000
+                self._next_memory_check = now + _RELEASE_SECONDS
+        return (self._next_memory_check - now) * 1000
 
     def _read_requests(self) -> bool:
         """Returns False once the worker has closed its end."""
@@ -104,7 +106,7 @@ class _Template:
 
     def _handle(self, request: _Request) -> None:
         if isinstance(request, Fork):
-            self._control_groups, self._next_look = request.control_groups, 0.0
+            self._control_groups, self._next_memory_check = request.control_groups, 0.0
             descriptors = [self._descriptors.pop(0) for _ in range(_DESCRIPTORS_PER_FORK)]
             self._fork(request.slot, descriptors)
         elif isinstance(request, DeleteAtExit):
@@ -130,7 +132,7 @@ class _Template:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            for inherited in (self._channel, self._deaths, self._bell):
+            for inherited in (self._channel, self._signal_reader, self._signal_writer):
                 inherited.close()
             for of_next_slot in self._descriptors:
                 os.close(of_next_slot)
@@ -147,10 +149,10 @@ class _Template:
         finally:
             os._exit(1)
 
-    def _bury(self) -> None:
+    def _reap_slots(self) -> None:
         with suppress(ChildProcessError):
-            while (death := os.wait4(-1, os.WNOHANG))[0]:
-                pid, status, usage = death
+            while (waited := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = waited
                 if pid in self._slots:
                     with suppress(OSError):
                         os.killpg(pid, signal.SIGKILL)

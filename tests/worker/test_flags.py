@@ -8,7 +8,7 @@ from importlib import import_module
 
 import pytest
 
-from asyncmr.wire.http.daemon import Flags
+from asyncmr.wire.daemon import Flags
 from tests.fleet import ROOT
 
 

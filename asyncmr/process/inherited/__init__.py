@@ -1,14 +1,17 @@
-"""Makes a task see the world that it would see in the client, wherever it runs.
+"""What a task inherits from the client, so that a job gives the same answer in a slot as in the client.
 
-A job's functions depend on more than their code, and a slot serves several jobs in turn:
+A job's functions depend on more than their code: on the script's classes, on environment variables, on
+libraries' settings and on random generators. The client records these when it submits a job. A slot serves
+several jobs in turn, so it puts a job's state in place before each attempt, and undoes it afterwards.
 
-- `definitions` gives the script's classes their names and this job's attributes.
-- `local_classes` keeps a value from changing its class as it is unpickled.
-- `process_state` carries over what the script changed in its process, such as variables.
+- `definitions` gives the script's classes their names, and the attributes that they had for this job.
+- `local_classes` keeps the unpickling of a value from resetting the attributes of its class.
+- `process_state` carries over environment variables, the working folder and libraries' settings.
 - `log_setup` and `warning_filters` do the same for logging and for warnings.
-- `randomness` seeds the random generators for each task, and `module_generators` finds some of them.
+- `randomness` seeds the random generators for each task, and `module_generators` finds those in modules.
+- `surroundings` bundles the state that must be in place before the job's code is unpickled.
 
-This module has what a program's pickle calls as a slot loads it.
+The functions below are called by the pickle of a job's program, as a slot loads it.
 """
 
 import functools
@@ -26,6 +29,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class LoadedProgram(Generic[T]):
+    """A program with the random `generators` and the `per_slot` `factories` that it refers to."""
+
     program: T
     definitions: Definitions
     generators: Sequence[Any]
@@ -37,19 +42,19 @@ def load_program(
     earlier: Classes,
     own: Classes,
     sources: dict[str, list[str]],
-    attributes: Sequence[tuple[type, list[str]]] = (),
-    functions: Sequence[Any] = (),
-    generators: Sequence[Any] = (),
-    factories: Sequence[object] = (),
+    attributes: Sequence[tuple[type, list[str]]],
+    functions: Sequence[Any],
+    generators: Sequence[Any],
+    factories: Sequence[object],
 ) -> LoadedProgram[T]:
-    """The defaults are for a program that an earlier version left in a journal."""
+    """`own` has the classes that this program uses, and `earlier` those of the driver's earlier steps."""
     for path, lines in sources.items():
         pin_source(path, lines)
     return LoadedProgram(program, Definitions(earlier | own, attributes, functions), generators, factories)
 
 
 def pin_source(path: str, lines: list[str]) -> None:
-    """Tracebacks show these lines, whatever this machine has at that path."""
+    """Make tracebacks show these lines, whatever this machine has at that path."""
     linecache.cache[path] = (sum(map(len, lines)), None, lines, path)
 
 

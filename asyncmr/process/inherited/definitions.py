@@ -9,7 +9,7 @@ from typing import Any
 from asyncmr.process.inherited import local_classes
 
 Classes = dict[tuple[str, str], type]
-"""Classes that travel by value, by module and name."""
+"""Classes that are pickled with their code, keyed by module and name."""
 
 LOCAL = "<locals>"
 """Stands for the module of a class that is not at its module's top level, and so cannot be found by name."""
@@ -23,7 +23,7 @@ def attributes_of(kind: type) -> dict[str, Any]:
 
 
 class Definitions:
-    """One job's view of them.
+    """The script's classes and functions, as they are for one job.
 
     A slot has one copy of each class for all the steps of a driver, so that one step's values are
     instances for the next. Loading a step overwrites that copy's attributes, so each step keeps its own.

@@ -1,4 +1,4 @@
-"""How a program has set up logging, for a slot. There, every handler writes to the attempt's log."""
+"""Copies the client's logging setup to a slot, where every handler writes to the attempt's log."""
 
 import logging
 import sys
@@ -12,7 +12,7 @@ _STYLES: dict[type, _Style] = {logging.StrFormatStyle: "{", logging.StringTempla
 
 
 @dataclass(frozen=True, slots=True)
-class _Handler:
+class _HandlerSetup:
     level: int
     format: str | None
     date_format: str | None
@@ -20,8 +20,8 @@ class _Handler:
     to_stdout: bool
 
     @staticmethod
-    def like(handlers: list[logging.Handler]) -> "_Handler | None":
-        """The one that lets most through stands for all, or each line would be logged several times."""
+    def of(handlers: list[logging.Handler]) -> "_HandlerSetup | None":
+        """Describe only the handler with the lowest level, or a slot would log each line several times."""
         real = [handler for handler in handlers if not isinstance(handler, logging.NullHandler)]
         if not real:
             return None
@@ -31,7 +31,7 @@ class _Handler:
         style: _Style = _STYLES.get(type(formatter._style), "%")
         to_stdout = getattr(handler, "stream", None) is sys.stdout
         format = None if handler.filters else formatter._fmt
-        return _Handler(handler.level, format, formatter.datefmt, style, to_stdout)
+        return _HandlerSetup(handler.level, format, formatter.datefmt, style, to_stdout)
 
     def build(self) -> logging.Handler:
         handler = logging.StreamHandler(sys.stdout if self.to_stdout else sys.stderr)
@@ -41,30 +41,31 @@ class _Handler:
 
 
 @dataclass(frozen=True, slots=True)
-class _Logger:
+class _LoggerSetup:
     level: int
     propagates: bool
-    handler: _Handler | None
+    handler: _HandlerSetup | None
 
 
 @dataclass(frozen=True, slots=True)
 class LogSetup:
-    """`loggers` has those that are not as new, by name. The root's name is empty."""
+    """`loggers` has those that the program has configured, by name. The root's name is empty."""
 
-    loggers: Mapping[str, _Logger] = field(default_factory=dict)
+    loggers: Mapping[str, _LoggerSetup] = field(default_factory=dict)
     disabled_level: int = logging.NOTSET
 
     @staticmethod
     def now() -> "LogSetup":
         known = logging.root.manager.loggerDict.copy() | {"": logging.root}
         loggers = {
-            name: _Logger(logger.level, logger.propagate, _Handler.like(logger.handlers))
+            name: _LoggerSetup(logger.level, logger.propagate, _HandlerSetup.of(logger.handlers))
             for name, logger in known.items()
             if isinstance(logger, logging.Logger)
         }
-        new = _Logger(logging.NOTSET, True, None)
+        unconfigured = _LoggerSetup(logging.NOTSET, True, None)
         return LogSetup(
-            {name: each for name, each in loggers.items() if each != new}, logging.root.manager.disable
+            {name: each for name, each in loggers.items() if each != unconfigured},
+            logging.root.manager.disable,
         )
 
     @contextmanager
@@ -78,7 +79,7 @@ class LogSetup:
                 undo.callback(setattr, logger, "propagate", logger.propagate)
                 logger.setLevel(wanted.level)
                 logger.propagate = wanted.propagates
-                if wanted.handler and not _Handler.like(logger.handlers):
+                if wanted.handler and not _HandlerSetup.of(logger.handlers):
                     logger.addHandler(handler := wanted.handler.build())
                     undo.callback(logger.removeHandler, handler)
             yield

@@ -20,7 +20,7 @@ _MAX_MEMBERS, _MAX_DEPTH = 1000, 4
 
 
 def generators_in(modules: Collection[str]) -> dict[Route, Any]:
-    """Those in the modules' globals, and inside their own classes, objects, functions and containers."""
+    """The generators in the modules' globals, and in their classes, objects, functions and containers."""
     found: dict[Route, Any] = {}
     level: list[tuple[Route, Any]] = [((name,), sys.modules[name]) for name in sorted(modules)]
     seen: set[int] = set()
@@ -38,7 +38,7 @@ def generators_in(modules: Collection[str]) -> dict[Route, Any]:
 
 
 def generator_at(route: Route, copy: bytes) -> Any:
-    """The copy stands in for a generator that was put there after the module's import."""
+    """The generator at `route`, or the pickled `copy` if importing the module does not put one there."""
     found: Any = import_module(str(route[0]))
     for key in route[1:]:
         found = _members(found).get(key)
@@ -48,7 +48,7 @@ def generator_at(route: Route, copy: bytes) -> Any:
 def _may_hold_one(value: Any, modules: Collection[str]) -> bool:
     if type(value) in (dict, list, tuple):
         return len(value) <= _MAX_MEMBERS
-    # Not `isinstance`, which would wake a lazy proxy.
+    # Not `isinstance`, which would make a lazy proxy build its object.
     definition = value if issubclass(type(value), type | FunctionType) else type(value)
     return definition.__module__ in modules
 

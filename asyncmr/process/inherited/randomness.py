@@ -19,13 +19,13 @@ _SHARED = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
 
 
 def shared_generators() -> dict[tuple[str | int, ...], Any]:
-    """Those behind functions such as `random.random`, by module and name, as far as they are loaded."""
+    """The generators behind functions such as `random.random`, by module and name, if they are imported."""
     found = {(module, name): getattr(sys.modules.get(module), name, None) for module, name in _SHARED}
     return {place: generator for place, generator in found.items() if generator is not None}
 
 
 def is_generator(value: object) -> bool:
-    # Not `isinstance`, which would wake a lazy proxy.
+    # Not `isinstance`, which would make a lazy proxy build its object.
     if issubclass(type(value), random.Random):
         return not isinstance(value, random.SystemRandom)
     numpy = sys.modules.get("numpy.random")
@@ -33,16 +33,16 @@ def is_generator(value: object) -> bool:
     return issubclass(type(value), kinds)
 
 
-class _Unused:
-    """The state of `random` for as long as nothing but `draw_seed` has used it."""
+class _Unseeded:
+    """While `random` has this state, only `draw_seed` has used it, so the program has not seeded it."""
 
     state = random.getstate()
 
 
-def _is_left_to_chance(generator: Any) -> bool:
+def _is_unseeded(generator: Any) -> bool:
     """Whether this is a shared generator that the program has certainly not seeded."""
     if generator is vars(random)["_inst"]:
-        return random.getstate() == _Unused.state
+        return random.getstate() == _Unseeded.state
     is_shared = any(generator is each for each in shared_generators().values())
     return is_shared and _bits_of(generator).seed_seq is not None  # `numpy.random.seed` clears it.
 
@@ -50,9 +50,9 @@ def _is_left_to_chance(generator: Any) -> bool:
 def draw_seed(generator: Any) -> int:
     """This moves the generator on, so the next step gets other numbers."""
     if isinstance(generator, random.Random):
-        was_unused, seed = _is_left_to_chance(generator), generator.getrandbits(128)
-        if was_unused:
-            _Unused.state = generator.getstate()
+        was_unseeded, seed = _is_unseeded(generator), generator.getrandbits(128)
+        if was_unseeded:
+            _Unseeded.state = generator.getstate()
         return seed
     return int.from_bytes(_bits_of(generator).random_raw(4).tobytes())
 
@@ -66,9 +66,9 @@ class Seeding:
     factories: Sequence[object] = ()
 
     def chosen_seeds(self) -> list[int]:
-        """The seeds that the program has had a say in. With any others, every answer is as right."""
+        """The seeds that the program may have fixed. The others are random, so any value would do."""
         pairs = zip(self.generators, self.seeds, strict=True)
-        return [seed for generator, seed in pairs if not _is_left_to_chance(generator)]
+        return [seed for generator, seed in pairs if not _is_unseeded(generator)]
 
     @contextmanager
     def for_task(self, task: str) -> Iterator[None]:
@@ -77,10 +77,11 @@ class Seeding:
 
     @contextmanager
     def for_factory(self, factory: object, origin: str, task: str) -> Iterator[None]:
-        """A `per_slot` value that draws from a captured generator comes out the same in every slot.
+        """Seed the generators while a `per_slot` value is built, so that it is the same in every slot.
 
-        The task that happens to build it goes on with the numbers that it would have had anyway. One that
-        an imported module made is not among `factories`, and is known by its `origin` there.
+        Only the shared generators still differ by task. Afterwards the task that built the value goes on
+        with the numbers that it would have had anyway. A factory in an imported module is not among
+        `factories`, so its seed comes from `origin`, its place in that module.
         """
         name = str(self.factories.index(factory)) if factory in self.factories else origin
         shared = set(map(id, shared_generators().values()))
@@ -110,7 +111,7 @@ def _seed(generator: Any, seed: int) -> None:
         generator.seed(seed)
         return
     fresh = type(_bits_of(generator))(seed)
-    if hasattr(generator, "set_state"):  # A `RandomState` also holds on to half of a pair of normal draws.
+    if hasattr(generator, "set_state"):  # A `RandomState` also caches the second of a pair of normal draws.
         generator.set_state(fresh.state | {"has_gauss": 0, "gauss": 0.0})
     else:
         _bits_of(generator).__setstate__(fresh.__getstate__())

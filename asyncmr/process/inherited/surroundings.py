@@ -1,4 +1,4 @@
-"""What travels beside a job's program, since it has to be in place before the program loads."""
+"""The state that is pickled apart from a job's program, as it must be in place before the program loads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

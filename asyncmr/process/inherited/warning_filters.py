@@ -1,4 +1,4 @@
-"""What a program has said about warnings, for a slot."""
+"""Copies the client's warning filters to a slot."""
 
 import re
 import sys

@@ -15,7 +15,7 @@ from asyncmr.wire.http.secrecy import TOKEN_VARIABLE as TOKEN_VARIABLE
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """`tls_cert` and `tls_key` make a server speak TLS; `tls_ca` is whom a client trusts.
+    """`tls_cert` and `tls_key` make a server speak TLS; `tls_ca` is the authority that a client trusts.
 
     With `tls_name`, a server's certificate must bear that name, whatever its address.
     """
@@ -71,7 +71,7 @@ class Access:
 
 
 class _ClientContext(ssl.SSLContext):
-    """A container gets its address after its certificate is issued, so it is known by a name."""
+    """Checks a certificate against a fixed name, since a container's address is not known in advance."""
 
     expected_name: str | None = None
 
@@ -112,6 +112,7 @@ def require_token() -> str:
 
 
 def find_or_make_token() -> str:
+    """The file is linked into place whole, so two masters that start at once agree on one token."""
     if find_token() is None:
         try:
             state_home().mkdir(0o700, parents=True, exist_ok=True)

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from asyncmr.wire.messages import MAX_CODE_BYTES, Malformed, pack, unpack
 
-HEAD_HEADER = "Asyncmr-Message-Bytes"
+MESSAGE_SIZE_HEADER = "Asyncmr-Message-Bytes"
 _PIECE_BYTES = 2**20
 
 
 class Body:
-    """It can be sent any number of times."""
+    """An encoded message, which can be sent again if a request has to be repeated."""
 
     def __init__(self, message: Any) -> None:
         contents: list[bytes] = []
@@ -29,7 +29,7 @@ class Body:
         self.size_bytes = sum(map(len, self._parts))
         self.headers = {"Content-Length": str(self.size_bytes), "Content-Type": "application/msgpack"}
         if contents:
-            self.headers[HEAD_HEADER] = str(len(self._parts[0]))
+            self.headers[MESSAGE_SIZE_HEADER] = str(len(self._parts[0]))
 
     def data(self) -> bytes | AsyncIterator[memoryview]:
         return self._parts[0] if self.size_bytes <= _PIECE_BYTES else self._pieces()
@@ -40,12 +40,17 @@ class Body:
                 yield memoryview(part)[start : start + _PIECE_BYTES]
 
 
-async def read_with_code(stream: StreamReader, head: str, kind: Any, limit_bytes: int) -> Any:
-    """The message of a body whose `HEAD_HEADER` is `head`."""
-    if not (head.isascii() and head.isdigit() and len(head) < 20 and int(head) <= limit_bytes):
-        raise Malformed(f"{HEAD_HEADER} is not a size within the limit")
+async def read_with_code(stream: StreamReader, message_size: str, kind: Any, limit_bytes: int) -> Any:
+    """Read a message and the code that follows it. `message_size` is the value of `MESSAGE_SIZE_HEADER`."""
+    if not (
+        message_size.isascii()
+        and message_size.isdigit()
+        and len(message_size) < 20
+        and int(message_size) <= limit_bytes
+    ):
+        raise Malformed(f"{MESSAGE_SIZE_HEADER} is not a size within the limit")
     try:
-        message = unpack(await stream.readexactly(int(head)), kind)
+        message = unpack(await stream.readexactly(int(message_size)), kind)
         code = getattr(message, "code", None)
         if code is None or len(code.sizes) != 1 + len(code.files) or sum(code.sizes) > MAX_CODE_BYTES:
             raise Malformed("its code has no sizes within the limit")
@@ -55,7 +60,7 @@ async def read_with_code(stream: StreamReader, head: str, kind: Any, limit_bytes
 
 
 async def _read(stream: StreamReader, size_bytes: int) -> bytes:
-    buffer = BytesIO()  # It hands its bytes over without a copy.
+    buffer = BytesIO()  # Its `getvalue` makes no copy, as `bytes(bytearray)` would.
     while left := size_bytes - buffer.tell():
         buffer.write(await stream.readexactly(min(left, _PIECE_BYTES)))
     return buffer.getvalue()

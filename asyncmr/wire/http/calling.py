@@ -1,4 +1,4 @@
-"""Requests to the master. Each can safely be repeated, so one that fails on the way is."""
+"""Sends requests to the master. Each is safe to repeat, so it is sent again after a network error."""
 
 import asyncio
 import random
@@ -14,17 +14,17 @@ from yarl import URL
 from asyncmr.errors import AsyncmrError, UsageError
 from asyncmr.process.forks import withheld_socket
 from asyncmr.wire.http.access import Access
-from asyncmr.wire.http.bodies import HEAD_HEADER, Body, read_with_code
+from asyncmr.wire.http.bodies import MESSAGE_SIZE_HEADER, Body, read_with_code
 from asyncmr.wire.messages import MAX_JOB_BYTES, PROTOCOL_HEADER, PROTOCOL_VERSION, Malformed, unpack
 
 T = TypeVar("T")
 
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError, OSError)
 DEFAULT_PORT = 7420
-# What a large request may add to its timeout.
+# A large request's timeout grows by the time that it takes to send at this rate.
 _SLOWEST_BYTES_PER_SECOND = 2**20
-# Its own, since a driver may have seeded `random`.
-_CHANCE = random.Random()
+# A generator of its own: drawing from `random` would change the numbers of a driver that seeded it.
+_JITTER = random.Random()
 
 
 class Unreachable(UsageError):
@@ -67,6 +67,7 @@ def is_loopback(host: str) -> bool:
 
 
 def reason(error: BaseException) -> str:
+    """A network error in a few words, for a message."""
     if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error, aiohttp.ClientSSLError):
         return error.os_error.strerror or str(error.os_error) or "the connection was closed"
     if isinstance(error, aiohttp.ServerDisconnectedError):
@@ -75,7 +76,7 @@ def reason(error: BaseException) -> str:
 
 
 class MasterLink:
-    """`on_trouble` hears why a request has to be sent again."""
+    """Calls one master. `on_trouble` is called with the reason whenever a request is to be sent again."""
 
     def __init__(self, url: str, session: aiohttp.ClientSession, on_trouble: Callable[[str], None]) -> None:
         self.url, self.session, self._on_trouble = master_url(url), session, on_trouble
@@ -91,47 +92,54 @@ class MasterLink:
         patience_seconds: float = float("inf"),
         timeout_seconds: float | None = None,
     ) -> T:
-        """POST the message, or GET with none. The master may hold the request for `wait_seconds`."""
+        """POST the message, or GET if there is none, and decode the reply as `answer`.
+
+        The master may hold the request for `wait_seconds`. One try fails once the master has been silent for
+        `timeout_seconds` more. Tries go on for `patience_seconds`, and then `Unreachable` is raised. With a
+        patience of 0 there is only one try.
+        """
         body = None if message is None else Body(message)
-        silence = (
+        silence_seconds = (
             (timeout_seconds or self.timeout_seconds)
             + wait_seconds
             + (body.size_bytes if body else 0) / _SLOWEST_BYTES_PER_SECOND
         )
-        timeout = aiohttp.ClientTimeout(sock_connect=min(silence, 5), sock_read=silence)
+        timeout = aiohttp.ClientTimeout(sock_connect=min(silence_seconds, 5), sock_read=silence_seconds)
         clock = asyncio.get_running_loop().time
-        deadline = clock() + wait_seconds + patience_seconds
+        deadline = clock() + (wait_seconds + patience_seconds if patience_seconds else 0)
         for tries in count():
             try:
-                return cast(T, await self._once(path, body, answer, timeout))
+                return cast(T, await self._try_once(path, body, answer, timeout))
             except aiohttp.ClientSSLError as error:
                 raise UsageError(
                     f"TLS with the master at {self.url} failed: {error}. "
                     "Check --tls-ca, the names in its certificate, and that it serves TLS"
                 ) from None
             except NETWORK_ERRORS as error:
-                # If a single try has used up a long patience, it is this process that stood still.
-                if clock() >= deadline and (tries or patience_seconds <= silence):
+                # One try cannot use up a patience longer than its timeout, unless this process was
+                # suspended. That is not the master's fault, so it gets another try.
+                if clock() >= deadline and (tries or patience_seconds <= silence_seconds):
                     raise Unreachable(
                         f"cannot reach the master at {self.url} ({reason(error)}): check the address, "
                         "or start one with `python -m asyncmr.master`"
                     ) from None
                 self._on_trouble(reason(error))
-            await asyncio.sleep(
-                min(0.02 * 2 ** min(tries, 10), 1.0, self.timeout_seconds / 4) * _CHANCE.uniform(0.5, 1)
-            )
+            pause_seconds = min(0.02 * 2 ** min(tries, 10), 1.0, self.timeout_seconds / 4)
+            await asyncio.sleep(pause_seconds * _JITTER.uniform(0.5, 1))
         raise AssertionError
 
-    async def _once(self, path: str, body: Body | None, answer: Any, timeout: aiohttp.ClientTimeout) -> Any:
+    async def _try_once(
+        self, path: str, body: Body | None, answer: Any, timeout: aiohttp.ClientTimeout
+    ) -> Any:
         if self.session.closed:  # A leaving worker's last requests may outlast its connections.
             raise Gone(f"the connection to the master at {self.url} is closed")
         method, data, headers = ("POST", body.data(), body.headers) if body else ("GET", None, None)
         async with self.session.request(
             method, self.url + path, data=data, headers=headers, timeout=timeout, allow_redirects=False
         ) as response:
-            if head := response.headers.get(HEAD_HEADER):
+            if message_size := response.headers.get(MESSAGE_SIZE_HEADER):
                 try:
-                    return await read_with_code(response.content, head, answer, MAX_JOB_BYTES)
+                    return await read_with_code(response.content, message_size, answer, MAX_JOB_BYTES)
                 except Malformed as error:
                     raise aiohttp.ClientPayloadError(str(error)) from None
             content = await response.read()

@@ -1,6 +1,6 @@
 """Keeps the token away from tasks, whose logs can be read with the dashboard's key alone.
 
-This imports little, because the slots' template is started before anything else is loaded.
+This is apart from `access` because a command imports it first of all, to start the slots' template.
 """
 
 import os
@@ -8,7 +8,7 @@ import os
 TOKEN_VARIABLE = "ASYNCMR_TOKEN"
 
 _MASK = "[token]"
-# A shorter token would match ordinary words and numbers, and the gaps would spell it out.
+# A shorter token would match ordinary words and numbers, and a reader could guess it from what is masked.
 _SHORTEST_MASKED_CHARACTERS = 8
 
 
@@ -17,7 +17,7 @@ def environment_without_token() -> dict[str, str]:
 
 
 class Mask:
-    """For what a task prints or raises: it may have come by the token in a file or another variable."""
+    """Hides the token in what a task prints or raises. A task may find it in a file or another variable."""
 
     def __init__(self, token: str | None) -> None:
         self._token = token if token and len(token) >= _SHORTEST_MASKED_CHARACTERS else None

@@ -1,4 +1,4 @@
-"""What the master's and the workers' servers have alike: the token check, size limits and errors."""
+"""Shared by the master's and the workers' servers: the token check, size limits and error replies."""
 
 import errno
 import logging
@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 from asyncmr.errors import UsageError
 from asyncmr.process.forks import withholding
 from asyncmr.wire.http.access import TOKEN_VARIABLE, Access
-from asyncmr.wire.http.bodies import HEAD_HEADER, Body, read_with_code
+from asyncmr.wire.http.bodies import MESSAGE_SIZE_HEADER, Body, read_with_code
 from asyncmr.wire.messages import (
     MAX_REQUEST_BYTES,
     PROTOCOL_HEADER,
@@ -23,7 +23,7 @@ from asyncmr.wire.messages import (
 )
 
 T = TypeVar("T")
-Gate = Callable[[web.Request, Handler], Awaitable[web.StreamResponse]]
+Middleware = Callable[[web.Request, Handler], Awaitable[web.StreamResponse]]
 
 
 _log = logging.getLogger("asyncmr.net")
@@ -42,7 +42,7 @@ def refusal() -> web.HTTPUnauthorized:
 
 
 def application(
-    access: Access, identity: Callable[[], str], otherwise: Gate | None = None
+    access: Access, identity: Callable[[], str], otherwise: Middleware | None = None
 ) -> web.Application:
     """Only `/healthz` is open. A request with no token goes to `otherwise`, unless it is for `/v1/`."""
 
@@ -76,15 +76,15 @@ async def receive(request: web.Request, kind: type[T], limit_bytes: int = MAX_RE
     if (request.content_length or 0) > limit_bytes:
         raise web.HTTPRequestEntityTooLarge(limit_bytes, request.content_length or 0)
     try:
-        if head := request.headers.get(HEAD_HEADER):
-            return cast(T, await read_with_code(request.content, head, kind, limit_bytes))
+        if message_size := request.headers.get(MESSAGE_SIZE_HEADER):
+            return cast(T, await read_with_code(request.content, message_size, kind, limit_bytes))
         return unpack(await request.clone(client_max_size=limit_bytes).read(), kind)
     except (Malformed, web.RequestPayloadError) as error:
         raise web.HTTPBadRequest(text=f"not a {kind.__name__} message: {_sendable(error):.200}") from None
 
 
 def _sendable(error: Exception) -> str:
-    """An error may quote a name with lone surrogates."""
+    """The error's text as valid UTF-8. It may quote a file name with lone surrogates."""
     return str(error).encode(errors="replace").decode()
 
 
@@ -95,7 +95,7 @@ def reply(message: object) -> web.Response:
 
 @asynccontextmanager
 async def listening(app: web.Application, host: str, port: int, access: Access) -> AsyncIterator[int]:
-    """Serve the app meanwhile, on the port given back."""
+    """Serve the app while the block runs. Gives the port, which the system picks if `port` is 0."""
     # A handler whose client has left is cancelled, or every abandoned long-poll would stay.
     runner = web.AppRunner(
         app,

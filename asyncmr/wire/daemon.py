@@ -11,18 +11,22 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NoReturn
 
+import uvloop
+
 from asyncmr.errors import AsyncmrError, UsageError, first_cause
 from asyncmr.wire.http.access import Access
 
-_CONTEXT = ("job", "task", "attempt")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+_CONTEXT_FIELDS = ("job", "task", "attempt")
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 class Flags(argparse.ArgumentParser):
     """Every flag can also be set by a variable: `--state-dir` by `ASYNCMR_STATE_DIR`."""
 
     def __init__(self, prog: str, description: str, epilog: str) -> None:
-        super().__init__(prog=prog, description=description, epilog=epilog, allow_abbrev=False)
+        super().__init__(
+            prog=prog, description=description, epilog=epilog, allow_abbrev=False, exit_on_error=False
+        )
         self._variables: dict[str, str] = {}
 
     def flag(self, name: str, metavar: str, help: str, default: Any = None, **more: Any) -> None:
@@ -38,17 +42,21 @@ class Flags(argparse.ArgumentParser):
         self.add_argument(name, metavar=metavar, default=given, help=text, **more)
 
     def error(self, message: str) -> NoReturn:
-        for name, variable in self._variables.items():
-            message = message.replace(f"argument {name}:", f"argument {name} (or {variable}):")
         self.exit(2, f"{self.prog}: {message}\n`{self.prog} --help` lists the flags\n")
 
     def parse(self) -> argparse.Namespace:
+        """Add the flags that both servers have, parse the command line, and set up logging."""
         self.flag("--tls-cert", "FILE", "serve TLS with this certificate chain")
         self.flag("--tls-key", "FILE", "the certificate's private key, if it is in a file of its own")
         self.flag("--tls-ca", "FILE", "trust this authority for the other machines' certificates")
         self.flag("--tls-name", "NAME", "the name in those certificates (default: each machine's address)")
         self.flag("--log-format", "FORMAT", "text or json", "text", type=_log_format)
-        flags = self.parse_args()
+        try:
+            flags = self.parse_args()
+        except argparse.ArgumentError as error:
+            if variable := self._variables.get(error.argument_name or ""):
+                self.error(f"argument {error.argument_name} (or {variable}): {error.message}")
+            self.error(str(error))
         handler = logging.StreamHandler()
         handler.setFormatter(flags.log_format)
         logging.basicConfig(level=logging.INFO, handlers=[handler])
@@ -65,7 +73,8 @@ def positive(kind: Callable[[str], Any]) -> Callable[[str], Any]:
         with suppress(ValueError):
             if 0 < (number := kind(text)) < float("inf"):
                 return number
-        raise argparse.ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number above 0")
+        wanted = "a whole number" if kind is int else "a number"
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted} above 0")
 
     return parse
 
@@ -77,8 +86,7 @@ def port_number(text: str) -> int:
 
 
 def run_daemon(serve: Callable[[], Coroutine[Any, Any, None]]) -> int:
-    import uvloop
-
+    """Run a server to its end, and return the exit code."""
     with suppress(ValueError, OSError):  # A master holds two connections for each worker.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     try:
@@ -94,19 +102,19 @@ def run_daemon(serve: Callable[[], Coroutine[Any, Any, None]]) -> int:
 
 
 def _context(record: logging.LogRecord) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in _CONTEXT if hasattr(record, name)}
+    return {name: getattr(record, name) for name in _CONTEXT_FIELDS if hasattr(record, name)}
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         context = "".join(f" {name}={value}" for name, value in _context(record).items())
         # Indented, so that a user's text cannot pass for a line of the log.
         message = super().format(record).replace("\n", "\n    ")
-        message = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], message)
+        message = _CONTROL_CHARACTERS.sub(lambda found: ascii(found[0])[1:-1], message)
         return f"{self.formatTime(record)} {record.levelname}{context} {message}"
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         head = {"time": time, "level": record.levelname.lower()}
@@ -116,4 +124,4 @@ class _Json(logging.Formatter):
 def _log_format(name: str) -> logging.Formatter:
     if name not in ("text", "json"):
         raise argparse.ArgumentTypeError(f"{name!r} is neither text nor json")
-    return _Json() if name == "json" else _Text()
+    return _JsonFormatter() if name == "json" else _TextFormatter()

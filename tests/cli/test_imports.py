@@ -1,0 +1,24 @@
+"""What is imported on first use, to keep a small run quick."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import asyncmr as mr
+
+
+def test_type_checkers_and_python_see_the_same_public_names():
+    source = ast.parse(Path(mr.__file__).read_text())
+    (branch,) = [node for node in source.body if isinstance(node, ast.If)]
+    declared = {}
+    exec(compile(ast.Module(branch.body, []), mr.__file__, "exec"), declared)
+    public = {name: value for name, value in declared.items() if not name.startswith("_")}
+    assert public == {name: getattr(mr, name) for name in dir(mr)}
+
+
+def test_the_template_can_start_before_any_heavy_library_is_imported():
+    code = "import sys, asyncmr.cli; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "asyncmr.worker.launch" in imported
+    assert not {"aiohttp", "asyncio", "msgspec", "numpy", "pyarrow"} & set(imported)
