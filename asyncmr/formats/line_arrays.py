@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from asyncmr.columns import concat, cuts
 from asyncmr.columns.text import offsets_and_data
 from asyncmr.formats.base import Batch, Split, Unreadable
-from asyncmr.formats.text import LineBlock, TextReader, convert_blocks
+from asyncmr.formats.text import LineBlock, TextReader, convert_blocks, with_lf_endings
 
 _SLICE_BYTES = 512 << 10
 _SLICE_ROWS = 32 << 10
@@ -34,23 +34,13 @@ def batches(reader: TextReader, split: Split, target_bytes: int) -> Iterator[Bat
 
 
 def from_block(block: LineBlock) -> Batch:
+    """The block's lines, without their endings."""
     block.validate()
-    data = block.data
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-    if not data.endswith(b"\n"):
-        ends = np.append(ends, len(data))
-    # Lines and line endings alternate in one array over the block's own bytes; the lines are copied out.
-    offsets = np.zeros(2 * len(ends), np.int32)
-    offsets[1::2] = ends
-    offsets[2::2] = ends[:-1] + 1
-    both = pa.Array.from_buffers(
-        pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    )
-    evens = np.arange(0, len(offsets), 2, dtype=np.int32)
-    indices = pa.Array.from_buffers(pa.int32(), len(evens), [None, pa.py_buffer(evens)])
-    return pc.take(both, indices, boundscheck=False)
+    data = with_lf_endings(block.data)
+    # One string over the block's own bytes, since `pa.array` would copy them.
+    offsets = np.array([0, len(data) - 1 if data.endswith(b"\n") else len(data)], np.int32)
+    whole = pa.StringArray.from_buffers(1, pa.py_buffer(offsets), pa.py_buffer(data))
+    return pc.split_pattern(whole, "\n").flatten()
 
 
 def to_bytes(lines: Batch) -> memoryview:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from asyncmr.errors import JobFailed
 from asyncmr.formats.limits import MAX_RECORD_BYTES
+from asyncmr.formats.text import with_lf_endings
 
 
 def with_plain_endings(lines: bytes) -> bytes:
     """CRLF and a lone CR end a line too, as they do in Hadoop, and so does the end of the data."""
-    if b"\r" in lines:
-        lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    lines = with_lf_endings(lines)
     return lines if lines.endswith(b"\n") else lines + b"\n"
 
 
