@@ -76,8 +76,13 @@ def decompress(stream: BinaryIO, codec: str, path: str, piece_bytes: int) -> Ite
         raise _undecodable(path, codec, error) from None
 
 
+def _zstd_message_says_window_too_large(error: Exception) -> bool:
+    """Arrow passes on zstd's message but not its error code, so the text is all there is to go by."""
+    return "too much memory" in str(error)
+
+
 def _undecodable(path: str, codec: str, error: Exception) -> InputError:
-    if codec == "zstd" and "too much memory" in str(error):  # Arrow passes on no code, only zstd's words.
+    if codec == "zstd" and _zstd_message_says_window_too_large(error):
         return InputError(
             f"{path} was made by zstd --long, with a window over the limit of 128 MiB. "
             "Compress it again without --long, or with --long=27."

@@ -6,19 +6,19 @@ A TSV row has no names, so it gets back only what a receipt shows to have been t
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from asyncmr.formats import ranges
 from asyncmr.formats.base import Batch, ChunkReader, Reader, Split, Unreadable
 from asyncmr.formats.csv import Csv
 from asyncmr.formats.csv.header import read_header
-from asyncmr.formats.hive.columns import PartitionFile
-from asyncmr.formats.hive.reading import TableReader, conversions_of
+from asyncmr.formats.hive.columns import Conversions, PartitionFile
 from asyncmr.formats.jsonl import Jsonl
 from asyncmr.formats.parquet import Parquet
 from asyncmr.formats.tsv import Tsv
 from asyncmr.storage import File
 
+TableReader: TypeAlias = Parquet | Csv | Jsonl | Tsv
 _WithColumns = TypeVar("_WithColumns", Parquet, Csv)
 
 _EMPTY_ROWS = 1024
@@ -27,8 +27,8 @@ _EMPTY_ROWS = 1024
 class PartitionReader(ChunkReader):
     """Reads the splits of one file."""
 
-    def __init__(self, reader: TableReader, file: PartitionFile) -> None:
-        self._reader, self._file = reader, file
+    def __init__(self, reader: TableReader, file: PartitionFile, conversions: Conversions) -> None:
+        self._reader, self._file, self._conversions = reader, file, conversions
         self._in_folders = {column.name for column in file.columns}
         self._order = tuple(reader.columns or ()) if isinstance(reader, Parquet) else ()
         self._added = self._in_folders.intersection(
@@ -46,9 +46,8 @@ class PartitionReader(ChunkReader):
         return reader.position(split, index)
 
     def chunks(self, split: Split) -> Iterator[list[Any]]:
-        conversions = conversions_of(self._reader)
         fields = {
-            column.name: column.value(text, conversions)
+            column.name: column.value(text, self._conversions)
             for column, text in zip(self._file.columns, self._file.texts, strict=True)
             if column.name in self._added
         }
@@ -61,7 +60,7 @@ class PartitionReader(ChunkReader):
         from asyncmr.formats.hive.arrays import FolderColumns, empty_batch
 
         schema = self._reader.schema if isinstance(self._reader, Jsonl) else None
-        added = FolderColumns(self._file, conversions_of(self._reader), self._added, schema)
+        added = FolderColumns(self._file, self._conversions, self._added, schema)
         own = self._own_part(split)
         for batch in [empty_batch(own)] if isinstance(own, int) else own.batches(split, target_bytes):
             yield from (

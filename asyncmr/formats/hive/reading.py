@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from asyncmr.formats.base import Batch, ChunkReader, Reader, Split
 from asyncmr.formats.hive.columns import Conversions, PartitionFile
@@ -10,15 +10,10 @@ from asyncmr.formats.layout import Partitioned
 from asyncmr.storage import File
 
 if TYPE_CHECKING:
-    from asyncmr.formats.csv import Csv
-    from asyncmr.formats.jsonl import Jsonl
-    from asyncmr.formats.parquet import Parquet
-    from asyncmr.formats.tsv import Tsv
-
-TableReader: TypeAlias = "Parquet | Csv | Jsonl | Tsv"
+    from asyncmr.formats.hive.fields import TableReader
 
 
-def reads_tables(reader: Reader | None) -> TypeGuard[TableReader]:
+def reads_tables(reader: Reader | None) -> TypeGuard["TableReader"]:
     return isinstance(reader, Partitioned)
 
 
@@ -32,14 +27,14 @@ def conversions_of(reader: Reader) -> Conversions:
 
 @dataclass(frozen=True, slots=True)
 class _WithFolderFields(ChunkReader):
-    reader: TableReader
+    reader: "TableReader"
 
     def _reader_of(self, file: File) -> Reader:
         if not isinstance(file, PartitionFile):
             return self.reader
         from asyncmr.formats.hive.fields import PartitionReader
 
-        return PartitionReader(self.reader, file)
+        return PartitionReader(self.reader, file, conversions_of(self.reader))
 
     def split(self, file: File, target_bytes: int) -> Iterable[Split]:
         return self._reader_of(file).split(file, target_bytes)
