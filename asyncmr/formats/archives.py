@@ -1,6 +1,6 @@
-"""The members of tar and zip archives, one in memory at a time.
+"""Reads the members of tar and zip archives, with one in memory at a time.
 
-A split's `detail` is the number of members that come before it.
+A split's `detail` is the number of members that come before it, for error messages.
 """
 
 import io
@@ -49,7 +49,7 @@ class Archive(ABC):
         return ranges.whole(self.file)[0]
 
     def _path(self, name: str, size_bytes: int) -> str:
-        """A member's path, which is always below the archive's."""
+        """A member's path, always below the archive's own. Refuses a member that is over the size limit."""
         path = self.file.path + posixpath.normpath("/" + name.lstrip("/"))
         if size_bytes > self.max_member_bytes:
             raise InputError(f"{path}: {too_large('the member', self.max_member_bytes)}")
@@ -70,7 +70,10 @@ class Archive(ABC):
 
 
 def of(file: File, max_member_bytes: int) -> Archive | None:
-    """By name alone: a document or a model may be a zip archive inside, and is still one file to its user."""
+    """The archive that a file's name says it is, or None.
+
+    The contents are not looked at: a .docx is a zip archive inside, but one file to its user.
+    """
     if _TAR_NAME.search(file.path):
         return _Tar(file, max_member_bytes)
     return _Zip(file, max_member_bytes) if file.path.lower().endswith(".zip") else None
@@ -99,10 +102,10 @@ class _Tar(Archive):
     def members(self, split: Split) -> Iterator[tuple[str, bytes]]:
         with split.open() as stream, self._reporting_damage("tar"):
             pieces = self._pieces(stream, split)
-            source: Any = _Rationed(pieces, split.path)
+            source: Any = _LimitedStream(pieces, split.path)
             with tarfile.open(fileobj=source, mode="r|", tarinfo=_StrictHeader, errors="replace") as archive:
                 for member in _headers(archive):
-                    source.ration_bytes = member.size + _MAX_TAR_HEADER_BYTES
+                    source.allowed_bytes = member.size + _MAX_TAR_HEADER_BYTES
                     if member.islnk():
                         raise InputError(
                             f"{self._path(member.name, 0)} is a hard link, which holds no contents. "
@@ -123,7 +126,7 @@ class _Tar(Archive):
         stream.seek(split.start)
         yield from ranges.stored_pieces(stream, split.end - split.start, _PIECE_BYTES)
         if split.end < self.file.size_bytes:
-            yield bytes(tarfile.BLOCKSIZE)  # An end mark.
+            yield bytes(tarfile.BLOCKSIZE)  # The block of zeros that ends an archive.
 
 
 def _is_tar_record(member: tarfile.TarInfo) -> bool:
@@ -132,12 +135,12 @@ def _is_tar_record(member: tarfile.TarInfo) -> bool:
 
 def _headers(archive: Any) -> Iterator[tarfile.TarInfo]:
     while member := archive.next():
-        archive.members.clear()  # It would keep them all.
+        archive.members.clear()  # `tarfile` would keep every header in memory.
         yield member
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """`tarfile` takes a damaged or missing header for the end of the archive."""
+    """Raises an error for a damaged or missing header, which `tarfile` takes for the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:
@@ -149,11 +152,14 @@ class _StrictHeader(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from None
 
 
-class _Rationed:
-    """Pieces as a stream for `tarfile`, which reads a header into memory whatever size it claims."""
+class _LimitedStream:
+    """A stream over pieces of bytes that fails after `allowed_bytes`.
+
+    `tarfile` reads a header into memory, whatever size the header claims to have.
+    """
 
     def __init__(self, pieces: Iterator[bytes], path: str) -> None:
-        self.ration_bytes = _MAX_TAR_HEADER_BYTES
+        self.allowed_bytes = _MAX_TAR_HEADER_BYTES
         self._pieces = pieces
         self._path = path
         self._piece = io.BytesIO()
@@ -166,13 +172,13 @@ class _Rationed:
             data = self._piece.read(size_bytes)
         self._last = data
         self._read_bytes += len(data)
-        self.ration_bytes -= len(data)
-        if self.ration_bytes < 0:
+        self.allowed_bytes -= len(data)
+        if self.allowed_bytes < 0:
             raise InputError(f"{self._path} has a header over the limit of {_MAX_TAR_HEADER_BYTES:,} bytes.")
         return data
 
     def rest(self, offset: int) -> Iterator[bytes]:
-        """All from `offset` on, which `tarfile` may have read a little beyond."""
+        """The bytes from `offset` to the end. `tarfile` may already have read a little past `offset`."""
         yield self._last[max(0, len(self._last) - (self._read_bytes - offset)) :]
         yield self._piece.read()
         yield from self._pieces
@@ -214,6 +220,7 @@ class _Zip(Archive):
         with self._whole().open() as stream, self._reporting_damage("zip"):
             source: Any = _DirectoryGuard(stream, self.file.path)
             with zipfile.ZipFile(source) as archive:
+                # The directory has been read, so the limit no longer applies.
                 source.read = stream.read
                 entries = [
                     entry
@@ -232,7 +239,7 @@ def _is_link(entry: zipfile.ZipInfo) -> bool:
 
 
 class _DirectoryGuard:
-    """A stream for `zipfile`, which reads an archive's directory in one call and keeps all of it."""
+    """A stream that refuses a huge read, which is how `zipfile` would load an oversized directory."""
 
     def __init__(self, stream: BinaryIO, path: str) -> None:
         self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable

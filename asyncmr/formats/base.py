@@ -20,8 +20,10 @@ Batch: TypeAlias = Any
 class Split:
     """A part of a file that can be read on its own.
 
-    `start` and `end` mean what the reader wants: bytes, row groups, row ids. `size_bytes` is the work
-    in it, by which splits are packed into map tasks. `hosts` names machines that hold it locally.
+    - `start` and `end` are in whatever unit the reader likes: bytes, row groups, row ids.
+    - `size_bytes` estimates the work in it. Splits are packed into map tasks by this.
+    - `hosts` names machines that hold it locally.
+    - `detail` is anything else that `Reader.split` wants to tell `Reader.read`.
     """
 
     file: File
@@ -47,7 +49,7 @@ class Split:
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
-    """A record that a forgiving reader could not make sense of: its text, and what is wrong with it."""
+    """A malformed record that is being skipped (see `Reader.forgiving`): its text, and what is wrong."""
 
     text: str
     problem: str
@@ -81,15 +83,15 @@ class Reader(ABC):
         return f"record {index + 1}" + (f" of the split at {split.start}" if split.start else "")
 
     def forgiving(self) -> "Reader":
-        """The reader for `--skip-bad-records`.
+        """The reader to use with `--skip-bad-records`.
 
-        Where it would stop at a malformed record, its `chunks` and `batches` yield an `Unreadable` in
-        place of a chunk or a batch, and go on. Its `position` counts that as one record.
+        At a malformed record it does not raise an error. Its `chunks` and `batches` yield an `Unreadable`
+        in place of a chunk or a batch, and go on. Its `position` counts that as one record.
         """
         return self
 
     def for_own_output(self) -> "Reader":
-        """The reader for a file that a receipt shows asyncmr to have written."""
+        """The reader to use for a file that asyncmr wrote, as the `_SUCCESS` file beside it shows."""
         return self
 
 
@@ -118,12 +120,12 @@ class Writer(ABC):
 
     @abstractmethod
     def write(self, records: Iterator[Any], file: BinaryIO) -> None:
-        """Write all the records. Be done with each before taking the next: its maker may change it."""
+        """Write all the records. Finish with each before taking the next, since user code may reuse it."""
 
     def write_batches(self, batches: Iterator[Batch], file: BinaryIO) -> int | None:
-        """Write what `write` would for the records that `asyncmr.columns.records` finds in each batch.
+        """Like `write`, for records that come as columns (see `asyncmr.columns`) or record batches.
 
-        A writer that does not write one record for each that it gets returns how many it wrote.
+        Returns None, or the number of records written if that differs from the number received.
         """
         from asyncmr import columns
 
@@ -131,7 +133,7 @@ class Writer(ABC):
         return None
 
     def join(self, files: Sequence[Split], target: BinaryIO) -> None:
-        """Write the records of these files of this writer's as one file, for `--single-file`."""
+        """Make one file out of several that this writer wrote, for `--single-file`."""
         if (reader := self.reader()) is None:
             raise ContractError(f"{type(self).__name__} needs a reader() or a join() to write a single file")
         splits = (split for each in files for split in reader.split(each.file, each.size_bytes or 1))
@@ -147,7 +149,7 @@ class BuiltInFormat:
     """A built-in format, shown as the call that makes it: `mr.csv(delimiter=';')`."""
 
     def __post_init__(self) -> None:
-        """Each class that adds options checks them here."""
+        """A subclass that adds options checks them here, and calls `super().__post_init__()`."""
 
     def __repr__(self) -> str:
         shown = (field for field in fields(self) if field.repr)

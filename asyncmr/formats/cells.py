@@ -15,13 +15,13 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def simplify(value: Any) -> Any:
-    """One step from a value that JSON lacks towards one that it has."""
+    """For a value that JSON has no type for, a simpler one. That may need simplifying again."""
     if isinstance(value, Enum):
         return value.value
     if type(value).__module__ == "numpy" and hasattr(value, "tolist") and value.dtype.char not in "gG":
         return _from_numpy(value)
     if isinstance(value, date | time):
-        return value.isoformat() if value == value else None  # pandas' NaT is a datetime.
+        return value.isoformat() if value == value else None  # pandas' NaT is unequal to itself.
     if value is getattr(sys.modules.get("pandas"), "NA", ...):
         return None
     if isinstance(value, bytes | bytearray):
@@ -73,12 +73,13 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=si
 
 
 def to_json(value: Any) -> str:
-    """Half of a surrogate pair is in no encoding, so it alone is written as an escape."""
+    """Compact JSON. Characters are written as they are, except lone surrogates, which no encoding has."""
     text = _encode(value)
     return text if text.isascii() else _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):x}", text)
 
 
 def cell(value: Any) -> str:
+    """The text of a value in a CSV or TSV file, before any quoting or escaping."""
     if isinstance(value, str):
         return str.__str__(value)
     if value is None:

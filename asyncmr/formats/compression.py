@@ -1,4 +1,4 @@
-"""Compressed input, known by its first bytes or its extension, and compressed output."""
+"""Decompresses input, whose codec is told by its first bytes or its extension, and compresses output."""
 
 import io
 import re
@@ -37,7 +37,7 @@ def of_path(path: str) -> str | None:
 
 
 def of_head(head: bytes) -> str | None:
-    """The codec of a file that starts with these bytes. No text does."""
+    """The codec of a file that starts with these bytes, or None. No text file starts like one of these."""
     start = _STARTS.match(head)
     return start.lastgroup if start else None
 
@@ -49,7 +49,7 @@ def extension(codec: Codec | None) -> str:
 
 
 def decompress(stream: BinaryIO, codec: str, path: str, piece_bytes: int) -> Iterator[bytes]:
-    """The bytes of every member, in pieces that stay within `piece_bytes` at any compression ratio."""
+    """The decompressed bytes, in pieces of at most `piece_bytes` however well the data was compressed."""
     import bz2
     import lzma
 
@@ -95,7 +95,10 @@ def _undecodable(path: str, codec: str, error: Exception) -> InputError:
 
 
 def _members(stream: BinaryIO, new_decompressor: Callable[[], Any], piece_bytes: int) -> Iterator[bytes]:
-    """`BZ2File` and `LZMAFile` would take a damaged later member for the end of the file."""
+    """Decompress one *member* after another: files that were compressed apart and then concatenated.
+
+    `BZ2File` and `LZMAFile` would take a damaged later member for the end of the file.
+    """
     data = b""
     while data := data or stream.read(_INPUT_BYTES):
         if not (data := data.lstrip(b"\0")):  # padding between members
@@ -116,8 +119,8 @@ def compressing(file: BinaryIO, codec: Codec | None) -> Iterator[Write]:
     if codec is None:
         yield file.write
         return
-    sink = Borrowed(file)
-    with _compressor(sink, codec) as stream, sink.muted_on_error():
+    sink = UnclosableFile(file)
+    with _compressor(sink, codec) as stream, sink.discarding_after_error():
         yield stream.write
 
 
@@ -138,7 +141,10 @@ def _compressor(sink: Any, codec: Codec) -> Any:
 
 
 class _Gzip(AbstractContextManager["_Gzip"]):
-    """ISA-L's output depends on how its input was cut, so it always gets pieces of one size."""
+    """Writes gzip with the ISA-L library, in pieces of one size.
+
+    Its output depends on how its input is cut, and every attempt of a task should write the same bytes.
+    """
 
     def __init__(self, sink: Any) -> None:
         from isal import isal_zlib
@@ -160,18 +166,18 @@ class _Gzip(AbstractContextManager["_Gzip"]):
         self._sink.write(self._compressor.compress(self._held) + self._compressor.flush())
 
 
-class Borrowed(io.RawIOBase):
-    """An output file lent to a library that would close it."""
+class UnclosableFile(io.RawIOBase):
+    """Wraps an output file for a library that would close it."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._muted = False
+        self._is_discarding = False
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        if not self._muted:
+        if not self._is_discarding:
             self._file.write(data)
         return memoryview(data).nbytes
 
@@ -179,10 +185,13 @@ class Borrowed(io.RawIOBase):
         return self._file.tell()
 
     @contextmanager
-    def muted_on_error(self) -> Iterator[None]:
-        """Drop the trailer that the library writes as it closes: a failure there would hide the first."""
+    def discarding_after_error(self) -> Iterator[None]:
+        """After an error, drop what the library still writes as it closes.
+
+        If that write failed too, its error would hide the first.
+        """
         try:
             yield
         except BaseException:
-            self._muted = True
+            self._is_discarding = True
             raise

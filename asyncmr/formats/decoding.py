@@ -18,10 +18,12 @@ codecs.register_error("asyncmr.mark", lambda error: ("\udcff", error.end))
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Decoding(BuiltInFormat):
+    """`skips_bad_records` is not for users to give: `forgiving()` sets it."""
+
     encoding: str = "utf-8"
     errors: Literal["strict", "replace"] = "strict"
     max_record_bytes: int = MAX_RECORD_BYTES
-    forgives: bool = field(default=False, repr=False)
+    skips_bad_records: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,7 +36,7 @@ class Decoding(BuiltInFormat):
         self.require_choice("errors", "strict", "replace")
 
     def forgiving(self) -> Self:
-        return replace(self, forgives=True)
+        return replace(self, skips_bad_records=True)
 
     @property
     def is_utf8(self) -> bool:
@@ -42,6 +44,7 @@ class Decoding(BuiltInFormat):
 
     @property
     def can_start_at_any_line(self) -> bool:
+        """Whether a line's start can be found from the middle of a file, which is not so in UTF-16."""
         return codecs.lookup(self.encoding).name.startswith(_ASCII_LINE_ENDS)
 
     def as_utf8(self, pieces: Iterable[bytes], path: str) -> Iterable[bytes]:
@@ -59,6 +62,7 @@ class Decoding(BuiltInFormat):
 
     @property
     def undecodable(self) -> str:
+        """What an error says about bytes that are not in the encoding."""
         return (
             f"the text is not {self.encoding}. Give the reader the file's encoding=, such as 'cp1252' or "
             "'utf-16', or errors='replace' to pass over stray bytes."

@@ -50,6 +50,6 @@ class Documents(Decoding, ChunkReader):
             return data.decode()
         except UnicodeDecodeError as error:
             line = count_line_ends(bytes(data[: error.start])) + 1
-            if self.forgives:
+            if self.skips_bad_records:
                 return unreadable(data, f"line {line}: {self.undecodable}")
             raise InputError(f"{split.path}, line {line}: {self.undecodable}") from None

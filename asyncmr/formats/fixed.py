@@ -111,7 +111,10 @@ class Fixed(Sized, ChunkReader, Writer):
         return data
 
     def _contents(self, batch: Batch) -> memoryview | None:
-        """The bytes of a batch of good records, if Arrow alone can tell that they are."""
+        """A batch's records end to end, if all are bytes of the right size.
+
+        None if Python must check them.
+        """
         import numpy as np
         import pyarrow as pa
         import pyarrow.compute as pc

@@ -27,7 +27,7 @@ class Sized(BuiltInFormat):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Partitioned(Sized):
-    """partition_by: the columns whose values name the folders that rows go to, and which the files lack."""
+    """partition_by: the columns whose values go into the names of folders, and not into the files."""
 
     partition_by: Sequence[str] | None = None
 
@@ -49,7 +49,7 @@ class Partitioned(Sized):
                 raise UsageError("partition_by= has all the columns, which leaves none for the files.")
 
     def column_names(self) -> list[str] | None:
-        """Those of all that is written, if the options fix them."""
+        """The names of all the columns, partition columns included, if the options say what they are."""
         return None
 
     def partition_value(self, column: str, value: Any) -> Any:
@@ -61,7 +61,7 @@ class Partitioned(Sized):
         return replace(self, partition_by=None, **self.without(self.partition_by or ()))
 
     def without(self, names: Sequence[str]) -> dict[str, Any]:
-        """The options that change if these columns are left out."""
+        """The new values of the options that change when these columns are removed, for `replace`."""
         return {}
 
 
@@ -70,7 +70,7 @@ def partition_columns(writer: object) -> Sequence[str]:
 
 
 def dialect_of(writer: object) -> str:
-    """The options that all files of a partitioned table must share, as far as they are not the defaults."""
+    """The options that all files of a partitioned table must share, as text. Defaults are left out."""
     options = {name: getattr(writer, name, default) for name, default in _DIALECT.items()}
     options["encoding"] = codecs.lookup(options["encoding"]).name
     options["delimiter"] = options["delimiter"] or ","

@@ -1,10 +1,10 @@
 """How much is read at a time, and the largest records that are read at all."""
 
 CHUNK_BYTES = 32 << 10
-"""The input behind one list of records: small enough for its objects to stay in the CPU's cache."""
+"""The input that makes one list of records: little enough for its objects to stay in the CPU's cache."""
 
 PARSED_BYTES = 128 << 10
-"""The same, where a library parses the block: each call to it has a cost of its own."""
+"""Used instead where a library parses the input, since each call to it has a fixed cost."""
 
 MAX_RECORD_BYTES = 256 << 20
 MAX_CSV_ROW_BYTES = 16 << 20

@@ -17,6 +17,7 @@ _PAST_ANY_END = 1 << 31
 
 
 def batches(reader: TextReader, split: Split, target_bytes: int) -> Iterator[Batch]:
+    """A split's lines, joined into batches of at least half of `target_bytes` where there are enough."""
     parts: list[Batch] = []
     size_bytes = 0
     for lines in convert_blocks(reader.blocks(split, target_bytes), from_block, LineBlock.validate):
@@ -44,7 +45,7 @@ def from_block(block: LineBlock) -> Batch:
 
 
 def to_bytes(lines: Batch) -> memoryview:
-    # Replacing the nothing past each line's end is four times as fast as joining.
+    # Appends LF to each line by replacing an empty slice past its end: four times as fast as a join.
     return contents(pc.binary_replace_slice(lines, _PAST_ANY_END, _PAST_ANY_END, "\n"))
 
 

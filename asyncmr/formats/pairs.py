@@ -90,7 +90,7 @@ class Pairs(Sized, ChunkReader, Writer):
             offset, checksum = file.tell(), frames.dump([column], file)
             return _ENTRY.pack(offset, file.tell() - offset, checksum)
 
-        # A loop's variable would keep a very large value while the next one is made.
+        # Not a `for` loop, whose variable would keep a very large value alive while the next is made.
         index = list(map(write_frame, _even_columns(batches)))
         file.write(b"".join(index) + _TAIL.pack(len(index), _MAGIC))
 
@@ -146,7 +146,10 @@ def _even_columns(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _for_users(column: Batch, name: str) -> Batch:
-    """A tuple becomes a struct, whose members need not have one type."""
+    """A column as plain Arrow data, for `map_batches`.
+
+    Tuples become structs, as members may differ in type.
+    """
     from asyncmr.columns import fields, tuples
     from asyncmr.columns.tables import to_arrow
     from asyncmr.columns.widening import ColumnTypeError

@@ -1,4 +1,4 @@
-"""Cuts a file into byte ranges without making them all, and reads their bytes."""
+"""Cuts a file into splits by byte range, and reads the bytes of a split."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from asyncmr.storage import File
 
 @dataclass(frozen=True, slots=True)
 class ByteRanges(Sequence[Split]):
+    """Splits of equal size, each made on demand: sampling cuts a file into very many and reads a few."""
+
     file: File
     starts: range
     detail: Any = None
@@ -33,7 +35,7 @@ class ByteRanges(Sequence[Split]):
 
 
 def whole(file: File) -> list[Split]:
-    """One split, whose work allows for what a compressed file grows to."""
+    """The file as one split. If it is compressed, its `size_bytes` is a guess at the decompressed size."""
     growth = compression.TYPICAL_RATIO if compression.of_path(file.path) else 1
     return [Split(file, 0, file.size_bytes, file.size_bytes * growth)]
 
@@ -49,9 +51,10 @@ def is_whole(split: Split) -> bool:
 
 
 def of_text(split: Split) -> Split:
-    """What to read for a split of a text file.
+    """The split to really read, in place of a planned split of a text file.
 
-    Files are cut without being opened. If one turns out to be compressed, its first split gets all of it.
+    The client cuts files without opening them. If one turns out to be compressed, despite its name, it
+    cannot be read in parts: its first split gets all of it, and the others get nothing.
     """
     if is_whole(split) or not is_compressed_text(split.file):
         return split
@@ -81,7 +84,7 @@ def contents(stream: BinaryIO, file: File, piece_bytes: int) -> Iterator[bytes]:
 
 
 def text_contents(stream: BinaryIO, file: File, piece_bytes: int) -> Iterator[bytes]:
-    """The same, refusing a file that is known to be something other than text."""
+    """Like `contents`, but refuses a file that is recognizably not text."""
     rest = contents(stream, file, piece_bytes)
     first: list[bytes] = []
     while sum(map(len, first)) < signatures.HEAD_BYTES and (piece := next(rest, b"")):
@@ -91,7 +94,10 @@ def text_contents(stream: BinaryIO, file: File, piece_bytes: int) -> Iterator[by
 
 
 def pieces(stream: BinaryIO, split: Split, count_bytes: int, piece_bytes: int) -> Iterator[bytes]:
-    """Binary data, which may start with any bytes: only its name can say that it is compressed."""
+    """The next `count_bytes` of a binary file, or all of it decompressed if its name says so.
+
+    Binary records may start with any bytes, so the first bytes cannot show that it is compressed.
+    """
     if count_bytes and (codec := compression.of_path(split.path)):
         return compression.decompress(stream, codec, split.path, piece_bytes)
     return stored_pieces(stream, count_bytes, piece_bytes)
@@ -106,6 +112,6 @@ def stored_pieces(stream: BinaryIO, count_bytes: int, piece_bytes: int) -> Itera
 
 
 def expect(stream: BinaryIO, count_bytes: int) -> None:
-    """Tell a stream that reads ahead how far to go."""
+    """Tell a stream from an object store how much will be read, so that it fetches that much ahead."""
     if hint := getattr(stream, "expect", None):
         hint(count_bytes)

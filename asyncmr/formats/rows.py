@@ -12,7 +12,7 @@ _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 def default_names(count: int) -> tuple[str, ...]:
     if count <= 2:
-        return ("key", "value")[2 - count :]
+        return [(), ("value",), ("key", "value")][count]
     return tuple(f"column{number + 1}" for number in range(count))
 
 
@@ -31,16 +31,23 @@ def column_names(columns: Sequence[str] | None) -> tuple[str, ...] | None:
 
 
 class Rows:
-    """The columns are those given, or else the first record's. A key that a record lacks is None.
+    """Gives the values of each record in the order of a file's columns.
 
-    If they `may_grow`, a new key adds a column, unless some values were placed by their positions.
-    A writer sets `is_draft` if a row has to be written again once the table's columns are known.
+    The columns are the given `names`, or else those of the first record. A key that a record lacks gives
+    None. With `may_grow`, a new key adds a column, as long as every record so far had named fields.
+    `advice` ends the message for a record that does not fit.
+
+    It also notes what the writer needs to know when the file is finished:
+
+    - `has_grown`: a column was added, so earlier rows are too short.
+    - `has_positions`: some record had no names, such as a tuple, and its values were placed by position.
+    - `needs_rewrite`: set by the writer, for a row whose text depends on the table's final columns.
     """
 
-    def __init__(self, names: Sequence[str] | None, cure: str, may_grow: bool = False) -> None:
+    def __init__(self, names: Sequence[str] | None, advice: str, may_grow: bool = False) -> None:
         self.names: tuple[Any, ...] | None = None if names is None else tuple(names)
-        self._cure, self.may_grow = cure, may_grow and names is None
-        self.has_grown = self.has_positions = self.is_draft = False
+        self._cure, self.may_grow = advice, may_grow and names is None
+        self.has_grown = self.has_positions = self.needs_rewrite = False
         self.count = 0
         self._known: set[Any] = set()
 
@@ -52,7 +59,7 @@ class Rows:
         return self._by_position(record) if members is None else self._by_name(members)
 
     def _named_members(self, record: tuple[Any, ...]) -> dict[str, Any] | None:
-        """Those of a flat named tuple, unless the columns have names that only its positions can match."""
+        """A flat named tuple as a dict, or None if the tuple's values should be placed by position."""
         fields = getattr(record, "_fields", ())
         if not fields or any(isinstance(value, tuple) for value in record):
             return None

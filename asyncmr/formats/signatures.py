@@ -1,4 +1,4 @@
-"""Knows the common formats that are not text, so that a text reader can refuse them by name."""
+"""Recognizes common binary formats by their first bytes, so that a text reader can say what it was given."""
 
 import re
 
@@ -44,9 +44,9 @@ def refuse_other_than_text(path: str, head: bytes) -> None:
     """`head` is the start of the file, after any decompression."""
     head = head[:HEAD_BYTES]
     if _CONTROL_BYTE.search(head):  # Text may well start with "ORC" or "PAR1".
-        for start, what, cure in _FORMATS:
+        for start, what, advice in _FORMATS:
             if re.match(start, head, re.DOTALL):
-                raise InputError(f"{path} is {what}, not text. {cure}")
+                raise InputError(f"{path} is {what}, not text. {advice}")
     codec = _EXTENSIONS.get(path.rpartition(".")[2].lower())
     if codec and (_CONTROL_BYTE.search(head) or "\ufffd" in head.decode(errors="replace")[:-1]):
         raise InputError(f"{path} is compressed with {codec}, not text. {_DECOMPRESS}")

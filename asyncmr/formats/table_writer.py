@@ -1,4 +1,15 @@
-"""What a writer adds if all its files have to agree on their columns: Parquet, CSV and TSV."""
+"""The interface of writers whose files must all have the same columns: Parquet, CSV and TSV.
+
+Each task sees only its own records, so two tasks may choose different schemas. They are made to agree
+afterwards:
+
+- Each task writes its file with `part`. The finished file has a *description*, which is its schema, and
+  *evidence*, which is what its rows showed about their columns, such as their names and types.
+- `merged` combines the evidence of all the files, and `described` gives the common schema that follows.
+- A file with another description is written again by `conform`. Usually there is none.
+
+Both are bytes that only the writer interprets.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,10 +20,9 @@ from asyncmr.formats.base import Batch, Split, Writer
 
 
 class TableFile(Protocol):
-    """One file being written. Once it is finished, it has a description and evidence.
+    """One file being written. `description` and `evidence` are set once it is finished.
 
-    description: its schema, as bytes that are equal for equal schemas. Empty if it fits any schema.
-    evidence: what its rows have shown of their columns, from which a schema for several files follows.
+    Equal schemas have equal descriptions. An empty description means that the file fits any schema.
     """
 
     description: bytes
@@ -36,11 +46,11 @@ class TableWriter(Writer):
 
     @abstractmethod
     def merged(self, evidence: Sequence[bytes]) -> bytes:
-        """The evidence of several files together, given in their order."""
+        """Combine the evidence of several files, given in the order of the files."""
 
     @abstractmethod
     def described(self, evidence: bytes) -> bytes:
-        """The description that all the files with this evidence should have."""
+        """The description of the schema that follows from the evidence."""
 
     @abstractmethod
     def columns_of(self, description: bytes) -> list[tuple[str, str]]:
@@ -48,7 +58,10 @@ class TableWriter(Writer):
 
     @abstractmethod
     def conform(self, files: Sequence[tuple[Split, bytes]], target: BinaryIO, evidence: bytes) -> None:
-        """Write the rows of these files, given with their descriptions, as one with the common schema."""
+        """Write the rows of these files as one file, in the schema that follows from `evidence`.
+
+        Each file comes with its own description.
+        """
 
     def write(self, records: Iterator[Any], file: BinaryIO) -> None:
         with self.part(file) as part:

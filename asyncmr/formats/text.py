@@ -1,7 +1,9 @@
 """Reads the lines of a split in blocks, for every format that is made of lines.
 
-A line belongs to the split that holds its first byte. Only LF, CRLF and CR end a line. Nothing counts
-lines while all is well: an error finds its line number by reading again.
+A line belongs to the split that holds its first byte. So a reader skips the partial line at the start of
+its split, and reads past the end to finish its last line. Only LF, CRLF and CR end a line.
+
+Lines are not counted during normal reading. An error finds its line number by reading the file again.
 """
 
 import re
@@ -22,16 +24,16 @@ from asyncmr.storage import File, is_url
 
 LINE_END = re.compile(rb"\r\n?|\n")
 LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
-_SKIP_CURE = "To go on without such records: --skip-bad-records 10"
+_SKIP_ADVICE = "To go on without such records: --skip-bad-records 10"
 _LONG_LINE_BYTES = 4 << 20
 """A longer line gets a block to itself, and is copied less."""
 _PROBE_BYTES = 2048
 _COUNTED_BYTES, _COUNTED_REMOTE_BYTES = 1 << 30, 128 << 20
-"""Past this offset, a position is given from the start of its split, not of the file."""
+"""Past this offset, counting lines from the file's start is too slow, so errors count from the split's."""
 
 
 class MalformedRecord(Exception):
-    """What is wrong with a record of a block. `convert_blocks` makes an error or an `Unreadable` of it."""
+    """A bad record in a block. `convert_blocks` turns it into an `InputError` or an `Unreadable`."""
 
     def __init__(self, problem: str, line_index: int = 0) -> None:
         self.problem = problem
@@ -40,6 +42,8 @@ class MalformedRecord(Exception):
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class TextReader(Decoding, ChunkReader):
+    """The base of readers of lines. A subclass implements `chunks`, with `blocks` and `convert_blocks`."""
+
     def split(self, file: File, target_bytes: int) -> Sequence[Split]:
         return ranges.byte_ranges(file, target_bytes) if self.can_start_at_any_line else ranges.whole(file)
 
@@ -53,17 +57,18 @@ class TextReader(Decoding, ChunkReader):
         return self.line_name(split, index)
 
     def line_name(self, split: Split, line_index: int) -> str:
+        """How an error names a line, given its index in the split."""
         if split.start > (_COUNTED_REMOTE_BYTES if is_url(split.path) else _COUNTED_BYTES):
             return f"line {line_index + 1} of those that start at or after byte {split.start}"
         return f"line {_lines_before(split.file, split.start) + line_index + 1}"
 
     def blocks(self, split: Split, block_bytes: int = CHUNK_BYTES) -> Iterator["LineBlock"]:
         """The split's lines, about `block_bytes` at a time."""
-        # Only a line that crosses pieces is measured, so large pieces must not hide one over the limit.
+        # Only a line that spans two pieces is checked against the limit, so no piece may be over the limit.
         block_bytes = min(block_bytes, max(CHUNK_BYTES, self.max_record_bytes))
         split = ranges.of_text(split)
         with split.open() as stream:
-            pieces = self.as_utf8(_own_bytes(stream, split, block_bytes), split.path)
+            pieces = self.as_utf8(_bytes_of_split(stream, split, block_bytes), split.path)
             offset = 0
             for data in _whole_lines(pieces, self.max_record_bytes):
                 if data is None:
@@ -72,8 +77,9 @@ class TextReader(Decoding, ChunkReader):
                     )
                 if offset == 0 == split.start:
                     data = data.removeprefix(BOM_UTF8)
-                    if self.forgives and data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-                        # Only this line would be skipped, and the others read with a NUL after each letter.
+                    if self.skips_bad_records and data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+                        # UTF-16 read as UTF-8. Skipping just this line would leave the others with a NUL
+                        # after each letter.
                         raise LineBlock(self, split, 0, data).error(self.undecodable)
                 if data:
                     yield LineBlock(self, split, offset, data)
@@ -143,17 +149,19 @@ def convert_blocks(
     check: Callable[[LineBlock], object] | None = None,
     each_record: Callable[[LineBlock], Iterable[LineBlock]] = LineBlock.each_line,
 ) -> Iterator[Any]:
-    """The chunk or batch that `convert` makes of each block, leaving out the empty ones.
+    """Yields the chunk or batch that `convert` makes of each block, leaving out the empty ones.
 
-    If a block is malformed, a forgiving reader tries each of its records alone, and converts the runs of
-    good ones. `check` stands in for `convert` there, where that is slow on a single record.
+    If `convert` raises `MalformedRecord`, that is normally an error. A reader that skips bad records
+    instead cuts the block with `each_record` and tests each record alone. It yields an `Unreadable` for
+    each bad one, and converts the good ones between them. The test is `check`, or `convert` itself if that
+    is not given.
     """
     for block in blocks:
         try:
             converted = convert(block)
         except MalformedRecord as fault:
-            if not block.reader.forgives:
-                raise block.error(f"{fault.problem} {_SKIP_CURE}", fault.line_index) from None
+            if not block.reader.skips_bad_records:
+                raise block.error(f"{fault.problem} {_SKIP_ADVICE}", fault.line_index) from None
             yield from _around_bad_records(block, convert, check or convert, each_record(block))
         else:
             del block  # Neither is kept while the next is made: each may hold a very long record.
@@ -187,9 +195,10 @@ def _around_bad_records(
 
 
 class LineFinder:
-    """Finds the lines of records, for formats where they are not one to one.
+    """Finds the line number of a record, for formats in which not every line is one record.
 
-    It keeps its place, so that the bad records of a split cost one more pass between them.
+    `record_lines(reader, split)` yields the line of each record. The finder goes on from where it stopped
+    last, so finding all the bad records of a split takes one pass in total.
     """
 
     def __init__(self, record_lines: Callable[[Any, Split], Iterator[tuple[Split, int]]]) -> None:
@@ -242,7 +251,8 @@ def _rest_of_line(stream: BinaryIO) -> Iterator[bytes]:
         probe_bytes = min(2 * probe_bytes, CHUNK_BYTES)
 
 
-def _own_bytes(stream: BinaryIO, split: Split, piece_bytes: int) -> Iterator[bytes]:
+def _bytes_of_split(stream: BinaryIO, split: Split, piece_bytes: int) -> Iterator[bytes]:
+    """The bytes of the lines that start in the split."""
     start = seek_line(stream, split.start, split.end) if split.start else 0
     if start >= split.end:
         return
@@ -271,18 +281,18 @@ def _whole_lines(pieces: Iterable[bytes], limit_bytes: int) -> Iterator[bytes | 
             if held_bytes > _LONG_LINE_BYTES and (ending := LINE_END.search(piece)):
                 start = ending.end()
                 held.append(piece[:start])
-                yield _drained(held)
+                yield _join_and_clear(held)
             held.append(memoryview(piece)[start:cut])
-            yield _drained(held)
+            yield _join_and_clear(held)
             held, held_bytes = [piece[cut:]], len(piece) - cut
         else:
             held.append(piece)
             held_bytes += len(piece)
     if held_bytes:
-        yield _drained(held)
+        yield _join_and_clear(held)
 
 
-def _drained(pieces: list[Any]) -> bytes:
+def _join_and_clear(pieces: list[Any]) -> bytes:
     data = b"".join(pieces)
     pieces.clear()
     return data
@@ -296,7 +306,7 @@ def _lines_before(file: File, offset: int) -> int:
     count, last = 0, b""
     head = Split(file, 0, offset, offset)
     with head.open() as stream:
-        for piece in _own_bytes(stream, head, 1 << 20):
+        for piece in _bytes_of_split(stream, head, 1 << 20):
             count += count_line_ends(piece) - (last == b"\r" and piece.startswith(b"\n"))
             last = piece[-1:]
     return count + (last not in b"\r\n")

@@ -1,7 +1,8 @@
-"""Writes tables of text, CSV and TSV, so that all the files of an output have the same columns.
+"""The base of CSV and TSV writers, which gives all the files of an output the same columns.
 
-The columns are the keys of the records, in the order in which they first appear. When a new key appears
-in the middle of a file, the rows above it are left short, and the file is mended with the others.
+The columns are the keys of the records, in the order in which they first appear. When a new key appears in
+the middle of a file, the rows above it are left short. The file is then written again when the files are
+made to agree (see `table_writer`).
 """
 
 from abc import abstractmethod
@@ -28,23 +29,24 @@ class _Packed(Message, frozen=True):
 
 
 class _Description(_Packed, frozen=True):
-    """A file that `is_draft` is mended even if its names are right: its first rows may be short."""
+    """A file's columns. With `needs_rewrite` it equals no common description, so it is written again."""
 
     names: tuple[str, ...] = ()
-    is_draft: bool = False
+    needs_rewrite: bool = False
 
 
 class _Evidence(_Packed, frozen=True):
-    """The columns are `fixed` if there are lines whose cells have no names, such as those of tuples."""
+    """With `has_unnamed_cells`, some lines came from tuples or the like, and cannot gain columns later."""
 
     names: tuple[str, ...] = ()
-    fixed: bool = False
+    has_unnamed_cells: bool = False
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class TextTable(TextWriter, Partitioned, TableWriter):
     @abstractmethod
-    def new_rows(self, may_grow: bool) -> Rows: ...
+    def new_rows(self, may_grow: bool) -> Rows:
+        """The `Rows` that tracks the columns of a new file."""
 
     @abstractmethod
     def row_formatter(self, rows: Rows) -> Formatter: ...
@@ -62,11 +64,12 @@ class TextTable(TextWriter, Partitioned, TableWriter):
         """The lines for cells as `cells_in` gives them."""
 
     def has_unnamed_lines(self, rows: Rows, output: TextOutput) -> bool:
+        """Whether any line of the file came from a record without field names."""
         return rows.has_positions
 
     @property
     def empty_description(self) -> bytes:
-        """That of a file with no named columns."""
+        """The description of a file with no named columns."""
         return pack(_Description())
 
     def formatter(self) -> Formatter:
@@ -75,19 +78,19 @@ class TextTable(TextWriter, Partitioned, TableWriter):
     @contextmanager
     def part(self, file: BinaryIO, scratch_dir: str | None = None) -> Iterator[TableFile]:
         with self.output(file, self.preamble()) as output:
-            yield (table := _File(self, file, output))
+            yield (table := _TextTableFile(self, file, output))
         table.finish()
 
     def merged(self, evidence: Sequence[bytes]) -> bytes:
         files = list(map(_Evidence.of, evidence))
         names = tuple(dict.fromkeys(name for file in files for name in file.names))
         for file in files:
-            if file.fixed and file.names != names:
+            if file.has_unnamed_cells and file.names != names:
                 raise ContractError(
                     f"{self!r} has rows with the columns {brief(list(file.names))} and rows with "
                     f"{brief(list(names))}. Yield dicts throughout, or give all records the same fields."
                 )
-        return pack(_Evidence(names, any(file.fixed for file in files)))
+        return pack(_Evidence(names, any(file.has_unnamed_cells for file in files)))
 
     def described(self, evidence: bytes) -> bytes:
         names = _Evidence.of(evidence).names
@@ -101,11 +104,11 @@ class TextTable(TextWriter, Partitioned, TableWriter):
         with self.output(target, self.header_for(names)) as output:
             for split, description in files:
                 if description in (b"", self.described(evidence)):
-                    self._copy_below(self.header_for(names), split, output)
+                    self._copy_without_header(self.header_for(names), split, output)
                 else:
                     self._rearrange(split, _Description.of(description).names, names, output)
 
-    def _copy_below(self, header: list[str], split: Split, output: TextOutput) -> None:
+    def _copy_without_header(self, header: list[str], split: Split, output: TextOutput) -> None:
         header = list(StringIO("\n".join([*header, ""]), newline=""))  # A name may hold a line ending.
         for text in self.text_of(split):
             if header:
@@ -129,7 +132,7 @@ class TextTable(TextWriter, Partitioned, TableWriter):
         output.write_lines(self.lines_of(rows))
 
 
-class _File:
+class _TextTableFile:
     description = evidence = b""
 
     def __init__(self, writer: TextTable, file: BinaryIO, output: TextOutput) -> None:
@@ -149,12 +152,14 @@ class _File:
 
     def finish(self) -> None:
         rows, names = self._rows, tuple(map(cell, self._rows.names or ()))
-        fixed = bool(names) and self._writer.has_unnamed_lines(rows, self._output)
-        if fixed and rows.has_grown:
+        has_unnamed_cells = bool(names) and self._writer.has_unnamed_lines(rows, self._output)
+        if has_unnamed_cells and rows.has_grown:
             raise ContractError(
                 f"{self._writer!r} has rows with more and more of the columns {brief(list(names))}, among "
                 "records that are not dicts. Yield dicts throughout, or give all records the same fields."
             )
-        self.evidence = pack(_Evidence(names, fixed))
-        is_draft = rows.has_grown or (rows.is_draft and not fixed)
-        self.description = pack(_Description(names, is_draft)) if names else self._writer.empty_description
+        self.evidence = pack(_Evidence(names, has_unnamed_cells))
+        needs_rewrite = rows.has_grown or (rows.needs_rewrite and not has_unnamed_cells)
+        self.description = (
+            pack(_Description(names, needs_rewrite)) if names else self._writer.empty_description
+        )

@@ -20,14 +20,19 @@ BUFFER_CHARACTERS = 128 << 10
 _LINE_OVERHEAD = 16
 
 UNWRITABLE = (TypeError, ValueError, RecursionError)
-"""What making a record's text raises, with the reason and the cure."""
+"""The errors that formatting a record may raise. Their text, which says why and what to do, is shown."""
 
 Formatter = Callable[[Iterator[Any]], Iterator[list[str] | bytearray]]
-"""Turns records into lines, a buffer at a time: a list without their endings, or UTF-8 with them."""
+"""Turns records into lines, a buffer at a time.
+
+A buffer is a list of lines without their endings, or a bytearray of UTF-8 lines with them.
+"""
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class TextWriter(Decoding, Sized, Writer):
+    """The base of writers of lines. A subclass sets `suffix` and implements `formatter`."""
+
     compression: Codec | None = None
 
     suffix: ClassVar[str]
@@ -49,7 +54,7 @@ class TextWriter(Decoding, Sized, Writer):
         return []
 
     def line_array(self, batch: Batch) -> Batch | None:
-        """A batch's lines as an Arrow string array, where kernels can make them."""
+        """A batch's lines as an Arrow string array, or None if they have to be formatted in Python."""
         return None
 
     def write(self, records: Iterator[Any], file: BinaryIO) -> None:
@@ -100,9 +105,10 @@ class TextWriter(Decoding, Sized, Writer):
     def line_by_line(
         self, format_record: Callable[[Any], str], records: Iterator[Any], verbatim: type | None
     ) -> Iterator[list[str]]:
-        """A formatter's work, given a function that makes one record's line.
+        """A `Formatter`, once `format_record` and `verbatim` are bound.
 
-        A record of the type `verbatim` is its own line.
+        `format_record` makes one record's line. It is not called for records of the type `verbatim`, which
+        are lines already.
         """
         lines: list[str] = []
         room = BUFFER_CHARACTERS
@@ -130,11 +136,13 @@ class TextWriter(Decoding, Sized, Writer):
 
 
 class TextOutput:
+    """Encodes lines and writes them to one file."""
+
     def __init__(self, writer: TextWriter, write: Write) -> None:
         self._writer = writer
         self._encoder = codecs.getincrementalencoder(writer.encoding)(writer.errors)
         self.write = write
-        self.line_count = 0  # Without those that come as UTF-8 from a formatter.
+        self.line_count = 0  # Does not count the lines that a formatter gives as a bytearray.
 
     def write_text(self, text: str) -> None:
         self.write(self._encoder.encode(text))
@@ -150,7 +158,10 @@ class TextOutput:
             del lines
 
     def write_lines(self, lines: list[str]) -> None:
-        """A long line fills its buffer, so it is the last. It is written in pieces, to spare a copy."""
+        """A very long line is written in pieces, to save a copy.
+
+        It can only be the last in the list, since a formatter yields its buffer as soon as that is full.
+        """
         if not lines:
             return
         self.line_count += len(lines)

@@ -242,7 +242,7 @@ def test_arrows_parser_gives_the_rows_and_the_errors_of_pythons(save, monkeypatc
         for text in [*texts, b"1,\xed\xa0\x80\n", b"1,\xc0\x80\n"]
     ]
     fast = list(map(outcome, paths))
-    monkeypatch.setattr("asyncmr.formats.csv.arrays._regular_columns", lambda *_: None)
+    monkeypatch.setattr("asyncmr.formats.csv.arrays._parsed_by_arrow", lambda *_: None)
     assert fast == list(map(outcome, paths))
     assert 100 < sum(isinstance(each, list) for each in fast) < 650
 

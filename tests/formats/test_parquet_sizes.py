@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from asyncmr.formats.parquet import Parquet
-from asyncmr.formats.parquet.pages import Chunk, _list_stretches
+from asyncmr.formats.parquet.pages import ColumnChunk, _list_spans
 from tests.formats.files import read, splits
 
 SMALL_ROWS, LARGE_ROWS = 50_000, 6000
@@ -89,15 +89,17 @@ def test_the_pages_account_for_every_row_and_byte(tmp_path, version, depth):
     pq.write_table(table, path := tmp_path / "a.parquet", data_page_version=version, data_page_size=500)
     metadata = pq.read_metadata(path)
     with path.open("rb") as stream:
-        chunk = Chunk(stream, metadata.row_group(0).column(0), metadata.schema.column(0), 8 + 4 * depth, True)
+        chunk = ColumnChunk(
+            stream, metadata.row_group(0).column(0), metadata.schema.column(0), 8 + 4 * depth, True
+        )
         assert chunk.longest_entry() == 49
-        stretches = list(chunk.stretches(49))
-    assert len(stretches) > 1
-    assert sum(rows for rows, _ in stretches) == len(table)
-    assert sum(size for _, size in stretches) >= table.nbytes
+        row_spans = list(chunk.row_spans(49))
+    assert len(row_spans) > 1
+    assert sum(rows for rows, _ in row_spans) == len(table)
+    assert sum(size for _, size in row_spans) >= table.nbytes
 
 
 def test_long_runs_of_levels_are_counted():
     packed, repeated = b"\x81\x01" + b"\xfe" * 64, b"\x90\x03\x01"  # 64 lists of eight; 200 more items.
-    stretches = list(_list_stretches((repeated + packed + packed) * 2 + b"\x03\x02", 1, 2451))
-    assert stretches == [(258, 2451)]
+    row_spans = list(_list_spans((repeated + packed + packed) * 2 + b"\x03\x02", 1, 2451))
+    assert row_spans == [(258, 2451)]

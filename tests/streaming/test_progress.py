@@ -4,6 +4,7 @@ import pytest
 
 import asyncmr as mr
 from asyncmr.cli.streaming.process import Command
+from asyncmr.process import progress
 
 
 @pytest.mark.parametrize(
@@ -12,7 +13,8 @@ from asyncmr.cli.streaming.process import Command
 )
 def test_output_and_any_line_on_stderr_are_progress(text, counts):
     def signs(_):
-        list(Command("mapper", text, os.environ, exit_matters=True).pipe([]))
-        yield mr.current_task()._signs_of_life > 0
+        before = progress.current.steps
+        list(Command("mapper", text, os.environ, checks_exit_status=True).pipe([]))
+        yield progress.current.steps > before
 
     assert mr.testing.run(mr.Job(map=signs), ["once"]) == [counts]

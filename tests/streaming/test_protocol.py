@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncmr.cli.streaming.blocks import even_blocks
+from asyncmr.cli.streaming.blocks import blocks_of_lines
 
 SUM = r"""awk -F'\t' '$1 != k {if (NR > 1) print k "\t" n; k = $1; n = 0} {n += $2} END {print k "\t" n}'"""
 ONES = r"""awk '{ for (i = 1; i <= NF; i++) print $i "\t1" }'"""
@@ -102,8 +102,8 @@ def test_compressed_input_and_output_and_side_files(stream):
 @given(st.lists(st.text("a\r\n", max_size=12).map(str.encode), max_size=12), st.integers(1, 9))
 def test_blocks_do_not_depend_on_how_the_pipe_delivers(pieces, block_bytes):
     whole = b"".join(pieces)
-    blocks = list(even_blocks(pieces, block_bytes))
-    assert blocks == list(even_blocks([whole], block_bytes))
+    blocks = list(blocks_of_lines(pieces, block_bytes))
+    assert blocks == list(blocks_of_lines([whole], block_bytes))
     assert b"".join(blocks) == b"".join(line + b"\n" for line in whole.splitlines())
 
 

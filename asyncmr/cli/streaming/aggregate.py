@@ -1,6 +1,7 @@
 """`--reducer aggregate`, for mappers that print `FUNCTION:name<TAB>value`.
 
-A map sends each distinct line of a buffer once, with the number of times that it was printed:
+To shrink the shuffle, a map gathers a few megabytes of lines and sends each distinct one once, with the
+number of times that it was printed. The fields are divided by CR, which no line can hold:
 
     times CR key CR value LF
 
@@ -21,7 +22,7 @@ from operator import itemgetter
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asyncmr.cli.streaming.blocks import even_blocks
+from asyncmr.cli.streaming.blocks import blocks_of_lines
 from asyncmr.cli.streaming.fields import line_array
 from asyncmr.cli.streaming.pairs import pairs_of
 from asyncmr.cli.streaming.settings import StreamSettings
@@ -35,40 +36,41 @@ _Values = Iterable[tuple[bytes, int]]
 """A key's values, each with the number of times that it was printed."""
 
 _BUFFER_BYTES = 4 * 2**20
-_WHOLE = re.compile(rb"\s*[-+]?[0-9]{1,19}\s*")
+_INTEGER = re.compile(rb"\s*[-+]?[0-9]{1,19}\s*")
 
 
 def counted_pairs(printed: Iterable[bytes], settings: StreamSettings) -> Iterator[Block]:
-    for block in even_blocks(printed, min(_BUFFER_BYTES, settings.budget_bytes // 64)):
+    """The map side: the pairs to shuffle, for the lines that a mapper printed."""
+    for block in blocks_of_lines(printed, min(_BUFFER_BYTES, settings.budget_bytes // 64)):
         lines = line_array(block)
-        is_term = _is_for("DoubleValueSum", lines)
-        if len(terms := lines.filter(is_term)):
-            pairs = pairs_of(bytes(contents(terms)), settings.cut, settings)
+        is_float_term = _is_for("DoubleValueSum", lines)
+        if len(terms := lines.filter(is_float_term)):
+            pairs = pairs_of(bytes(contents(terms)), settings.key_boundary, settings)
             yield Block(pairs.keys, joined([b"1\r", pairs.values]))
-        distinct, times = pc.value_counts(lines.filter(pc.invert(is_term))).flatten()
+        distinct, times = pc.value_counts(lines.filter(pc.invert(is_float_term))).flatten()
         if len(distinct):
-            pairs = pairs_of(bytes(contents(distinct)), settings.cut, settings)
+            pairs = pairs_of(bytes(contents(distinct)), settings.key_boundary, settings)
             yield Block(
                 joined([pairs.keys, _values_to_sort_by(pairs.values)]),
                 joined([times.cast(pa.string()).cast(pa.binary()), b"\r", pairs.values]),
             )
 
 
-def reports(batches: Iterable[Batch]) -> Iterator[bytes]:
-    """A line for each key."""
+def result_lines(batches: Iterable[Batch]) -> Iterator[bytes]:
+    """The reduce side: a line of output for each key."""
     lines = chain.from_iterable(BytesIO(contents(batch)) for batch in batches)
     rows = (line[:-1].split(b"\r") for line in lines)
     for key, group in groupby(rows, itemgetter(1)):
         function, colon, name = key.partition(b":")
         if not colon or (aggregate := _BY_LOWER_CASE.get(function.lower())) is None:
             raise JobFailed(
-                f"--reducer aggregate got the key {_shown(key)}: begin each key with a function and a colon. "
-                f"There are {', '.join(_FUNCTIONS)}"
+                f"--reducer aggregate got the key {_quoted(key)}: begin each key with a function and a "
+                f"colon. There are {', '.join(_FUNCTIONS)}"
             )
         try:
             yield b"%s\t%s\n" % (name, aggregate((value, int(times)) for times, _, value in group))
         except ValueError as error:
-            raise JobFailed(f"--reducer aggregate cannot compute {_shown(key)}: {error}") from None
+            raise JobFailed(f"--reducer aggregate cannot compute {_quoted(key)}: {error}") from None
 
 
 def _is_for(function: str, lines: pa.Array) -> pa.Array:
@@ -76,7 +78,7 @@ def _is_for(function: str, lines: pa.Array) -> pa.Array:
 
 
 def _values_to_sort_by(lines: pa.Array) -> pa.Array:
-    """A histogram's value sorts to one place, whatever count follows it."""
+    """Each line's value. For a histogram it lacks the optional count, so that equal values sort together."""
     values = pc.list_element(pc.split_pattern(lines, b"\r"), 1)
     may_have_count = _is_for("ValueHistogram", lines)
     if not may_have_count.true_count:
@@ -85,11 +87,11 @@ def _values_to_sort_by(lines: pa.Array) -> pa.Array:
 
 
 def _long_sum(values: _Values) -> bytes:
-    return b"%d" % sum(_whole(value) * times for value, times in values)
+    return b"%d" % sum(_integer(value) * times for value, times in values)
 
 
 def _long_extreme(pick: Callable[[Iterable[int]], int], values: _Values) -> bytes:
-    return b"%d" % pick(_whole(value) for value, _ in values)
+    return b"%d" % pick(_integer(value) for value, _ in values)
 
 
 def _string_extreme(pick: Callable[[Iterable[bytes]], bytes], values: _Values) -> bytes:
@@ -102,7 +104,7 @@ def _double_sum(values: _Values) -> bytes:
         try:
             total += float(value)
         except ValueError:
-            raise ValueError(f"{_shown(value)} is not a number") from None
+            raise ValueError(f"{_quoted(value)} is not a number") from None
     return _as_java_prints(total)
 
 
@@ -111,9 +113,12 @@ def _distinct_count(values: _Values) -> bytes:
 
 
 def _histogram(values: _Values) -> bytes:
-    """The number of distinct values, then of their counts: least, median, greatest, mean and deviation."""
-    weighed = (_weighed(value, times) for value, times in values)
-    counts = Counter(sum(weight for _, weight in same) for _, same in groupby(weighed, itemgetter(0)))
+    """The number of distinct values, and statistics of how often each occurs.
+
+    Those are the minimum, median, maximum, mean and standard deviation.
+    """
+    counted = (_with_count(value, times) for value, times in values)
+    counts = Counter(sum(weight for _, weight in same) for _, same in groupby(counted, itemgetter(0)))
     ascending, distinct = sorted(counts), counts.total()
     ranks = zip(ascending, accumulate(counts[count] for count in ascending), strict=True)
     median = next(count for count, rank in ranks if rank > distinct // 2)
@@ -125,15 +130,15 @@ def _histogram(values: _Values) -> bytes:
     return b"\t".join([*whole, _as_java_prints(mean), _as_java_prints(math.sqrt(squares / distinct))])
 
 
-def _weighed(value: bytes, times: int) -> tuple[bytes, int]:
+def _with_count(value: bytes, times: int) -> tuple[bytes, int]:
     """`value<TAB>n` stands for n of that value."""
     before, tab, weight = value.rpartition(b"\t")
-    return (before, times * _whole(weight)) if tab else (value, times)
+    return (before, times * _integer(weight)) if tab else (value, times)
 
 
-def _whole(text: bytes) -> int:
-    if not _WHOLE.fullmatch(text):
-        raise ValueError(f"{_shown(text)} is not a whole number of up to 19 digits")
+def _integer(text: bytes) -> int:
+    if not _INTEGER.fullmatch(text):
+        raise ValueError(f"{_quoted(text)} is not a whole number of up to 19 digits")
     return int(text)
 
 
@@ -147,7 +152,7 @@ def _as_java_prints(number: float) -> bytes:
     return f"{'-' if number < 0 else ''}{digits[0]}.{digits[1:] or 0}E{exact.adjusted()}".encode()
 
 
-def _shown(text: bytes) -> str:
+def _quoted(text: bytes) -> str:
     return repr(text[:100].decode(errors="backslashreplace"))
 
 

@@ -13,10 +13,11 @@ def with_plain_endings(lines: bytes) -> bytes:
     return lines if lines.endswith(b"\n") else lines + b"\n"
 
 
-def even_blocks(pieces: Iterable[bytes], block_bytes: int) -> Iterator[bytes]:
-    """A command's output, cut at places that do not depend on how a pipe happened to deliver it.
+def blocks_of_lines(pieces: Iterable[bytes], block_bytes: int) -> Iterator[bytes]:
+    """A command's output in blocks that end at the first line ending past `block_bytes`.
 
-    Two attempts of a map must write the same segments, or its reducers would have to run again.
+    The cuts do not depend on how the pipe happened to deliver the bytes. Two attempts of a map must write
+    the same output, or the reducers that read the first would have to run again.
     """
     held, searched = bytearray(), block_bytes
     for piece in pieces:

@@ -1,4 +1,4 @@
-"""The variables that a command finds: its job's properties and its task's, named as Hadoop names them."""
+"""A command's environment variables: the properties of its job and its task, under Hadoop's names."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}|\{\{(\w+)\}\}")
 
 
 def environment(settings: StreamSettings, splits: Sequence[Split] = ()) -> dict[str, str]:
-    """`splits` are a mapper's share of one file."""
+    """`splits` are what a mapper or a combiner is working on, all from one file. A reducer has none."""
     task = current_task()
     name = f"{task.job}_{task.phase[0]}_{task.number:06}"
     properties = {
@@ -36,7 +36,7 @@ def environment(settings: StreamSettings, splits: Sequence[Split] = ()) -> dict[
     variables |= _of_phase(properties, task.phase, variables)
     limit = settings.longest_variable_characters
     variables |= {re.sub("[^0-9A-Za-z]", "_", key): value[:limit] for key, value in properties.items()}
-    variables |= _listed(properties.get(VARIABLES, ""), " ")
+    variables |= _assignments(properties.get(VARIABLES, ""), " ")
     variables |= settings.commands.variables
     if settings.commands.shipped:
         variables["PATH"] = os.pathsep.join([os.getcwd(), *os.get_exec_path(variables)])
@@ -44,9 +44,12 @@ def environment(settings: StreamSettings, splits: Sequence[Split] = ()) -> dict[
 
 
 def _of_phase(properties: Mapping[str, str], phase: str, inherited: Mapping[str, str]) -> dict[str, str]:
-    """`mapreduce.map.env=A=1,B=$HOME` and `mapreduce.map.env.C=3`, or the same for a reducer."""
+    """The variables that `mapreduce.map.env=A=1,B=$HOME` or `mapreduce.map.env.C=3` set.
+
+    For a reducer the properties are `mapreduce.reduce.env`.
+    """
     name = f"mapreduce.{phase}.env"
-    given = _listed(properties.get(name, properties.get(TASK_VARIABLES, "")), ",")
+    given = _assignments(properties.get(name, properties.get(TASK_VARIABLES, "")), ",")
     given |= {key[len(name) + 1 :]: value for key, value in properties.items() if key.startswith(f"{name}.")}
     return {
         key: _REFERENCE.sub(lambda found: inherited.get("".join(found.groups("")), ""), value)
@@ -54,5 +57,5 @@ def _of_phase(properties: Mapping[str, str], phase: str, inherited: Mapping[str,
     }
 
 
-def _listed(text: str, separator: str) -> dict[str, str]:
+def _assignments(text: str, separator: str) -> dict[str, str]:
     return dict(each.strip().split("=", 1) for each in text.split(separator) if each.strip().find("=") > 0)

@@ -19,7 +19,7 @@ def line_array(block: bytes) -> pa.Array:
 
 @dataclass(frozen=True, slots=True)
 class Spans:
-    """One stretch of each line in a block."""
+    """A range of bytes in each line of a block, such as the line's key."""
 
     block: bytes
     starts: Numbers
@@ -31,7 +31,7 @@ class Spans:
         return Spans(block, offsets[:-1], offsets[1:] - 1)
 
     def narrowed(self, starts: Numbers, ends: Numbers) -> "Spans":
-        """Whatever lies outside a span is left out."""
+        """The given ranges, cut off at the ends of these spans."""
         starts = np.minimum(starts, self.ends)
         return Spans(self.block, starts, np.clip(ends, starts, self.ends))
 
@@ -44,7 +44,10 @@ class Spans:
 
 
 class FieldSpans:
-    """Where the fields of each span begin and end. A field that a span lacks is empty, at its end."""
+    """Where the fields of each span begin and end, counting fields from 1.
+
+    A field that a span lacks is empty, and placed at the span's end.
+    """
 
     def __init__(self, spans: Spans, separator: bytes) -> None:
         self._spans, self._width = spans, len(separator)
@@ -66,7 +69,8 @@ class FieldSpans:
 
 
 def _places(block: bytes, separator: bytes) -> Numbers:
-    if len(separator) > 1:  # No block holds a CR, so one can mark each place.
+    # Search for one byte by overwriting each separator with a CR, which no block holds, and padding.
+    if len(separator) > 1:
         block, separator = block.replace(separator, b"\r".ljust(len(separator))), b"\r"
     return np.flatnonzero(np.frombuffer(block, np.uint8) == separator[0])
 

@@ -26,7 +26,7 @@ def streaming_job(settings: StreamSettings, codec: compression.Codec | None) -> 
     shuffle: dict[str, Any] = {}
     if settings.reducers != 0:
         shuffle["reduce"] = reducers.values
-        shuffle["partition"] = PerColumn(_partition) if settings.keying.partition else None
+        shuffle["partition"] = PerColumn(_partition) if settings.key_rules.partition else None
     texts = [text[:40] for text in (commands.mapper, commands.reducer) if text]
     return Job(
         read=_RawLines(settings.smallest_split_bytes),
@@ -38,7 +38,7 @@ def streaming_job(settings: StreamSettings, codec: compression.Codec | None) -> 
 
 
 def _map(settings: StreamSettings, splits: Sequence[Split], batches: Iterator[Batch]) -> Iterator[object]:
-    from asyncmr.cli.streaming.stages import map_file
+    from asyncmr.cli.streaming.commands import map_file
 
     return map_file(settings, splits, batches)
 
@@ -73,6 +73,8 @@ class _RawLines(Reader):
 
 @dataclass(frozen=True)
 class _ReducerOutput(Writer):
+    """Pipes a task's sorted lines through the reducer, and writes what that prints."""
+
     settings: StreamSettings
     codec: compression.Codec | None
 
@@ -92,7 +94,7 @@ class _ReducerOutput(Writer):
             self.write(iter(()), target)
 
     def write_batches(self, batches: Iterator[Batch], file: BinaryIO) -> int:
-        from asyncmr.cli.streaming.stages import write_part
+        from asyncmr.cli.streaming.commands import write_part
 
         with compression.compressing(file, self.codec) as write:
             return write_part(self.settings, batches, write)

@@ -11,7 +11,10 @@ _SPEC = re.compile(rf"{_NUMBER}(?:\.{_NUMBER})?([nr]*)(?:,{_NUMBER}(?:\.(\d{{1,6
 
 @dataclass(frozen=True, slots=True)
 class KeySpec:
-    """Fields and bytes count from 1. A `last_field` of 0 is the key's end, a `last_byte` of 0 the field's."""
+    """One `-k` option. Fields and bytes count from 1.
+
+    A `last_field` of 0 means the end of the key, and a `last_byte` of 0 the end of the field.
+    """
 
     first_field: int
     first_byte: int
@@ -22,10 +25,12 @@ class KeySpec:
 
 
 def parse_key_specs(options: str) -> tuple[KeySpec, ...]:
-    """Options such as `-k1,1 -k2,2nr`. A lone `-n` or `-r` holds for each part with no letter of its own."""
+    """Parse options such as `-k1,1 -k2,2nr`. A separate `-n` or `-r` applies to each part without letters."""
     words = re.sub(r"-k\s+", "-k", options).split()
     lone = [word for word in words if re.fullmatch("-[nr]+", word)]
-    parts = [word for word in words if word not in lone] or ["-k1"] * bool(lone)
+    parts = [word for word in words if word not in lone]
+    if lone and not parts:
+        parts = ["-k1"]  # The whole key.
     return tuple(_parse(part, "".join(lone)) for part in parts)
 
 

@@ -18,12 +18,12 @@ from asyncmr.task.context import current_task
 
 _PIPE_BYTES = 2**20
 _READ_BYTES = 256 * 1024
-_SMALL_TURN_BYTES = 32 * 1024
-_NAP_SECONDS = 0.001
+_SMALL_TRANSFER_BYTES = 32 * 1024
+_PAUSE_SECONDS = 0.001
 _EXIT_POLL_MILLISECONDS = 100
 
-# Like `set -e -o pipefail`, except that a stage may die of SIGPIPE (141) because a later one has had
-# enough, as in `sort | head`. One line, so that the line numbers in bash's messages are the user's.
+# Like `set -e -o pipefail`, except that a program may die of SIGPIPE (141) because a later one stops
+# reading, as in `sort | head`. One line, so that the line numbers in bash's messages are the user's.
 _PRELUDE = (
     "set -E -o pipefail; "
     '_judge() { [ "$1" = 0 ] && return; shift; '
@@ -37,12 +37,12 @@ _POSTLUDE = '\n\n}; _judge $? "${PIPESTATUS[@]}"'
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """`role` is what an error calls it, and `subject` the file that it works on."""
+    """A shell command. For errors, `role` is "mapper" or the like, and `subject` the file that it reads."""
 
     role: str
     text: str
     environment: Mapping[str, str]
-    exit_matters: bool
+    checks_exit_status: bool
     subject: str = ""
     reporter_prefix: str = PREFIX
 
@@ -51,14 +51,15 @@ class Command:
         reporter, source = Reporter(self.reporter_prefix), iter(blocks)
         with self._start() as process:
             try:
-                yield from _exchange(process, source, reporter)
+                yield from _pump(process, source, reporter)
                 status = process.wait()
             finally:
                 process.kill()
         reporter.finish()
-        if status and self.exit_matters:
+        if status and self.checks_exit_status:
             raise JobFailed(self._failure(status, reporter.tail))
-        for _ in source:  # Or the task's counters would depend on when the command left.
+        # Read the rest of the input, or the task's counters would depend on when the command exited.
+        for _ in source:
             pass
 
     def _start(self) -> "subprocess.Popen[bytes]":
@@ -89,9 +90,8 @@ class Command:
         return "\n".join(lines)
 
 
-def _exchange(
-    process: "subprocess.Popen[bytes]", source: Iterator[Any], reporter: Reporter
-) -> Iterator[bytes]:
+def _pump(process: "subprocess.Popen[bytes]", source: Iterator[Any], reporter: Reporter) -> Iterator[bytes]:
+    """Feed stdin and drain stdout and stderr at once, so that no full pipe blocks. Yields stdout."""
     assert process.stdin and process.stdout and process.stderr
     task, feeder = current_task(), _Feeder(process.stdin, source)
     stdin, stdout, stderr = (_prepare(pipe) for pipe in (process.stdin, process.stdout, process.stderr))
@@ -118,8 +118,10 @@ def _exchange(
                 waiting.remove(descriptor)
         if is_over:
             return
-        if 0 < moved_bytes < _SMALL_TURN_BYTES:
-            time.sleep(_NAP_SECONDS)  # Programs move 4 KB at a time: waking for each costs more than they do.
+        if 0 < moved_bytes < _SMALL_TRANSFER_BYTES:
+            # Many programs write 4 KB at a time. Let more gather, since waking for each costs more than
+            # their work.
+            time.sleep(_PAUSE_SECONDS)
 
 
 def _prepare(pipe: IO[bytes]) -> int:

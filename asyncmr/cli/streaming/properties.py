@@ -21,7 +21,7 @@ KEY_SEPARATOR = "mapreduce.map.output.key.field.separator"
 PARTITION_KEYS = "mapreduce.partition.keypartitioner.options"
 PARTITION_FIELDS = "num.key.fields.for.partition"
 SORT_KEYS = "mapreduce.partition.keycomparator.options"
-EXIT_MATTERS = "stream.non.zero.exit.is.failure"
+CHECK_EXIT_STATUS = "stream.non.zero.exit.is.failure"
 REPORTER_PREFIX = "stream.stderr.reporter.prefix"
 VARIABLES = "stream.addenvironment"
 TASK_VARIABLES = "mapred.child.env"
@@ -62,7 +62,7 @@ OLD_NAMES = {
     "mapred.output.compress": "mapreduce.output.fileoutputformat.compress",
 }
 
-AS_PRINTED = "the output is what the last command prints, so have it print that separator"
+SEPARATOR_ADVICE = "the output is what the last command prints, so have it print that separator"
 _TEXT_ONLY = "commands read and write lines of text"
 _NO_JAVA = "a Java class cannot run here"
 _SUBFOLDERS = "a folder is read with its subfolders, so name the files with a glob"
@@ -70,9 +70,10 @@ _NO_SKIPPING = "no record or task is left out, so skip bad lines in the command"
 _TAB = r"\t|\\t"
 _NEVER = "(?!)"
 
-# Names as globs, the values that mean what asyncmr does anyway as a regular expression, and the cure.
+# Each entry has: property names, as globs; a regular expression for the values that are accepted, because
+# they ask for what asyncmr does anyway; and what to tell the user about any other value.
 _REFUSALS = (
-    ("stream.reduce.output.field.separator mapred*.textoutputformat.separator", _TAB, AS_PRINTED),
+    ("stream.reduce.output.field.separator mapred*.textoutputformat.separator", _TAB, SEPARATOR_ADVICE),
     ("mapreduce.output.fileoutputformat.compress", "false", "use --compress"),
     ("stream.map.input.ignoreKey", "true", "a mapper gets lines without their offsets"),
     ("textinputformat.record.delimiter", r"\n|\\n", _TEXT_ONLY),
@@ -156,15 +157,18 @@ _REFUSALS = (
 
 
 def accepted(given: Mapping[str, str]) -> dict[str, str]:
-    """The properties under their present names, with each `${other.property}` filled in."""
+    """The properties under their current names, with `${other.property}` expanded.
+
+    Raises `UsageError` for one that cannot be honoured.
+    """
     properties = {OLD_NAMES.get(name, name): value for name, value in given.items()}
-    properties = {name: _filled(value, properties, (name,)) for name, value in properties.items()}
+    properties = {name: _expanded(value, properties, (name,)) for name, value in properties.items()}
     for typed in given:
         name = OLD_NAMES.get(typed, typed)
-        for globs, harmless, cure in _REFUSALS:
+        for globs, harmless, advice in _REFUSALS:
             is_named = any(fnmatchcase(name, glob) for glob in globs.split())
             if is_named and not re.fullmatch(harmless, properties[name], re.IGNORECASE):
-                raise UsageError(f"-D {typed}={properties[name]} is not supported: {cure}")
+                raise UsageError(f"-D {typed}={properties[name]} is not supported: {advice}")
     if PARTITION_FIELDS in properties:
         properties[PARTITION_KEYS] = f"-k1,{whole(properties, PARTITION_FIELDS, 1)}"
     if properties.get(_PARTITIONER, "").endswith("HashPartitioner"):  # It reads no options.
@@ -173,7 +177,7 @@ def accepted(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def whole(properties: Mapping[str, str], name: str, least: int, most: int = 999_999) -> int:
-    """`least` is also the default."""
+    """A property's value as an integer from `least` to `most`. `least` is also the default."""
     text = properties.get(name, str(least)).strip()
     if not re.fullmatch(r"-?[0-9]{1,30}", text) or not least <= int(text) <= most:
         raise UsageError(f"{name} must be a whole number from {least} to {most:,}, not {text!r}")
@@ -184,11 +188,11 @@ def is_false(properties: Mapping[str, str], name: str) -> bool:
     return properties.get(name, "").strip().lower() == "false"
 
 
-def _filled(value: str, properties: Mapping[str, str], within: tuple[str, ...]) -> str:
+def _expanded(value: str, properties: Mapping[str, str], within: tuple[str, ...]) -> str:
     def fill(found: re.Match[str]) -> str:
         name = OLD_NAMES.get(found[1], found[1])
         if name not in properties or name in within:
             return found[0]
-        return _filled(properties[name], properties, (*within, name))
+        return _expanded(properties[name], properties, (*within, name))
 
     return re.sub(r"\$\{([^}$ ]+)\}", fill, value)

@@ -9,13 +9,13 @@ from asyncmr.cli.streaming.key_spec import KeySpec, parse_key_specs
 from asyncmr.cli.streaming.properties import accepted, is_false, whole
 from asyncmr.errors import UsageError
 
-_LONGEST = 2**63 - 1
+_MAX_JAVA_LONG = 2**63 - 1
 # What stands for Hadoop's timeout of 0, which is none: about thirty years.
 _ENDLESS_SECONDS = 1e9
 
 
 @dataclass(frozen=True, slots=True)
-class Cut:
+class KeyBoundary:
     """A line's key is what comes before its `fields`-th separator, or else all of it."""
 
     separator: bytes
@@ -23,7 +23,7 @@ class Cut:
 
 
 @dataclass(frozen=True, slots=True)
-class Keying:
+class KeyRules:
     """How keys are partitioned and sorted. With no specs, a key counts as a whole, byte by byte."""
 
     separator: bytes
@@ -33,9 +33,10 @@ class Keying:
 
 @dataclass(frozen=True, slots=True)
 class Commands:
-    """Shell commands. With `shipped`, they run in a folder of files that came with the job.
+    """The job's shell commands, and the environment `variables` that the user gave for them.
 
-    Those at `nested_paths` are found there by their last names too.
+    With `shipped`, they run in a folder of files that came with the job. `nested_paths` are those of the
+    files that are in subfolders, and are also linked under their base names.
     """
 
     mapper: str
@@ -57,54 +58,64 @@ class StreamSettings:
     commands: Commands
     properties: Mapping[str, str]
     reducers: int | None
-    cut: Cut
+    key_boundary: KeyBoundary
     reducer_separator: bytes
-    keying: Keying
-    exit_matters: bool
+    key_rules: KeyRules
+    checks_exit_status: bool
     budget_bytes: int
     smallest_split_bytes: int
     longest_variable_characters: int | None
 
     @property
-    def combiner_cut(self) -> Cut:
-        """A combiner prints lines like those it reads, where a separator of its own follows the whole key."""
-        return self.cut if self.reducer_separator == self.cut.separator else Cut(self.reducer_separator, 1)
+    def combiner_key_boundary(self) -> KeyBoundary:
+        """Where the key ends in a combiner's output, which has the form of a reducer's input."""
+        return (
+            self.key_boundary
+            if self.reducer_separator == self.key_boundary.separator
+            else KeyBoundary(self.reducer_separator, 1)
+        )
 
 
 def read_settings(
     commands: Commands, given: Mapping[str, str], from_flags: Mapping[str, str], budget_bytes: int
 ) -> StreamSettings:
-    """`given` are the properties of `-D`, over which those `from_flags` win."""
+    """`given` has the properties of `-D`. `from_flags` has those that other flags stand for, which win."""
     properties = accepted(given) | dict(from_flags)
-    keying = Keying(
+    key_rules = KeyRules(
         _separator(properties, names.KEY_SEPARATOR),
         parse_key_specs(properties.get(names.PARTITION_KEYS, "")),
         parse_key_specs(properties.get(names.SORT_KEYS, "")),
     )
-    cut = Cut(_separator(properties, names.MAPPER_SEPARATOR), whole(properties, names.KEY_FIELDS, 1))
-    _check_fields(keying, cut)
-    shuffles = commands.reducer or commands.combiner or keying.partition or keying.order
+    key_boundary = KeyBoundary(
+        _separator(properties, names.MAPPER_SEPARATOR), whole(properties, names.KEY_FIELDS, 1)
+    )
+    _check_fields(key_rules, key_boundary)
+    shuffles = commands.reducer or commands.combiner or key_rules.partition or key_rules.order
     reducers = whole(properties, names.REDUCERS, 0) if names.REDUCERS in properties or not shuffles else None
-    if reducers == 0 and cut.separator != b"\t" and names.MAPPER_SEPARATOR not in from_flags:
+    if reducers == 0 and key_boundary.separator != b"\t" and names.MAPPER_SEPARATOR not in from_flags:
         raise UsageError(
             f"-D {names.MAPPER_SEPARATOR} is not supported without reducers, where Hadoop turns that "
-            f"separator into a tab: {names.AS_PRINTED}"
+            f"separator into a tab: {names.SEPARATOR_ADVICE}"
         )
     reducer_separator = _separator(properties, names.REDUCER_SEPARATOR)
-    if commands.aggregates:  # Its lines are sorted by value too, after the whole key. No line holds a CR.
+    # `aggregate` appends each value to its key, to have the values sorted too. So the key alone must choose
+    # the partition, and must sort first. A CR ends the key in a line, since no line holds one.
+    if commands.aggregates:
         whole_key, reducer_separator = parse_key_specs("-k1"), b"\r"
-        keying = replace(keying, partition=keying.partition or whole_key, order=keying.order + whole_key)
-    longest_variable = whole(properties, names.LONGEST_VARIABLE, -1, _LONGEST)
+        key_rules = replace(
+            key_rules, partition=key_rules.partition or whole_key, order=key_rules.order + whole_key
+        )
+    longest_variable = whole(properties, names.LONGEST_VARIABLE, -1, _MAX_JAVA_LONG)
     return StreamSettings(
         commands,
         properties,
         reducers,
-        cut,
+        key_boundary,
         reducer_separator,
-        keying,
-        not is_false(properties, names.EXIT_MATTERS),
+        key_rules,
+        not is_false(properties, names.CHECK_EXIT_STATUS),
         budget_bytes,
-        whole(properties, names.SMALLEST_SPLIT, 0, _LONGEST),
+        whole(properties, names.SMALLEST_SPLIT, 0, _MAX_JAVA_LONG),
         None if longest_variable < 0 else longest_variable,
     )
 
@@ -115,7 +126,7 @@ def run_options(properties: Mapping[str, str]) -> dict[str, object]:
     if names.MAPS in properties:
         options["maps"] = whole(properties, names.MAPS, 0) or 1
     if names.TIMEOUT in properties:
-        seconds = whole(properties, names.TIMEOUT, 0, _LONGEST) / 1000
+        seconds = whole(properties, names.TIMEOUT, 0, _MAX_JAVA_LONG) / 1000
         options["task_timeout"] = min(seconds or _ENDLESS_SECONDS, _ENDLESS_SECONDS)
     if attempts := [whole(properties, name, 1, 1000) for name in names.ATTEMPTS if name in properties]:
         options["max_attempts"] = min(attempts)
@@ -124,13 +135,13 @@ def run_options(properties: Mapping[str, str]) -> dict[str, object]:
     return options
 
 
-def _check_fields(keying: Keying, cut: Cut) -> None:
+def _check_fields(key_rules: KeyRules, key_boundary: KeyBoundary) -> None:
     """A spec that points past the key would quietly sort or partition by nothing."""
-    wanted = max((spec.first_field for spec in keying.partition + keying.order), default=1)
-    if keying.separator == cut.separator and wanted > cut.fields:
+    wanted = max((spec.first_field for spec in key_rules.partition + key_rules.order), default=1)
+    if key_rules.separator == key_boundary.separator and wanted > key_boundary.fields:
         raise UsageError(
-            f"field {wanted} is to be sorted or partitioned by, but the key ends at field {cut.fields}: "
-            f"give --key-fields {wanted}"
+            f"field {wanted} is to be sorted or partitioned by, but the key ends at field "
+            f"{key_boundary.fields}: give --key-fields {wanted}"
         )
 
 

@@ -1,4 +1,4 @@
-"""Hadoop puts a shipped file under its last name, and `--include` under its relative one. Both work."""
+"""Makes a shipped file `lib/a.py` available as `a.py` too, which is where Hadoop would put it."""
 
 import os
 from collections import Counter
@@ -9,15 +9,19 @@ from asyncmr.errors import MachineError
 
 
 def nested_paths(includes: Iterable[str]) -> tuple[str, ...]:
-    """The included paths in subfolders of the current one, but for those that share a last name."""
+    """The included paths that are in subfolders of the current one, unless two share a base name."""
     paths = {os.path.relpath(os.path.expanduser(given) or os.curdir) for given in includes}
     nested = [path for path in paths if os.sep in path and path.split(os.sep)[0] != os.pardir]
     uses = Counter(map(os.path.basename, nested))
     return tuple(sorted(path for path in nested if uses[os.path.basename(path)] == 1))
 
 
-def link_by_last_names(paths: Iterable[str]) -> None:
-    """In a task's folder. Through a symbolic link, Python would seek a script's modules in its subfolder."""
+def link_by_base_names(paths: Iterable[str]) -> None:
+    """Link each path into the current folder, which is the task's.
+
+    Files get hard links. Python resolves a symbolic link, and would look for a script's modules in its
+    subfolder.
+    """
     for path in paths:
         try:
             with suppress(FileExistsError):  # By another task, or a shipped file has that name.

@@ -1,8 +1,14 @@
 """CSV as people save it.
 
-`header` reads the top of a file. `quotes` finds where rows end, from any point in the file. `table`
-uses both to give a split's rows, with Python's parser, which defines what a file means. `arrays` reads
-the same with Arrow's parser, for every block that has nothing irregular in it. `writing` goes the other way.
+- `options` declares the options.
+- `header` reads the top of a file, and works out its delimiter and column names.
+- `quotes` finds where rows end, from any point in the file, since a quoted field may hold line endings.
+- `table` uses those two to read a split's rows with Python's `csv` module, which defines what a file means.
+  `types` converts their text.
+- `arrays` reads a block with Arrow's parser instead, many times faster, where that gives the same rows.
+- `writing` makes rows of records, and `formulas` keeps a spreadsheet from running their text.
+
+A split's `detail` is set only when sampling. It limits how far back `quotes` looks for an opening quote.
 """
 
 import csv
@@ -28,7 +34,7 @@ from asyncmr.storage import File
 
 _SAMPLE_LOOK_BACK_BYTES = 32 << 10
 _ARROW_BLOCK_BYTES = 512 << 10
-_CURSOR = LineFinder(record_lines)
+_LINE_FINDER = LineFinder(record_lines)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -82,12 +88,13 @@ class Csv(CsvOptions, TextTable):
             table, blocks = open_table(self, split, block_bytes)
             yield from convert_blocks(blocks, partial(convert, table), partial(check, table), table.each_row)
         except InputError:
-            # A sample may have begun inside a very long field. The maps will find any real fault.
+            # A sample looks back only a little, so it may have begun inside a long quoted field. If the
+            # file is really malformed, a map task will report it.
             if not split.detail:
                 raise
 
     def position(self, split: Split, index: int) -> str:
-        return _CURSOR.position(self, split, index)
+        return _LINE_FINDER.position(self, split, index)
 
     def for_own_output(self) -> Reader:
         return replace(self, trim=False) if self.trim is None else self
@@ -126,5 +133,6 @@ class Csv(CsvOptions, TextTable):
         return islice(rows, int(self.header), None)
 
     def lines_of(self, rows: list[list[str]]) -> list[str]:
-        formatter = RowFormatter(replace(self, escape_formulas=False), new_rows(self))  # That has been done.
+        # These cells were read back from our own file, so their formulas are already escaped.
+        formatter = RowFormatter(replace(self, escape_formulas=False), new_rows(self))
         return formatter.lines(list(chain.from_iterable(rows)), len(rows[0]) if rows else 0)

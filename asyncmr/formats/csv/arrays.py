@@ -36,8 +36,8 @@ _CONVERSION_ERRORS = (pa.ArrowException, ContractError, TypeError)
 
 
 def rows(table: Table, block: LineBlock) -> Batch | list[dict[str, Any]]:
-    """The block's rows for `chunks`: still as a batch, unless Python has to work on them."""
-    members = _regular_columns(table, block)
+    """A block's rows, to be passed to `chunks`: a batch, or dicts if Python had to parse or convert them."""
+    members = _parsed_by_arrow(table, block)
     if members is None or table.options.types or table.needs_cleaning(block):
         return dicts(table.names, table.columns(block, members and list(map(to_python, members))))
     return pa.record_batch(members, names=table.names)
@@ -55,14 +55,14 @@ def chunks(piece: Any) -> Iterator[Any]:
 
 
 def batch(table: Table, block: LineBlock) -> Batch:
-    members = _regular_columns(table, block)
+    members = _parsed_by_arrow(table, block)
     if members is None or table.options.types or table.needs_cleaning(block):
         members = _arrays(table, block, table.columns(block, members and list(map(to_python, members))))
     return pa.record_batch(members, names=table.names)
 
 
 def check(table: Table, row: LineBlock) -> None:
-    """Raises what `batch` would for one row, and costs less."""
+    """Raise the error that `batch` would for a single row, at less cost."""
     values = table.columns(row)
     if table.options.types:
         _arrays(table, row, values)
@@ -106,8 +106,8 @@ def _fits(value: Any, arrow_type: Any) -> bool:
     return True
 
 
-def _regular_columns(table: Table, block: LineBlock) -> list[Batch] | None:
-    """The columns as text, unless a row is ragged or malformed."""
+def _parsed_by_arrow(table: Table, block: LineBlock) -> list[Batch] | None:
+    """The block's columns as text, or None if Arrow fails on it or might read it otherwise than Python."""
     header, data = table.header, block.data
     quoting = table.quoting
     if data.startswith(BOM_UTF8) or (header.spaced and quoting and quoting.quote in data):
@@ -140,15 +140,16 @@ def _regular_columns(table: Table, block: LineBlock) -> list[Batch] | None:
         return None
     if _lengths(members[0]).all() or (is_filled := np.any(list(map(_lengths, members)), axis=0)).all():
         return members
-    if quoting and 2 * quoting.quote in data:  # A row of empty fields is not blank if one is quoted.
+    # Rows of empty fields are dropped, unless one field is `""`. Arrow's result does not show which.
+    if quoting and 2 * quoting.quote in data:
         return None
     return [member.filter(is_filled) for member in members]
 
 
 def _quotes_alternate(data: bytes, quote: bytes, delimiter: str) -> bool:
-    """Whether quotes open and close fields in turn, which is enough for `is_well_formed` and far quicker.
+    """A quick test that the block is well formed: its quotes open and close fields in turn.
 
-    A doubled quote passes as one that closes and one that opens.
+    A doubled quote passes, as one that closes and one that opens. If this fails, `is_well_formed` decides.
     """
     if quote not in data:
         return True

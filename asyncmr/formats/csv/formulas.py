@@ -17,6 +17,6 @@ def restore(text: str) -> str:
 
 
 def may_start_any(cells: str) -> bool:
-    """Whether any of these cells, joined by NULs, starts as a formula does."""
+    """Whether any cell may need escaping. `cells` is all their texts, joined by NUL characters."""
     present = [mark for mark in FIRST_CHARACTERS if mark in cells]  # Far quicker than the search below.
     return bool(present) and (cells[0] in present or _LATER_START.search(cells) is not None)

@@ -21,7 +21,7 @@ _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=([\t -~])"?[,;\t]*[\r\n]*', re.IGNORECASE)
 """How a file tells Excel its delimiter."""
 _SAMPLE_ROWS = 12
-TITLE_CURE = "If there is a title above the header, give its number of lines as skip_rows=."
+TITLE_ADVICE = "If there is a title above the header, give its number of lines as skip_rows=."
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class Header:
     line_count: int
     """The lines above the first row of data."""
     widest_row: int
-    """More than the number of names, if the file's lines end in delimiters."""
+    """The most fields that a row may have. It exceeds the names if the file's lines end in delimiters."""
     spaced: bool = False
     """Whether a space follows each delimiter."""
 
@@ -52,6 +52,7 @@ def parser(options: CsvOptions, delimiter: str, lines: Iterable[str], spaced: bo
 
 
 def cleaned(options: CsvOptions, fields: Sequence[str]) -> Sequence[str]:
+    """The fields after the options `trim` and `restore_formulas`."""
     fields = list(map(str.strip, fields)) if options.trim else fields
     return list(map(formulas.restore, fields)) if options.restore_formulas else fields
 
@@ -64,7 +65,10 @@ def bad_quotes(error: csv.Error) -> str:
 
 
 def read_header(options: CsvOptions, blocks: Iterator[LineBlock]) -> tuple[Header, Iterator[LineBlock]]:
-    """The header and the blocks below it, which check the header's encoding. No rows means no names."""
+    """The header, and the blocks of lines below it. An empty file gives a header with no names.
+
+    An encoding error in the header is raised when the first of those blocks is taken.
+    """
     seen: list[LineBlock] = []
     lines = _lines(blocks, seen)
     delimiter = options.delimiter
@@ -72,7 +76,7 @@ def read_header(options: CsvOptions, blocks: Iterator[LineBlock]) -> tuple[Heade
         if index == 0 and (sep := _SEP_LINE.fullmatch(line)) and delimiter in (None, sep[1]):
             delimiter = sep[1]
         elif index >= options.skip_rows and line.strip((delimiter or _DELIMITERS) + " \r\n"):
-            header = _Top(options, seen[0], index, chain([line], lines)).header(delimiter)
+            header = _FirstRows(options, seen[0], index, chain([line], lines)).header(delimiter)
             return header, _below(chain(seen, blocks), header.line_count)
     return Header(",", (), 0, 0), iter(())
 
@@ -114,13 +118,16 @@ def _tidy_names(header: list[str], rows_below: list[list[str]]) -> list[str]:
 
 
 def _width_with_trailing_delimiters(rows: list[list[str]], width: int) -> int:
-    """Only if all the rows have them. In one row alone, an extra field may be a delimiter in the text."""
+    """The rows' width, if they all have the same number of empty fields past `width`; otherwise `width`.
+
+    If only some rows have extra fields, the cause may be an unquoted delimiter in their text.
+    """
     if len(set(map(len, rows))) == 1 and not any(any(row[width:]) for row in rows):
         return max(width, len(rows[0]))
     return width
 
 
-class _Top:
+class _FirstRows:
     """The first rows of a file, from the header on."""
 
     def __init__(
@@ -139,7 +146,7 @@ class _Top:
         try:
             first = list(cleaned(options, next(rows)))
         except csv.Error as error:
-            raise self._error(f"{bad_quotes(error)} {TITLE_CURE}") from None
+            raise self._error(f"{bad_quotes(error)} {TITLE_ADVICE}") from None
         sample = self._rows(delimiter, _SAMPLE_ROWS, spaced)
         if options.columns:
             names = options.columns
@@ -168,7 +175,7 @@ class _Top:
         return rows
 
     def _is_spaced(self, delimiter: str) -> bool:
-        """Whether the header is typed as `id, name` is."""
+        """Whether a space follows every delimiter in the header, as in `id, name`."""
         options = self._options
         if options.trim is False or delimiter == " " or not (options.header or options.trim):
             return False
@@ -178,36 +185,40 @@ class _Top:
         return 0 < outside.count(delimiter) == outside.count(delimiter + " ")
 
     def _delimiter(self) -> str:
-        """The one that cuts the header into columns. If several do, the one that the next rows bear out."""
-        marks = [mark for mark in _DELIMITERS if mark != self._options.quote]
+        """The delimiter that divides the header.
+
+        If several do, the one that gives the first rows one width.
+        """
+        candidates = [candidate for candidate in _DELIMITERS if candidate != self._options.quote]
         samples = {
-            mark: list(map(len, self._rows(mark, _SAMPLE_ROWS, self._is_spaced(mark)))) for mark in marks
+            candidate: list(map(len, self._rows(candidate, _SAMPLE_ROWS, self._is_spaced(candidate))))
+            for candidate in candidates
         }
-        cutting = [mark for mark in marks if samples[mark] and samples[mark][0] > 1]
-        if not cutting:
-            for mark in marks[1:]:
-                if len(last := set(samples[mark][1:][-3:])) == 1 and last != {1}:
+        dividing = [candidate for candidate in candidates if samples[candidate] and samples[candidate][0] > 1]
+        if not dividing:
+            for candidate in candidates[1:]:
+                if len(last := set(samples[candidate][1:][-3:])) == 1 and last != {1}:
                     raise self._error(
-                        f"this is one column, but the rows below are divided by {mark!r}. {TITLE_CURE} "
-                        "If there really is one column, give delimiter=','."
+                        f"this is one column, but the rows below are divided by {candidate!r}. "
+                        f"{TITLE_ADVICE} If there really is one column, give delimiter=','."
                     )
             return ","
-        fitting = [mark for mark in cutting if len(set(samples[mark])) == 1] or cutting
-        if len(fitting) > 1 and "|" in fitting:  # It is the likeliest to be part of a name.
-            fitting.remove("|")
-        if len(fitting) > 1:
-            choices = " or ".join(map(repr, fitting))
+        consistent = [candidate for candidate in dividing if len(set(samples[candidate])) == 1] or dividing
+        if len(consistent) > 1 and "|" in consistent:  # It is the likeliest to be part of a name.
+            consistent.remove("|")
+        if len(consistent) > 1:
+            choices = " or ".join(map(repr, consistent))
             raise self._error(f"the columns could be divided by {choices}. Say which with delimiter=.")
-        return fitting[0]
+        return consistent[0]
 
     def _check_names(self, names: Sequence[str], sample: list[list[str]]) -> None:
-        cure = f"{TITLE_CURE} Otherwise name the columns with columns=[...]."
+        advice = f"{TITLE_ADVICE} Otherwise name the columns with columns=[...]."
         if len(names) > 1 and not any(names[1:]) and any(any(row[1:]) for row in sample):
-            raise self._error(f"only the first column has a name, {brief(names[0])}. {cure}")
+            raise self._error(f"only the first column has a name, {brief(names[0])}. {advice}")
         for name, count in Counter(names).items():
             if count > 1:
                 problem = f"are named {brief(name)}" if name else "have no name"
-                raise self._error(f"{count} columns {problem}. {cure}")
+                raise self._error(f"{count} columns {problem}. {advice}")
 
     def _error(self, problem: str) -> InputError:
         _validate(self._first_block)

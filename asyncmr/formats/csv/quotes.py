@@ -1,9 +1,11 @@
 """Tells the line endings that end a CSV row from those inside a quoted field.
 
-At the start of a line, a parser is either outside quotes or inside. To learn which in the middle of a
-file, both possibilities are run over the text before that point, further and further back, until they
-agree. One ordinary quoted field is enough for that. Text with no quotes never decides, but no field
-is longer than the limit on a row, so that much of it proves "outside".
+A split starts in the middle of a file, so it must find out whether its first line begins inside quotes. It
+takes some text before that line and scans it twice: once supposing that the text starts outside quotes, and
+once inside. If both scans end in the same state, that is the answer. If not, it goes further back.
+
+One ordinary quoted field is enough to make the scans agree. Text with no quotes never does. But no field is
+longer than the limit on a row, so that much text without quotes proves "outside".
 """
 
 import re
@@ -22,12 +24,13 @@ _TAIL_BYTES = 512
 
 
 class Quoting:
-    """A quote opens a field only as its first character; elsewhere outside quotes it is text."""
+    """Finds quoted fields. A quote opens a field only as its first character, and is plain text later on."""
 
     def __init__(self, delimiter: str, quote: str, spaced: bool) -> None:
         """In a `spaced` file, the spaces after a delimiter are not part of the field."""
         self.quote = quote.encode()
         d, q = re.escape(delimiter), re.escape(quote)
+        # `body` is the inside of a quoted field, and `stray` a quote in the middle of an unquoted one.
         body = f"[^{q}]*+(?:{q}{q}[^{q}]*+)*+"
         stray, field = rf"(?<=[^{d}\r\n]){q}", f"{q}{body}{q}"
         stops = q
@@ -46,19 +49,22 @@ class Quoting:
         return self.quote not in rows or self._strict.fullmatch(rows) is not None
 
     def ends_inside(self, lines: bytes, starts_inside: bool) -> bool:
+        """Whether the end of `lines` is inside quotes, given whether their start is."""
         if self.quote not in lines:
             return starts_inside
         return not self._closed.fullmatch(self.quote + lines if starts_inside else lines)
 
     def end_of_open_row(self, lines: bytes) -> int | None:
-        """Where the row ends that is inside quotes as `lines` start."""
+        """For `lines` that start inside quotes: the offset at which that row ends, or None if it goes on."""
         row = self._row.match(self.quote + lines) if self.quote in lines else None
         return row.end() - 1 if row else None
 
     def end_of_whole_rows(self, lines: bytes) -> int:
+        """For `lines` that start outside quotes: the offset at which their last complete row ends."""
         last_quote = lines.rfind(self.quote)
         if last_quote < 0:
             return len(lines)
+        # The last few lines usually show that no quote is open, which saves scanning the block.
         tail = lines[lines.rfind(b"\n", 0, max(0, last_quote - _TAIL_BYTES)) + 1 :]
         if not self.ends_inside(tail, False) and (
             len(tail) == len(lines) or not self.ends_inside(tail, True)
@@ -72,9 +78,10 @@ class Quoting:
 
     def is_inside(self, stream: BinaryIO, first_row: int, line_start: int, limit_bytes: int) -> bool:
         """Whether the line at `line_start` begins inside quotes."""
-        outcomes = (False, True)  # the answer if the text from `end` on starts outside, and if inside
-        end, window_bytes, quiet_bytes = line_start, _FIRST_WINDOW_BYTES, 0
-        while outcomes[0] != outcomes[1] and end > first_row and quiet_bytes <= limit_bytes:
+        # The answer if the text at `end` is outside quotes, and the answer if it is inside.
+        outcomes = (False, True)
+        end, window_bytes, undecided_bytes = line_start, _FIRST_WINDOW_BYTES, 0
+        while outcomes[0] != outcomes[1] and end > first_row and undecided_bytes <= limit_bytes:
             start = seek_line(stream, max(first_row, end - window_bytes), end)
             if start >= end or window_bytes < _LARGE_WINDOW_BYTES:
                 window_bytes *= 2
@@ -82,9 +89,9 @@ class Quoting:
                 continue
             lines = stream.read(end - start).removeprefix(b"" if start else BOM_UTF8)
             if self.quote not in lines or self._body.fullmatch(lines):
-                quiet_bytes += len(lines)
+                undecided_bytes += len(lines)
             else:
-                quiet_bytes = 0
+                undecided_bytes = 0
                 outcomes = (outcomes[self.ends_inside(lines, False)], outcomes[self.ends_inside(lines, True)])
             end = start
         return outcomes[0]
@@ -97,7 +104,10 @@ class Quoting:
                 yield from blocks
 
     def whole_rows(self, blocks: Iterable[LineBlock]) -> Iterator[LineBlock]:
-        """The same text cut only at the ends of rows. The last row is followed beyond the split."""
+        """The same text, cut only at the ends of rows.
+
+        The last row is read to its end, even past the split.
+        """
         row: _OpenRow | None = None
         for block in blocks:
             if row:
@@ -128,6 +138,8 @@ class Quoting:
 
 
 class _OpenRow:
+    """Gathers a row whose quoted field goes on past the end of a block."""
+
     def __init__(self, first: LineBlock) -> None:
         self.first = first
         self._data = bytearray()

@@ -10,7 +10,7 @@ from typing import Any
 
 from asyncmr.formats import ranges
 from asyncmr.formats.base import Split, brief
-from asyncmr.formats.csv.header import TITLE_CURE, Header, bad_quotes, cleaned, parser, read_header
+from asyncmr.formats.csv.header import TITLE_ADVICE, Header, bad_quotes, cleaned, parser, read_header
 from asyncmr.formats.csv.options import CsvOptions
 from asyncmr.formats.csv.quotes import Quoting, quoting
 from asyncmr.formats.csv.types import Unconvertible, converted
@@ -21,6 +21,8 @@ from asyncmr.storage import File
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """Parses blocks of one CSV file, given its header."""
+
     options: CsvOptions
     header: Header
 
@@ -79,7 +81,10 @@ class Table:
             raise MalformedRecord(bad_quotes(error), index) from None
 
     def each_row(self, block: LineBlock) -> Iterator[LineBlock]:
-        """Bad quotes in a row of several lines may have swallowed good rows, so they are never forgiven."""
+        """Cut a block into single rows, so that the bad ones can be skipped.
+
+        A row of several lines with bad quotes may have swallowed good rows, so it is an error even then.
+        """
         for row in self.quoting.each_row(block) if self.quoting else block.each_line():
             spans_lines = count_line_ends(row.data.rstrip(b"\r\n")) > 0
             if (
@@ -98,8 +103,8 @@ class Table:
                 "first rows have none. Name every column with columns=[...], or give ragged='skip'."
             )
         return (
-            f"the row {brief(row)} does not have the {len(names)} columns {brief(list(names))}. {TITLE_CURE} "
-            f"If {self.header.delimiter!r} does not divide the columns, give delimiter=. "
+            f"the row {brief(row)} does not have the {len(names)} columns {brief(list(names))}. "
+            f"{TITLE_ADVICE} If {self.header.delimiter!r} does not divide the columns, give delimiter=. "
             "Otherwise ragged='pad' fills short rows, and ragged='skip' drops all such rows."
         )
 
@@ -111,7 +116,7 @@ def open_table(options: CsvOptions, split: Split, block_bytes: int) -> tuple[Tab
         header, blocks = read_header(options, options.blocks(split, block_bytes))
         table = Table(options, header)
     else:
-        header, first_row = _top(options, split.file)
+        header, first_row = _header_and_first_offset(options, split.file)
         table = Table(options, header)
         split = replace(split, start=max(split.start, first_row))
         blocks = options.blocks(split, block_bytes) if split.start < split.end else iter(())
@@ -129,7 +134,7 @@ def open_table(options: CsvOptions, split: Split, block_bytes: int) -> tuple[Tab
 
 
 @lru_cache(maxsize=16)
-def _top(options: CsvOptions, file: File) -> tuple[Header, int]:
+def _header_and_first_offset(options: CsvOptions, file: File) -> tuple[Header, int]:
     """A file's header, and the offset of the first row below it."""
     (whole,) = ranges.whole(file)
     header, below = read_header(options, options.blocks(whole))
@@ -144,6 +149,7 @@ def _top(options: CsvOptions, file: File) -> tuple[Header, int]:
 
 
 def record_lines(options: CsvOptions, split: Split) -> Iterator[tuple[Split, int]]:
+    """For `LineFinder`: the line on which each record starts, as a split and the line's index in it."""
     table, blocks = open_table(options, split, CHUNK_BYTES)
     before = None
     for block in blocks:

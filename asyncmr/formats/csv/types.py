@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from asyncmr.formats.base import brief
 
-_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
 _BEYOND_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
@@ -22,11 +22,11 @@ class Unconvertible(Exception):
         self.problem = problem
 
 
-def _truth(text: str) -> bool:
-    return _TRUTHS[text.strip().lower()]
+def _boolean(text: str) -> bool:
+    return _BOOLEANS[text.strip().lower()]
 
 
-def _moment(kind: Any, text: str) -> Any:
+def _date_or_time(kind: Any, text: str) -> Any:
     if _BEYOND_MICROSECONDS.search(text):  # `fromisoformat` would drop those digits.
         raise ValueError(text)
     return kind.fromisoformat(text.strip())
@@ -34,9 +34,9 @@ def _moment(kind: Any, text: str) -> Any:
 
 def _parser(kind: Any) -> Callable[[str], Any]:
     if kind is bool:
-        return _truth
+        return _boolean
     if kind in (date, datetime, time):
-        return partial(_moment, kind)
+        return partial(_date_or_time, kind)
     return cast(Callable[[str], Any], kind)
 
 

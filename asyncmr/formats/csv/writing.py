@@ -1,7 +1,8 @@
 """Records as the lines of a CSV file.
 
-Each record's cells are taken at once, since its maker may change it. Quotes and formulas are dealt with
-later, a column at a time: most columns need neither, which a search of their joined text shows.
+Each record becomes cells as soon as it is yielded, since user code may change it afterwards. Quoting and
+escaping are done later, a column at a time: one search of a column's joined text usually shows that it
+needs neither.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,23 +17,25 @@ from asyncmr.formats.csv.options import CsvOptions
 from asyncmr.formats.rows import Rows
 from asyncmr.formats.text_writer import BUFFER_CHARACTERS, UNWRITABLE
 
-_CURE = "Name all the columns with columns=[...], or write with mr.jsonl()."
+_ADVICE = "Name all the columns with columns=[...], or write with mr.jsonl()."
 _BLANK = " \ufeff"
 _BUFFER_CELLS = 16 << 10
 
 
 class _NumberText(str):
-    """The text of a number that would be taken for a formula if it were a `str`."""
+    """Marks the text of a number, `-inf`, that must not be escaped although it starts like a formula."""
 
 
 _MINUS_INFINITY = _NumberText(-inf)
 
 
 def new_rows(options: CsvOptions, may_grow: bool = False) -> Rows:
-    return Rows(options.columns, _CURE, may_grow)
+    return Rows(options.columns, _ADVICE, may_grow)
 
 
 class RowFormatter:
+    """A `Formatter` for one CSV file."""
+
     def __init__(self, options: CsvOptions, rows: Rows) -> None:
         self._options, self._rows = options, rows
         self._delimiter = options.delimiter or ","
@@ -51,7 +54,8 @@ class RowFormatter:
     def __call__(self, records: Iterator[Any]) -> Iterator[list[str]]:
         cells: list[str] = []
         room, join = BUFFER_CHARACTERS, "".join
-        # While records are dicts that hold nothing but text, their values are their cells.
+        # The fast path, for as long as records are dicts of `width` strings: their values are their cells.
+        # A `width` of -1 turns it off.
         width, take_texts = -1, itemgetter(0)
         for record in records:
             row = None
@@ -98,15 +102,15 @@ class RowFormatter:
         texts = [value if type(value) is str else _text(value) for value in values]
         if self._options.quote is None:
             joined = "".join(texts)
-            if self._has_marks(joined) or not joined.strip(_BLANK):
+            if self._needs_quotes(joined) or not joined.strip(_BLANK):
                 raise ValueError("it needs quotes. Leave quote= out, or write with mr.tsv().")
         return texts
 
     def lines(self, cells: list[str], width: int) -> list[str]:
-        """The lines of whole rows, given their cells end to end."""
+        """The lines of some rows. `cells` has the first row's `width` cells, then the second's, and so on."""
         columns = [self._escaped(cells[place::width]) for place in range(width)]
         if columns and _may_be_blank(columns[0]):
-            # Without quotes, such a row would be passed over when it is read.
+            # A reader skips a row whose cells are all blank, unless one is quoted.
             columns[0] = [
                 row[0] if "".join(row).strip(_BLANK) else self._quoted(row[0])
                 for row in zip(*columns, strict=True)
@@ -121,8 +125,8 @@ class RowFormatter:
                 escape(text) if text[:1] in firsts and text is not _MINUS_INFINITY else text
                 for text in column
             ]
-            joined += "'"
-        if (quote := self._options.quote) and self._has_marks(joined):
+            joined += "'"  # The escape is an apostrophe, which may also be the quote or the delimiter.
+        if (quote := self._options.quote) and self._needs_quotes(joined):
             del joined
             delimiter, doubled = self._delimiter, 2 * quote
             column = [
@@ -133,9 +137,10 @@ class RowFormatter:
             ]
         return column
 
-    def _has_marks(self, text: str) -> bool:
+    def _needs_quotes(self, text: str) -> bool:
+        quote = self._options.quote
         return (
-            self._delimiter in text or "\n" in text or "\r" in text or (self._options.quote or "\n") in text
+            self._delimiter in text or "\n" in text or "\r" in text or (quote is not None and quote in text)
         )
 
     def _quoted(self, blank: str) -> str:

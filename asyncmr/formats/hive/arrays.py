@@ -1,4 +1,4 @@
-"""The fields in a file's folders as Arrow columns, each of one type in all of the table's batches."""
+"""Adds the partition columns to Arrow batches. Each column has the same type in all of a table's files."""
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
@@ -15,7 +15,10 @@ _LEAST_ROWS = 16
 
 
 class FolderColumns:
-    """The `chosen` ones. A JSON Lines reader's `schema` chooses further, and gives their types."""
+    """The values of one file's partition columns, for those named in `chosen`.
+
+    `schema` is the `schema=` of a JSON Lines reader, or None. It narrows the choice, and gives the types.
+    """
 
     def __init__(
         self, file: PartitionFile, conversions: Conversions, chosen: Collection[str], schema: Any
@@ -38,8 +41,8 @@ class FolderColumns:
                 ) from None
             self._row_bytes += 8 + len(text or "")
 
-    def to(self, batch: Batch, order: Sequence[str], target_bytes: int) -> Iterator[Batch]:
-        """The batch with these columns. They may be far wider than its own, so it comes in pieces."""
+    def added_to(self, batch: Batch, order: Sequence[str], target_bytes: int) -> Iterator[Batch]:
+        """The batch with these columns added. That may make it much larger, so it comes in pieces."""
         step = max(_LEAST_ROWS, 2 * target_bytes // self._row_bytes)
         for start in range(0, len(batch), step):
             piece = batch.slice(start, step)
@@ -55,6 +58,7 @@ class FolderColumns:
 
 
 def empty_batch(rows: int) -> Batch:
+    """A batch with so many rows and no columns."""
     return pa.RecordBatch.from_arrays([pa.nulls(rows)], ["rows"]).select([])
 
 

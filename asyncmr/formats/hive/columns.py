@@ -11,9 +11,10 @@ from asyncmr.formats.hive.names import PARSERS, field_of
 from asyncmr.storage import File
 
 Conversions: TypeAlias = Mapping[str, Callable[[str], Any]]
-"""What `mr.csv(types=)` asks for."""
+"""The `types=` of a CSV reader, which also apply to partition columns."""
 
 NO_TYPE = "None"
+"""The type that a receipt gives a column whose values were all None."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +40,10 @@ class Column:
 
 @dataclass(frozen=True, slots=True)
 class PartitionFile(File):
-    """A file of a partitioned table, with the text that its folders give for each of the table's columns.
+    """A file of a partitioned table.
 
-    `partitioned_by` names those that its receipt shows to have been taken out of its rows.
+    `texts` has the value in its folder names for each of the table's `columns`. `partitioned_by` names the
+    columns that its receipt says were removed from its rows.
     """
 
     columns: tuple[Column, ...]
@@ -50,7 +52,7 @@ class PartitionFile(File):
 
 
 def fields_of(folders: str) -> dict[str, str | None]:
-    """What the names in a path of folders say. Of two for one column, the inner one counts."""
+    """The text of each partition column in a path of folders. If a column is there twice, the inner wins."""
     return dict(filter(None, map(field_of, folders.split("/"))))
 
 
@@ -62,7 +64,10 @@ def column_of(name: str, texts: Collection[str], known_types: set[str], conversi
 
 
 def _type_of(texts: Collection[str], known_types: set[str]) -> str:
-    """Without a receipt it is DuckDB's guess, if each value gives its text back, as `007` would not."""
+    """The type that the receipts agree on, if every value parses as that; otherwise "str".
+
+    With no receipt, guess "int" or "date" as DuckDB does, but only if no text would change, as `007` would.
+    """
     if known_types:
         kind = known_types.pop() if len(known_types) == 1 else "str"
         with suppress(ValueError, ArithmeticError, KeyError):
@@ -79,6 +84,7 @@ def _type_of(texts: Collection[str], known_types: set[str]) -> str:
 
 
 def _width(value: Any) -> int:
+    """How wide an Arrow type the value needs: the places of a decimal, or the bits of an integer."""
     if isinstance(value, Decimal) and value.is_finite():
         return max(0, -int(value.as_tuple().exponent))
     if isinstance(value, int):

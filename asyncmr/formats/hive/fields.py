@@ -1,7 +1,7 @@
-"""Gives the records of a partition's file the fields that are in its folders' names.
+"""Adds the partition columns to the records that are read from a file.
 
-The folders' fields come after the file's. Where a file has the column as well, its own values count.
-A TSV row has no names, so it gets back only what a receipt shows to have been taken out of it.
+They come after the file's own columns. If the file has a column of the same name, the file's values win. A
+TSV row has no names to check, so it only gets back the columns that the receipt says were removed from it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -52,7 +52,7 @@ class PartitionReader(ChunkReader):
             if column.name in self._added
         }
         add = _to_tuples if isinstance(self._reader, Tsv) else self._to_dicts
-        own = self._own_part(split)
+        own = self._file_reader(split)
         for chunk in _empty_rows(own) if isinstance(own, int) else own.chunks(split):
             yield chunk if isinstance(chunk, Unreadable) else add(chunk, fields)
 
@@ -60,11 +60,13 @@ class PartitionReader(ChunkReader):
         from asyncmr.formats.hive.arrays import FolderColumns, empty_batch
 
         schema = self._reader.schema if isinstance(self._reader, Jsonl) else None
-        added = FolderColumns(self._file, self._conversions, self._added, schema)
-        own = self._own_part(split)
+        folder_columns = FolderColumns(self._file, self._conversions, self._added, schema)
+        own = self._file_reader(split)
         for batch in [empty_batch(own)] if isinstance(own, int) else own.batches(split, target_bytes):
             yield from (
-                [batch] if isinstance(batch, Unreadable) else added.to(batch, self._order, target_bytes)
+                [batch]
+                if isinstance(batch, Unreadable)
+                else folder_columns.added_to(batch, self._order, target_bytes)
             )
 
     def _to_dicts(self, rows: list[Any], fields: dict[str, Any]) -> list[Any]:
@@ -81,8 +83,8 @@ class PartitionReader(ChunkReader):
             return _with_columns(self._reader, [name for name in self._order if name not in self._in_folders])
         return self._reader
 
-    def _own_part(self, split: Split) -> Reader | int:
-        """The reader of what the file itself holds, or the number of rows if none of that is wanted."""
+    def _file_reader(self, split: Split) -> Reader | int:
+        """The reader for the columns in the file itself. If none of those is wanted, the number of rows."""
         if isinstance(self._reader, Csv):
             return self._csv(self._reader)
         if isinstance(self._reader, Tsv) and self._file.partitioned_by:
@@ -91,12 +93,12 @@ class PartitionReader(ChunkReader):
             return self._reader
         from asyncmr.formats.parquet import reading
 
-        names, rows = reading.outline(split) if self._file.size_bytes else ([], 0)
+        names, rows = reading.names_and_row_count(split) if self._file.size_bytes else ([], 0)
         wanted = [name for name in self._order if name in names or name not in self._in_folders]
         return _with_columns(self._reader, wanted) if wanted else rows
 
     def _csv(self, reader: Csv) -> Csv:
-        """The reader without what its `columns=` and `types=` say of columns that are only in the folders."""
+        """The reader, with the columns that are only in folder names removed from `columns=` and `types=`."""
         taken_out = self._file.partitioned_by
         if taken_out and reader.columns:
             reader = _with_columns(reader, [name for name in reader.columns if name not in taken_out])
@@ -116,7 +118,11 @@ def _to_tuples(rows: list[Any], fields: dict[str, Any]) -> list[Any]:
 
 
 def _with_columns(reader: _WithColumns, columns: list[str]) -> _WithColumns:
-    """A result's reader is its writer, whose `partition_by` has to be among its columns."""
+    """The reader with other `columns=`.
+
+    It may be the writer of an earlier step. Its `partition_by` is cleared, as that must be among its
+    columns.
+    """
     return replace(reader, columns=columns or None, partition_by=None)
 
 

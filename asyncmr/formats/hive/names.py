@@ -42,6 +42,7 @@ def _text(value: Any) -> str:
     if value is None:
         return NULL
     if value == NULL:
+        # Escape the first underscore, so that this text is not read back as None.
         return "%5F" + NULL[1:]
     if type(value) is bool:
         return str(value).lower()

@@ -1,4 +1,7 @@
-"""The reader that tasks get for a table. An input without partitions loads none of the code for them."""
+"""Wraps a reader so that it adds the partition columns to the records of a partitioned table.
+
+`fields` imports every table format, so it is loaded only for a file that is in a partition.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -31,7 +31,7 @@ def _condition(given: Any) -> Any:
 
 
 def test_for(column: Column, condition: Any, conversions: Conversions) -> Callable[[str | None], bool]:
-    """Tells from a folder's text whether its value meets the condition."""
+    """A function that tells, from the text in a folder's name, whether its value meets the condition."""
     if callable(condition):
         return lambda text: _call(condition, column, column.value(text, conversions))
     if isinstance(condition, range):
@@ -55,7 +55,10 @@ def _call(function: Callable[[Any], object], column: Column, value: Any) -> bool
 
 
 def _comparable(column: Column, given: Any, conversions: Conversions) -> Any:
-    """Text is read as a folder's name would be, so `"2024-05-01"` finds a date."""
+    """A value of `where=` in the column's type, or an error if it could never match.
+
+    Text is parsed as a folder's name would be, so `"2024-05-01"` finds a date.
+    """
     example = column.value(column.widest, conversions)
     if given is None or example is None:
         return None if given is None else _NO_VALUE

@@ -22,18 +22,22 @@ _TYPES = (NoneType, bool, int, float, str, Decimal, datetime, date)
 # Equal values of these types are also written alike, which 0.0 and -0.0 are not.
 _CACHED_TYPES = frozenset([NoneType, bool, int, str, date])
 _ABSENT = object()
+_LARGE_INT = "large int"  # One that a float cannot hold exactly, so the two cannot share a column.
 
 
 @dataclass(slots=True)
 class PartitionTypes:
-    """For each partition column, a value of each type that it has held. It lacks those that no row had."""
+    """Finds the type of each partition column, and refuses values that no one type holds.
+
+    `examples` has, for each column that some row had, one value of each type seen.
+    """
 
     examples: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def add(self, column: str, value: Any) -> None:
         kind = "None" if value is None else type(value).__name__
         if kind == "int" and abs(value) > 2**53:
-            kind = "int, too long for a float"
+            kind = _LARGE_INT
         elif kind == "datetime" and value.tzinfo:
             kind = "datetime, zoned"
         if kind not in self.examples.setdefault(column, {}):
@@ -47,10 +51,10 @@ class PartitionTypes:
 
     def type_of(self, column: str) -> str:
         values = {kind: value for kind, value in self.examples[column].items() if value is not None}
-        if values.keys() & {"float", "Decimal", "int, too long for a float"}:
+        if values.keys() & {"float", "Decimal", _LARGE_INT}:
             values.pop("int", None)
         if "Decimal" in values:
-            values.pop("int, too long for a float", None)
+            values.pop(_LARGE_INT, None)
         if len(values) > 1:
             one, other = map(brief, list(values.values())[-2:])
             raise ContractError(
@@ -61,7 +65,7 @@ class PartitionTypes:
 
 
 class Folders:
-    """One task's partitions."""
+    """Finds the folder of each record that one task writes."""
 
     def __init__(self, writer: Partitioned) -> None:
         self._writer, self._columns = writer, tuple(writer.partition_by or ())
@@ -82,7 +86,7 @@ class Folders:
             yield folder, row
 
     def of_table(self, table: pa.RecordBatch) -> tuple[list[str], pa.RecordBatch]:
-        """The same for Arrow data, which keeps its types."""
+        """Like `pairs`, for Arrow data: each row's folder, and the other columns in their own types."""
         present = [column for column in self._columns if column in table.schema.names]
         values = [
             columns.to_values(table[column]) if column in present else [_ABSENT] * len(table)

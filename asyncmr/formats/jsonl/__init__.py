@@ -17,7 +17,7 @@ from asyncmr.formats.limits import PARSED_BYTES
 from asyncmr.formats.text import LineFinder, TextReader, convert_blocks
 from asyncmr.formats.text_writer import Formatter, TextWriter
 
-_CURSOR = LineFinder(record_lines)
+_LINE_FINDER = LineFinder(record_lines)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -33,13 +33,13 @@ class Jsonl(TextReader, TextWriter, Partitioned):
         return convert_blocks(self.blocks(split, PARSED_BYTES), parse)
 
     def batches(self, split: Split, target_bytes: int) -> Iterator[Batch]:
-        from asyncmr.formats.jsonl.arrays import Tables
+        from asyncmr.formats.jsonl.arrays import BatchMaker
 
-        tables = Tables(self, split.file, self.schema)
-        return convert_blocks(self.blocks(split, target_bytes), tables.batch, tables.check)
+        maker = BatchMaker(self, split.file, self.schema)
+        return convert_blocks(self.blocks(split, target_bytes), maker.batch, maker.check)
 
     def position(self, split: Split, index: int) -> str:
-        return _CURSOR.position(self, split, index)
+        return _LINE_FINDER.position(self, split, index)
 
     def formatter(self) -> Formatter:
         return partial(encode, self)

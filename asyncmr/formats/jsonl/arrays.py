@@ -19,11 +19,14 @@ from asyncmr.formats.limits import MAX_NESTING
 from asyncmr.formats.text import LineBlock, MalformedRecord, TextReader
 from asyncmr.storage import File
 
-_CURE = "Choose the fields and their types with schema=, or use map."
+_ADVICE = "Choose the fields and their types with schema=, or use map."
 
 
-class Tables:
-    """Makes the batches of one file, all of one type."""
+class BatchMaker:
+    """Makes the batches of one file, all with one schema.
+
+    Arrow's parser reads a block if it is sure to give the same values as Python's. Otherwise Python's does.
+    """
 
     def __init__(self, reader: TextReader, file: File, given_schema: Any) -> None:
         self._reader = reader
@@ -58,26 +61,26 @@ class Tables:
             for index, line in enumerate(block.each_line()):
                 self.check(line, index)
             raise MalformedRecord(
-                f"the values from here on do not fit one table ({error}). {_CURE}"
+                f"the values from here on do not fit one table ({error}). {_ADVICE}"
             ) from None
 
     def check(self, line: LineBlock, index: int = 0) -> None:
-        """Raises what `batch` would for one line, and costs less."""
+        """Raise the error that `batch` would for a single line, at less cost."""
         values = self._values(line)
         if values and self._given is not None:
             try:
                 self._from_values(line, values)
             except (pa.ArrowException, OverflowError) as error:
-                raise MalformedRecord(f"the line does not fit schema= ({error}). {_CURE}", index) from None
+                raise MalformedRecord(f"the line does not fit schema= ({error}). {_ADVICE}", index) from None
 
     def _values(self, block: LineBlock) -> list[Any]:
         values = []
         for index, value in numbered_values(block):
             if type(value) is not dict:
                 raise MalformedRecord("map_batches needs a JSON object on each line. Use map.", index)
-            if problem := schema.misfit(value, self._row_type, "", self._given is not None):
+            if problem := schema.mismatch(value, self._row_type, "", self._given is not None):
                 source = "by the file's first MiB" if self._given is None else "by schema="
-                raise MalformedRecord(f"{source}, {problem}. {_CURE}", index)
+                raise MalformedRecord(f"{source}, {problem}. {_ADVICE}", index)
             values.append(value)
         return values
 
@@ -108,7 +111,7 @@ def _count_objects(block: LineBlock) -> int | None:
     Arrow also takes what JSON Lines forbids, such as a value over two lines, or two on one.
     """
     offsets, data = offsets_and_data(line_arrays.from_block(block))
-    openings = np.flatnonzero(data | 0x20 == ord("{"))  # "[" too
+    openings = np.flatnonzero(data | 0x20 == ord("{"))  # Setting that bit turns "[" into "{".
     if np.diff(openings.searchsorted(offsets)).max() > MAX_NESTING and any(map(is_too_deep, block.lines())):
         return None
     filled = np.diff(offsets) > 0

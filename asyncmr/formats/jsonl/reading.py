@@ -19,7 +19,7 @@ TOO_DEEP = f"the value is nested more than {MAX_NESTING} deep, which is the limi
 _NOT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++)++')
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
 
-# `json.loads` without its wrapping, which takes as long again. It stops at any spare text.
+# The scanner inside `json.loads`, which is twice as fast alone. It returns the value and where it ends.
 _scan = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 _decode = msgspec.json.Decoder().decode
 # msgspec refuses some lines that `json` takes: NaN, 1e999, half of a surrogate pair.
@@ -64,7 +64,10 @@ def load(line: str, index: int = 0) -> Any:
 
 
 def _are_shallow(values: list[Any]) -> bool:
-    """Whether all are well within the limit. The collector lists what containers hold with no Python loop."""
+    """Whether no value is nested near the limit.
+
+    `gc.get_referents` lists the contents of all the containers of one level in a single call.
+    """
     for _level in range(MAX_NESTING):
         values = gc.get_referents(*values)
         if not values:
@@ -79,5 +82,6 @@ def is_too_deep(text: str) -> bool:
 
 
 def record_lines(reader: TextReader, split: Split) -> Iterator[tuple[Split, int]]:
+    """For `LineFinder`: the index of each line that is not blank."""
     lines = (line for block in reader.blocks(split) for line in block.data.splitlines())
     return ((split, index) for index, line in enumerate(lines) if line.decode(errors="replace").strip())

@@ -39,7 +39,7 @@ def of_file(reader: TextReader, file: File) -> Any:
 
 
 def _readable_values(block: LineBlock) -> Iterable[Any]:
-    """The task that owns a malformed line is the one to report it."""
+    """The block's values without its malformed lines, which the task that reads them will report."""
     try:
         return parse(block)
     except MalformedRecord:
@@ -63,7 +63,8 @@ def _type_of(values: list[Any]) -> Any:
         for value in alike:
             for name, member in value.items():
                 members.setdefault(name, []).append(member)
-        # Objects that are used as maps would make a column of every key. Their later keys count as new.
+        # Objects that are used as maps would make a column of every key, so the fields are limited. A key
+        # past the limit is later reported as a new field.
         names = islice(filter(_is_unicode, members), max(map(len, alike)) + _MAX_SPARSE_FIELDS)
         return pa.struct([(name, _type_of(members[name])) for name in names])
     if kind is list:
@@ -75,8 +76,11 @@ def _type_of(values: list[Any]) -> Any:
     return pa.uint64() if min(alike) >= 0 and any(2**63 <= value < 2**64 for value in alike) else pa.int64()
 
 
-def misfit(value: Any, kind: Any, name: str, is_given: bool) -> str | None:
-    """What would not arrive unchanged in a column of this type. A type that `is_given` may drop fields."""
+def mismatch(value: Any, kind: Any, name: str, is_given: bool) -> str | None:
+    """Why the value would not arrive unchanged in a column of this type, or None if it would.
+
+    `is_given` says that the type is the user's `schema=`, which may leave out fields on purpose.
+    """
     types = pa.types
     if value is None:
         return None
@@ -86,11 +90,13 @@ def misfit(value: Any, kind: Any, name: str, is_given: bool) -> str | None:
             place = kind.get_field_index(key) if _is_unicode(key) else -1
             if place < 0 and not is_given:
                 return f"the field {brief(path)} is new"
-            if place >= 0 and (problem := misfit(member, kind.field(place).type, path, is_given)):
+            if place >= 0 and (problem := mismatch(member, kind.field(place).type, path, is_given)):
                 return problem
         return None
     if _is_list(kind) and type(value) is list:
-        return next(filter(None, (misfit(member, kind.value_type, name, is_given) for member in value)), None)
+        return next(
+            filter(None, (mismatch(member, kind.value_type, name, is_given) for member in value)), None
+        )
     return (
         None if _fits(value, kind) else f"the field {brief(name)} is {kind}, which cannot hold {brief(value)}"
     )
@@ -122,7 +128,11 @@ def as_in_json(kind: Any) -> Any:
 
 
 def as_parsed(kind: Any) -> Any:
-    """The type to parse text as. Arrow's 128-bit decimals would wrap round, and a time may have an offset."""
+    """The type that Arrow should parse into, before a cast to `kind`.
+
+    Decimals are wider, since Arrow lets 128-bit ones overflow. Times are in UTC, since they may have an
+    offset.
+    """
 
     def parsed(leaf: Any) -> Any:
         if pa.types.is_decimal(leaf):
@@ -133,7 +143,7 @@ def as_parsed(kind: Any) -> Any:
 
 
 def for_parsing(value: Any, kind: Any) -> Any:
-    """A value whose fractions were read as decimals, as one of the type `as_in_json(kind)`."""
+    """Prepare a value for an array of type `as_in_json(kind)`. Its fractions were read as `Decimal`."""
     if type(value) is dict and pa.types.is_struct(kind):
         return {field.name: for_parsing(value.get(field.name), field.type) for field in kind}
     if type(value) is list and _is_list(kind):

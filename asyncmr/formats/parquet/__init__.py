@@ -1,4 +1,9 @@
-"""Parquet, split by row group."""
+"""Parquet, split by row group.
+
+`reading` gives a split's rows. To keep memory bounded, `batches` decides how many rows Arrow decodes at a
+time, from the sizes that `pages` estimates. `writing` writes a file, from the rows that `rows` makes of
+records. All of those import Arrow, so this module loads them only on use.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,7 +17,7 @@ from asyncmr.formats.table_writer import TableWriter
 from asyncmr.storage import File
 
 if TYPE_CHECKING:
-    from asyncmr.formats.parquet.writing import Part
+    from asyncmr.formats.parquet.writing import ParquetPart
 
 _ALL_GROUPS = 1 << 31
 _SAMPLED_FOOTERS = 8
@@ -33,6 +38,7 @@ class Parquet(Partitioned, ChunkReader, TableWriter):
     compression: Literal["snappy", "zstd", "gzip", "lz4", "brotli"] | None = "snappy"
     nanoseconds: Literal["refuse", "numpy", "drop"] = "refuse"
     where: Mapping[str, Any] | None = field(default=None, hash=False)
+    # Not for users to give: `keeping_types_of` sets it.
     input_schema: bytes | None = None
 
     def __post_init__(self) -> None:
@@ -71,12 +77,17 @@ class Parquet(Partitioned, ChunkReader, TableWriter):
         return f"row {split.detail + index + 1}"
 
     def keeping_types_of(self, reader: Reader, files: Sequence[File]) -> "Parquet":
-        """This writer, told the types in a job's input, which Python values lack. Runs in the client."""
+        """This writer, with the schema of the job's Parquet input as a hint. Runs in the client.
+
+        A Python `int` does not say that it was read from an `int32` column. With the hint, it is written as
+        one.
+        """
         files = [file for file in files if file.size_bytes]
         if not isinstance(reader, Parquet) or self.schema is not None or self.input_schema or not files:
             return self
         from asyncmr.formats.parquet import reading
 
+        # Evenly spaced files. The step is a division rounded up.
         sample = files[:: -(-len(files) // _SAMPLED_FOOTERS)]
         schema = reading.schema_of(map(_whole, sample), reader.columns)
         return replace(self, input_schema=schema)
@@ -104,7 +115,7 @@ class Parquet(Partitioned, ChunkReader, TableWriter):
 
     def part(
         self, file: BinaryIO, scratch_dir: str | None = None, row_group_bytes: int | None = None
-    ) -> "AbstractContextManager[Part]":
+    ) -> "AbstractContextManager[ParquetPart]":
         """Writes one file, which is whole when the `with` block ends."""
         from asyncmr.formats.parquet import writing
 

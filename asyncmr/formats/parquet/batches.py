@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from asyncmr.columns.text import Numbers
-from asyncmr.formats.parquet.pages import UNKNOWN_VALUE_BYTES, Chunk, Stretch
+from asyncmr.formats.parquet.pages import UNKNOWN_VALUE_BYTES, ColumnChunk, RowSpan
 
 _BUFFER_BYTES = 256 << 10
 _DECODE_BYTES = 4 << 20
@@ -34,19 +34,28 @@ def parquet_file(stream: BinaryIO, int96_unit: str = "us") -> Any:
 def decoded(
     parquet: Any, stream: BinaryIO, groups: range, columns: Sequence[str] | None
 ) -> Iterator[pa.RecordBatch]:
-    """Batches of a few megabytes. `stream` is the file once more, for looking at pages ahead of Arrow."""
-    counts = _Plan(parquet, stream, columns).row_counts(groups)
-    if not (owed := next(counts, 0)):
+    """The row groups in batches of a few megabytes.
+
+    `stream` is the same file opened again, so that its pages can be examined without disturbing Arrow's
+    reads.
+    """
+    counts = _BatchSizes(parquet, stream, columns).row_counts(groups)
+    if not (rows_left := next(counts, 0)):
         return
-    for batch in parquet.iter_batches(owed, groups, columns, use_threads=False):
-        owed -= len(batch)
+    for batch in parquet.iter_batches(rows_left, groups, columns, use_threads=False):
+        rows_left -= len(batch)
         yield batch
         del batch
-        if owed <= 0:
-            parquet.reader.set_batch_size(owed := next(counts, 1))
+        if rows_left <= 0:
+            parquet.reader.set_batch_size(rows_left := next(counts, 1))
 
 
-class _Plan:
+class _BatchSizes:
+    """Decides how many rows go in each batch.
+
+    A *category* is a column that Arrow keeps dictionary-encoded.
+    """
+
     def __init__(self, parquet: Any, stream: BinaryIO, columns: Sequence[str] | None) -> None:
         self._metadata, self._stream = parquet.metadata, stream
         leaves = [(field.name, kind) for field in parquet.schema_arrow for kind in _leaf_types(field.type)]
@@ -58,10 +67,10 @@ class _Plan:
         self._categories = [place for place, _, is_category in self._leaves if is_category]
 
     def row_counts(self, groups: range) -> Iterator[int]:
-        """The rows of each batch. Small row groups share one, unless each has a dictionary to keep."""
+        """The number of rows in each batch. Small row groups share a batch, unless there are categories."""
         waiting_rows = waiting_bytes = 0
         for group in filter(lambda group: group.num_rows, map(self._metadata.row_group, groups)):
-            rows, sizes = self._growth(group)
+            rows, sizes = self._cumulative_sizes(group)
             if waiting_rows and (waiting_bytes + sizes[-1] > _DECODE_BYTES or self._categories):
                 yield waiting_rows
                 waiting_rows = waiting_bytes = 0
@@ -79,24 +88,26 @@ class _Plan:
         if waiting_rows:
             yield waiting_rows
 
-    def _growth(self, group: Any) -> tuple[Numbers, Numbers]:
-        """Some numbers of rows, from none to all, and about the most bytes that so many first rows take."""
+    def _cumulative_sizes(self, group: Any) -> tuple[Numbers, Numbers]:
+        """Two arrays: the group's first `rows[i]` rows decode to at most about `sizes[i]` bytes."""
         even_bytes, uneven = group.num_rows, []
         for place, column, is_category in self._leaves:
             is_text, footer = column.physical_type == "BYTE_ARRAY", group.column(place)
             value_bytes = max(8, column.length or 0)
             if is_text or column.max_repetition_level:
-                uneven.append(Chunk(self._stream, footer, column, value_bytes, is_text and not is_category))
+                uneven.append(
+                    ColumnChunk(self._stream, footer, column, value_bytes, is_text and not is_category)
+                )
             else:
                 even_bytes += value_bytes * group.num_rows
         curves, unexamined_bytes = [], 0
         for chunk in sorted(uneven, key=lambda chunk: chunk.footer.total_uncompressed_size):
-            stretches, guessed_bytes = _stretches(chunk, group.num_rows, _UNEXAMINED_BYTES - unexamined_bytes)
+            row_spans, guessed_bytes = _row_spans(chunk, group.num_rows, _UNEXAMINED_BYTES - unexamined_bytes)
             unexamined_bytes += guessed_bytes
-            if len(stretches) == 1:
-                even_bytes += stretches[0][1]
+            if len(row_spans) == 1:
+                even_bytes += row_spans[0][1]
             else:
-                curves.append(np.cumsum([(0, 0), *stretches], axis=0, dtype=np.float64).T)
+                curves.append(np.cumsum([(0, 0), *row_spans], axis=0, dtype=np.float64).T)
         rows = np.array([0.0, group.num_rows])
         if curves:
             rows = np.unique(np.concatenate([rows, *(curve[0] for curve in curves)]).clip(0, group.num_rows))
@@ -104,23 +115,27 @@ class _Plan:
         return rows, sizes
 
 
-def _stretches(chunk: Chunk, rows: int, spare_bytes: int) -> tuple[list[Stretch], int]:
-    """The chunk's stretches, and how many of the spare bytes were used in place of looking at its pages."""
+def _row_spans(chunk: ColumnChunk, rows: int, spare_bytes: int) -> tuple[list[RowSpan], int]:
+    """The sizes of a column chunk's rows, and how many of `spare_bytes` that used up.
+
+    If the whole chunk fits in `spare_bytes`, it counts as one span, and its data pages are not examined.
+    """
     footer = chunk.footer
     try:
         longest = 0
-        if chunk.expands and footer.num_values * footer.total_uncompressed_size <= _DECODE_BYTES // 64:
+        if chunk.copies_entries and footer.num_values * footer.total_uncompressed_size <= _DECODE_BYTES // 64:
             longest = footer.total_uncompressed_size
-        elif chunk.expands:
+        elif chunk.copies_entries:
             longest = chunk.longest_entry()
         most_bytes = footer.total_uncompressed_size + footer.num_values * (chunk.value_bytes + longest)
         if most_bytes <= spare_bytes and "DELTA_BYTE_ARRAY" not in footer.encodings:
             return [(rows, most_bytes)], most_bytes
-        return list(chunk.stretches(longest)), 0
+        return list(chunk.row_spans(longest)), 0
     except _UNREADABLE as error:
         if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
-        # Damage, which Arrow will name when it gets there, or a codec that only its own reader has.
+        # The chunk is damaged, which Arrow will report when it gets there, or its codec is one that only
+        # Arrow's Parquet reader has. Fall back on a guess.
         return [(rows, footer.total_uncompressed_size + footer.num_values * UNKNOWN_VALUE_BYTES)], 0
 
 

@@ -1,9 +1,12 @@
-"""How large the rows of a Parquet column chunk may become, found from its pages without decoding them.
+"""Estimates how large the rows of a Parquet column will be in memory, without decoding them.
 
-Arrow decodes a given number of rows, whatever their size, and the footer gives only a chunk's encoded
-total. That says neither where the large rows are nor what a dictionary or a run of list items expands
-to. A page's header says how many values it has, the dictionary how long one can be, and the
-repetition levels how many belong to a row.
+Arrow decodes a given number of rows, whatever their size, and has no limit in bytes. The file's footer
+gives only the encoded size of a *column chunk*, one column of one row group. That says neither where the
+large rows are nor how far they expand: a few kilobytes of dictionary indexes can decode to gigabytes.
+
+Arrow does not expose the pages inside a chunk, so this module reads them, as the Parquet specification
+describes. A page's header says how many values it has. The dictionary page says how long a value can be. In
+a column of lists, the *repetition levels* say which values belong to one row: a level of 0 starts a row.
 """
 
 import re
@@ -26,26 +29,31 @@ _VALUE_COUNT, _ENCODING, _ENCODING_V2, _REPETITION_BYTES_V2 = 1, 2, 4, 6
 _TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12
 
 _LENGTH = struct.Struct("<I")
-_STRETCH_VALUES = 4096
+_SPAN_VALUES = 4096
 UNKNOWN_VALUE_BYTES = 4096
-"""What a value is taken for where only decoding it would tell."""
+"""The size assumed for a value whose size only decoding would tell."""
 
-Stretch = tuple[int, int]
-"""Some rows of about one size, and the most bytes that they take together."""
+RowSpan = tuple[int, int]
+"""A number of consecutive rows of about equal size, and an upper bound on their total bytes."""
 
 
 @dataclass(frozen=True, slots=True)
-class Chunk:
-    """One column of one row group. `value_bytes` is what a value takes beside its text."""
+class ColumnChunk:
+    """One column of one row group.
+
+    `footer` is its metadata and `column` its schema. `value_bytes` is the size of a value, not counting its
+    text.
+    """
 
     stream: BinaryIO
     footer: Any
     column: Any
     value_bytes: int
-    expands: bool
+    copies_entries: bool
     """Whether each value becomes a copy of its entry in the dictionary."""
 
     def longest_entry(self) -> int:
+        """The length of the longest value in the chunk's dictionary, or 0 if it has none."""
         page = next(self._pages(), None)
         if page is None or page[_KIND] != _DICTIONARY_PAGE:
             return 0
@@ -57,7 +65,7 @@ class Chunk:
                 longest = length
         return longest
 
-    def stretches(self, longest_entry: int) -> Iterator[Stretch]:
+    def row_spans(self, longest_entry: int) -> Iterator[RowSpan]:
         for page in self._pages():
             if page[_KIND] not in (_DATA_PAGE, _DATA_PAGE_V2):
                 continue
@@ -72,7 +80,7 @@ class Chunk:
                 yield values, values * value_bytes
                 continue
             width = self.column.max_repetition_level.bit_length()
-            for rows, items in _list_stretches(self._repetition_levels(page), width, values):
+            for rows, items in _list_spans(self._repetition_levels(page), width, values):
                 yield rows, items * value_bytes
 
     def _pages(self) -> Iterator[dict[int, Any]]:
@@ -105,23 +113,31 @@ def _details(page: dict[int, Any]) -> Any:
     return page[_DETAILS[page[_KIND]]]
 
 
-def _list_stretches(levels: bytes, width: int, values: int) -> Iterator[tuple[int, int]]:
-    """Numbers of rows and of their values, from a page's repetition levels."""
+def _list_spans(levels: bytes, width: int, values: int) -> Iterator[tuple[int, int]]:
+    """Cut a page of lists into spans of a few thousand values. Gives the rows and the values in each.
+
+    `levels` are its encoded repetition levels, of `width` bits each.
+    """
     runs = _runs(levels, width)
-    # Two numbers in one, so that a run costs a single look-up.
+    # Each run's count of rows is the real part, and its count of values the imaginary part. That way one
+    # lookup and one `cumsum` serve both, and there may be millions of runs.
     known = {run: complex(*_count_run(run, width, values)) for run in set(runs)}
     totals = np.cumsum(np.fromiter(map(known.__getitem__, runs), complex, len(runs)))
     # The last run may be padded.
     last = int(totals.imag.searchsorted(values))
     before = totals[last - 1] if last else 0
     totals[last] = before + complex(*_count_run(runs[last], width, values - int(before.imag)))
-    ends = np.flatnonzero(np.diff(totals.imag[: last + 1] // _STRETCH_VALUES))
+    ends = np.flatnonzero(np.diff(totals.imag[: last + 1] // _SPAN_VALUES))
     sizes = np.diff(totals[np.unique(np.concatenate([ends, ends + 1, [last]]))], prepend=0)
     return zip(sizes.real.astype(int).tolist(), sizes.imag.astype(int).tolist(), strict=True)
 
 
 def _runs(levels: bytes, width: int) -> list[bytes]:
-    """Each run is a header, then one repeated level or, if the header is odd, groups of eight packed ones."""
+    """Cut encoded levels into the runs of Parquet's hybrid of run-length encoding and bit packing.
+
+    A run is a header, then either one level that repeats or, if the header is odd, groups of eight packed
+    levels.
+    """
     runs: list[bytes] = []
     at = 0
     while at < len(levels):
@@ -136,7 +152,11 @@ def _runs(levels: bytes, width: int) -> list[bytes]:
 
 @cache
 def _run_pattern(width: int) -> re.Pattern[bytes]:
-    """Matches a run. One of 64 groups or more, which few writers make, takes all that follows it too."""
+    """Matches one run, so that `findall` can cut a page without a Python loop.
+
+    It cannot measure a run of 64 groups or more, which few writers make. There it matches all the rest, and
+    `_runs` cuts that run off itself.
+    """
     even = "".join(rf"\x{header:02x}" for header in range(0, 256, 2))
     repeated = rf"[{even}](?:(?<=[\x80-\xff])[\x80-\xff]*.)?."
     packed = (rf"\x{2 * groups + 1:02x}.{{{groups * width}}}" for groups in range(1, 64))

@@ -45,7 +45,7 @@ def splits(whole: Split, target_bytes: int, columns: Sequence[str] | None) -> It
 
 
 def schema_of(splits: Iterable[Split], columns: Sequence[str] | None) -> bytes | None:
-    """The files' columns together. Where two have no common type, the earlier file's counts."""
+    """One serialized schema with the columns of all the files. If types conflict, the earlier file wins."""
     fields: dict[str, pa.Field] = {}
     for split in splits:
         # A file that cannot be read is for the task that reads it to report.
@@ -59,7 +59,7 @@ def schema_of(splits: Iterable[Split], columns: Sequence[str] | None) -> bytes |
     return bytes(pa.schema(chosen).serialize().to_pybytes()) if chosen else None
 
 
-def outline(split: Split) -> tuple[list[str], int]:
+def names_and_row_count(split: Split) -> tuple[list[str], int]:
     """The names of the file's columns, and the number of rows in the split."""
     with _opened(split, ()) as parquet:
         groups = range(parquet.num_row_groups)[split.start : split.end]
@@ -91,7 +91,11 @@ def _decoded(options: ReadOptions, split: Split) -> Iterator[Batch]:
 
 
 def _check_int96(options: ReadOptions, split: Split, parquet: Any, stream: BinaryIO, groups: range) -> None:
-    """Spark's old type of time has nanoseconds for any year. Arrow drops either without a word."""
+    """Refuse INT96 times, as older Spark writes them, if reading would change them.
+
+    They have nanoseconds and any year. Arrow silently loses the digits when it reads microseconds, and
+    wraps the year when it reads nanoseconds. So the column is read both ways, and the results are compared.
+    """
     leaves = map(parquet.schema.column, range(len(parquet.schema)))
     paths = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
     if options.columns is not None:

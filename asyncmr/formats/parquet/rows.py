@@ -20,10 +20,12 @@ from asyncmr.formats.rows import default_names
 _NOT_ONE_VALUE = ("list", "kind", "pickle")
 _PIECE_BYTES = 1 << 20
 _PIECE_ROWS = 32 << 10
-_CURE = "Name all the columns with columns=[...] or schema=."
+_ADVICE = "Name all the columns with columns=[...] or schema=."
 
 
-class TableRows:
+class RowConverter:
+    """Turns batches of records into struct arrays with a field for each of the file's columns."""
+
     def __init__(self, writer: object, names: Sequence[str] | None, hint: pa.Schema | None) -> None:
         self._writer = writer
         self._given = None if names is None else tuple(names)
@@ -31,7 +33,10 @@ class TableRows:
         self._hints = {field.name: field.type for field in hint or ()}
 
     def of(self, batch: Batch, limit_bytes: int) -> Iterator[tuple[pa.StructArray, bool]]:
-        """The batch in pieces that nobody else can change, and whether their types were inferred."""
+        """The batch's rows in pieces, each with whether its types were inferred from Python values.
+
+        The pieces share no memory with data that the user could still change.
+        """
         limit_bytes = min(limit_bytes, _PIECE_BYTES)
         if (
             kind_of(batch) == "arrow"
@@ -72,7 +77,7 @@ class TableRows:
         fields = getattr(record, "_fields", ())
         names = self._given or (fields if len(fields) == len(values) else default_names(len(values)))
         if len(values) != len(names) or not values:
-            problem = f"it has {len(values)} values for the columns {brief(names)}. {_CURE}"
+            problem = f"it has {len(values)} values for the columns {brief(names)}. {_ADVICE}"
             raise unwritable(self._writer, record, problem)
         return dict(zip(names, values, strict=True))
 
@@ -88,7 +93,7 @@ class TableRows:
             name = unknown[0]
             record = columns.to_values(rows.filter(members[name].is_valid())[:1] or rows[:1])[0]
             raise unwritable(
-                self._writer, record, f"{name!r} is not among the columns {brief(self._given)}. {_CURE}"
+                self._writer, record, f"{name!r} is not among the columns {brief(self._given)}. {_ADVICE}"
             )
         absent = pa.nulls(len(rows))
         return pa.StructArray.from_arrays([members.get(name, absent) for name in self._given], self._given)

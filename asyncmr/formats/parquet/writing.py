@@ -1,8 +1,9 @@
-"""Writing a Parquet file whose types are known only when its last row has come.
+"""Writes a Parquet file whose types may not be known until its last row has come.
 
-A file of one row group, or with a given schema, is written straight out. Any other is drafted on the
-scratch disk, in a new file whenever the schema widens. A single draft is then copied byte for byte;
-several are read back, and written once more in the final schema.
+A Parquet file has one schema, but a later record may add a column or need a wider type. So only a file of
+one row group, or with a given `schema=`, is written straight to its destination. Any other is first written
+to the scratch disk as a *draft*, and a new draft is begun whenever the schema widens. At the end a single
+draft is copied byte for byte. Several are read back and written once more, in the final schema.
 """
 
 import os
@@ -22,9 +23,9 @@ from asyncmr.columns.schemas import CommonSchema, table_of
 from asyncmr.columns.widening import ColumnTypeError
 from asyncmr.errors import ContractError, MachineError
 from asyncmr.formats.base import Batch, Split
-from asyncmr.formats.compression import Borrowed
+from asyncmr.formats.compression import UnclosableFile
 from asyncmr.formats.parquet.batches import decoded, parquet_file
-from asyncmr.formats.parquet.rows import TableRows
+from asyncmr.formats.parquet.rows import RowConverter
 from asyncmr.process import progress
 
 ROW_GROUP_BYTES = 16 << 20
@@ -50,27 +51,27 @@ class WriteOptions(Protocol):
 
 
 @contextmanager
-def _explaining(options: WriteOptions) -> Iterator[None]:
+def _with_advice(options: WriteOptions) -> Iterator[None]:
     try:
         yield
     except ColumnTypeError as error:
-        cure = "Convert the values, or " + (
+        advice = "Convert the values, or " + (
             "change schema=." if options.schema else "write with mr.jsonl() or mr.pairs()."
         )
-        raise ContractError(f"{options!r} cannot write these records: {error}. {cure}") from None
+        raise ContractError(f"{options!r} cannot write these records: {error}. {advice}") from None
 
 
 @contextmanager
 def part(
     options: WriteOptions, file: BinaryIO, scratch_dir: str | None, row_group_bytes: int | None
-) -> Iterator["Part"]:
-    with ExitStack() as resources, _explaining(options):
-        yield (made := Part(options, file, resources, scratch_dir, row_group_bytes or ROW_GROUP_BYTES))
+) -> Iterator["ParquetPart"]:
+    with ExitStack() as resources, _with_advice(options):
+        yield (made := ParquetPart(options, file, resources, scratch_dir, row_group_bytes or ROW_GROUP_BYTES))
         made.finish()
 
 
-class Part:
-    """A `TableFile`."""
+class ParquetPart:
+    """One Parquet file being written. It implements `table_writer.TableFile`."""
 
     description: bytes
     evidence: bytes
@@ -87,7 +88,9 @@ class Part:
         self._scratch_dir, self._row_group_bytes = scratch_dir, row_group_bytes
         self._given = None if options.schema is None else pa.schema(options.schema)
         hint = _hint(options)
-        self._rows = TableRows(options, options.columns if self._given is None else self._given.names, hint)
+        self._rows = RowConverter(
+            options, options.columns if self._given is None else self._given.names, hint
+        )
         self._common = CommonSchema(hint)
         self._held: list[pa.StructArray] = []
         self._held_bytes = self._held_rows = 0
@@ -114,7 +117,7 @@ class Part:
             self._held.append(rows)
             self._held_rows += len(rows)
             self._held_bytes += rows.nbytes + _ARRAY_OVERHEAD_BYTES * rows.type.num_fields
-            # Rows that lack a field will take room for it.
+            # Sparse rows grow when they get the common schema: count 4 bytes for every field of it.
             if max(self._held_bytes, 4 * self._held_rows * self._common.width) >= self._row_group_bytes:
                 self._flush(is_last=False)
 
@@ -122,7 +125,7 @@ class Part:
         held, self._held, self._held_bytes, self._held_rows = self._held, [], 0, 0
         table = self._common.table(held) if self._given is None else table_of(held, self._given)
         del held
-        with _blaming_scratch(self._scratch_dir, self._given is None and bool(self._drafts or not is_last)):
+        with _as_machine_error(self._scratch_dir, self._given is None and bool(self._drafts or not is_last)):
             if self._writer is None or self._writer.schema != table.schema:
                 self._writing.close()
                 is_final = self._given is not None or (is_last and not self._drafts)
@@ -145,11 +148,12 @@ class Part:
                 shutil.copyfileobj(draft, self._file, _COPY_BYTES)
         elif self._drafts:
             _rewrite(self._options, _opened(self._drafts), self._file, self._common, self._row_group_bytes)
-        self.description, self.evidence = _described(self._writer.schema), self._common.to_bytes()
+        self.description, self.evidence = _serialized(self._writer.schema), self._common.to_bytes()
 
 
 @contextmanager
-def _blaming_scratch(folder: str | None, is_draft: bool) -> Iterator[None]:
+def _as_machine_error(folder: str | None, is_draft: bool) -> Iterator[None]:
+    """A failure to write a draft is the fault of this machine's scratch disk, not of the output's store."""
     try:
         yield
     except OSError as error:
@@ -167,6 +171,7 @@ def _opened(paths: Iterable[str]) -> Iterator[BinaryIO]:
 
 
 def _hint(options: WriteOptions) -> pa.Schema | None:
+    """The types to prefer: those of `schema=`, or else those of the job's input."""
     if options.schema is not None:
         return pa.schema(options.schema)
     hint = pa.ipc.read_schema(pa.py_buffer(options.input_schema)) if options.input_schema else None
@@ -176,15 +181,16 @@ def _hint(options: WriteOptions) -> pa.Schema | None:
     return pa.schema(known.get(name, pa.field(name, pa.null())) for name in options.columns)
 
 
-def _described(schema: pa.Schema) -> bytes:
+def _serialized(schema: pa.Schema) -> bytes:
     return bytes(schema.serialize().to_pybytes())
 
 
 @contextmanager
 def _writer(options: WriteOptions, file: BinaryIO, first: pa.Table) -> Iterator[Any]:
-    sink = Borrowed(file)
-    # A dictionary, and the least and greatest value, would be three more copies of a very large one.
-    is_usual = not _has_large_row(first)
+    sink = UnclosableFile(file)
+    # A dictionary and the statistics (minimum and maximum) would be three more copies of a very large
+    # value.
+    has_no_large_row = not _has_large_row(first)
     try:
         writer = pq.ParquetWriter(
             sink,
@@ -192,14 +198,14 @@ def _writer(options: WriteOptions, file: BinaryIO, first: pa.Table) -> Iterator[
             compression=options.compression or "none",
             write_page_checksum=True,
             dictionary_pagesize_limit=_DICTIONARY_BYTES,
-            use_dictionary=is_usual,
-            write_statistics=is_usual,
+            use_dictionary=has_no_large_row,
+            write_statistics=has_no_large_row,
         )
     except pa.ArrowException as error:
         raise ContractError(
             f"{options!r} cannot write these types: {error}. Cast them in map_batches."
         ) from None
-    with writer, sink.muted_on_error():
+    with writer, sink.discarding_after_error():
         yield writer
 
 
@@ -252,7 +258,7 @@ def _row_groups(sources: Iterable[BinaryIO], limit_bytes: int, width: int) -> It
 
 
 def in_given_type(options: WriteOptions, column: str, value: Any) -> Any:
-    with _explaining(options):
+    with _with_advice(options):
         kind = pa.schema(options.schema).field(column).type
         return conformed(from_values([value]), kind, (column,))[0].as_py()
 
@@ -265,12 +271,12 @@ def _merged(options: WriteOptions, evidence: Sequence[bytes]) -> CommonSchema:
 
 
 def merged(options: WriteOptions, evidence: Sequence[bytes]) -> bytes:
-    with _explaining(options):
+    with _with_advice(options):
         return _merged(options, evidence).to_bytes()
 
 
 def described(options: WriteOptions, evidence: bytes) -> bytes:
-    return _described(_merged(options, [evidence]).schema() if options.schema is None else _hint(options))
+    return _serialized(_merged(options, [evidence]).schema() if options.schema is None else _hint(options))
 
 
 def conform(options: WriteOptions, files: Sequence[Split], target: BinaryIO, evidence: bytes) -> None:
@@ -279,5 +285,5 @@ def conform(options: WriteOptions, files: Sequence[Split], target: BinaryIO, evi
             with split.open() as source:
                 yield source
 
-    with _explaining(options):
+    with _with_advice(options):
         _rewrite(options, sources(), target, _merged(options, [evidence]), ROW_GROUP_BYTES)

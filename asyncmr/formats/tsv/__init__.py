@@ -13,7 +13,7 @@ from asyncmr.formats.text_table import TextTable
 from asyncmr.formats.text_writer import Formatter, TextOutput
 from asyncmr.formats.tsv.escapes import escape, unescape
 
-_WHERE_THERE_ARE_COLUMNS = (None, "columns")
+_ESCAPES_ONLY_WITH_TABS = (None, "columns")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -71,16 +71,20 @@ class Tsv(TextReader, TextTable):
         return (line.removesuffix("\n").split("\t") for line in lines)
 
     def lines_of(self, rows: list[list[str]]) -> list[str]:
-        if rows and len(rows[0]) == 1 and self.escapes in _WHERE_THERE_ARE_COLUMNS:
-            return [_as_it_is(only, must=False) for (only,) in rows]
+        if rows and len(rows[0]) == 1 and self.escapes in _ESCAPES_ONLY_WITH_TABS:
+            return [_without_escapes(only, required=False) for (only,) in rows]
         return list(map("\t".join, rows))
 
     def for_partitions(self) -> Self:
         return super().for_partitions().with_all_lines_escaped()
 
     def with_all_lines_escaped(self) -> Self:
-        """A partition's rows have more columns than its files show, even where those have just one."""
-        return replace(self, escapes=True) if self.escapes in _WHERE_THERE_ARE_COLUMNS else self
+        """For the files of a partitioned table.
+
+        A line there may have no tab and still be part of a row with columns, whose others are in folder
+        names.
+        """
+        return replace(self, escapes=True) if self.escapes in _ESCAPES_ONLY_WITH_TABS else self
 
     def new_rows(self, may_grow: bool) -> Rows:
         return Rows(None, "Give every dict the same keys, or write with mr.jsonl().", may_grow)
@@ -98,8 +102,8 @@ class Tsv(TextReader, TextTable):
             text = _columns(record)
             if "\\" in text and escapes is not True and (escapes is False or "\t" not in text):
                 if escapes is False or not (is_row and rows.may_grow):
-                    return _as_it_is(text, must=escapes is False)
-                rows.is_draft = True  # The escapes are needed if the table gets more columns.
+                    return _without_escapes(text, required=escapes is False)
+                rows.needs_rewrite = True  # The escapes are needed if the table gets more columns.
             return text
 
         return partial(self.line_by_line, line, verbatim=None if escapes is True else str)
@@ -110,11 +114,15 @@ class Tsv(TextReader, TextTable):
         return arrays.lines(batch, self.escapes)
 
 
-def _as_it_is(line: str, must: bool) -> str:
-    """A line that will not be unescaped when it is read keeps no escape that it can do without."""
+def _without_escapes(line: str, required: bool) -> str:
+    """Undo the escaping of a line that will not be unescaped when it is read.
+
+    That is impossible if it holds an escaped tab or line ending. Then it stays as it is, or is an error if
+    `required`.
+    """
     if "\\" not in line.replace("\\\\", ""):
         return line.replace("\\\\", "\\")
-    if must:
+    if required:
         raise ValueError("it holds a tab or a line ending. Leave escapes=False out, or write with mr.csv().")
     return line
 

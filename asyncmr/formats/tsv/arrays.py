@@ -1,4 +1,4 @@
-"""The columnar path of `mr.tsv`."""
+"""Reads and writes `mr.tsv` as Arrow data, with no Python object for each record."""
 
 from collections.abc import Iterable, Iterator
 
@@ -47,7 +47,7 @@ def lines(batch: Batch, escapes: object) -> Batch | None:
     """The line of each record, or None if only Python can make them."""
     if line_arrays.is_text(batch) and escapes is not True:
         return batch
-    # A bare str among other records is not escaped, as it would be in a cell.
+    # A mixed column may hold bare `str` records, which `_cells` would wrongly escape.
     if isinstance(batch, pa.RecordBatch) or columns.mixed.is_mixed(batch):
         return None
     texts = _cells(batch)
@@ -83,7 +83,10 @@ def _cells(array: Batch) -> Batch | None:
 
 
 def _floats(array: Batch) -> Batch:
-    """Arrow prints the digits that `repr` does, but drops ".0" and turns to exponents at other sizes."""
+    """The texts that `repr` gives.
+
+    Arrow prints the same digits, but leaves out ".0" and switches to exponents at other sizes.
+    """
     values = array.to_numpy()
     sizes = np.abs(values)
     with np.errstate(invalid="ignore"):
