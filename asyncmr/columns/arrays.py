@@ -47,7 +47,8 @@ def from_immutables(values: Sequence[Any], bytes_are_pickles: bool = False) -> p
 def from_parts(parts: Sequence[mixed.Part]) -> pa.Array:
     """One column from parts of any types, which together hold each row exactly once."""
     kinds = [kind_of(values) for _, values in parts]
-    if kinds == ["", ""] and parts[0][1].type != parts[1][1].type:  # Such as None and text.
+    # A shortcut for two plain types, such as None and text.
+    if kinds == ["", ""] and parts[0][1].type != parts[1][1].type:
         return mixed.from_parts(parts)
     families: dict[object, list[mixed.Part]] = defaultdict(list)
     for places, values in parts:
@@ -77,6 +78,7 @@ def _family(column: pa.Array) -> object:
 
 
 def _has_costly_blanks(column: pa.Array) -> bool:
+    """Whether the column is neither a plain scalar nor pickles, so that a blank may take several fields."""
     return kind_of(column) not in ("", "pickle")
 
 

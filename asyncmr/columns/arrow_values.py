@@ -141,7 +141,8 @@ def _from_microseconds(ticks: Any, kind: pa.DataType) -> list[Any]:
     if _types.is_duration(kind) or kind.tz is None:
         return list(ticks.view("m8[us]" if _types.is_duration(kind) else "M8[us]").tolist())
     zone, elapsed = zone_of(kind.tz), ticks.view("m8[us]").tolist()
-    if type(zone) not in (timezone, ZoneInfo):  # pytz, where pyarrow prefers it.
+    # pyarrow gives pytz's zones if that is installed, and they need `astimezone`.
+    if type(zone) not in (timezone, ZoneInfo):
         return [(datetime(1970, 1, 1, tzinfo=UTC) + each).astimezone(zone) for each in elapsed]
     in_utc = map(add, repeat(datetime(1970, 1, 1, tzinfo=zone)), elapsed)
     return list(in_utc if kind.tz == "UTC" else map(zone.fromutc, in_utc))

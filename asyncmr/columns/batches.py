@@ -44,7 +44,8 @@ def copied(array: pa.Array) -> pa.Array:
     alive.
     """
     copy = pa.concat_arrays([array])
-    if any(map(pa.types.is_dictionary, _types_in(array.type))):  # Joining leaves a dictionary as it is.
+    # `concat_arrays` does not copy a dictionary's values.
+    if any(map(pa.types.is_dictionary, _types_in(array.type))):
         return copy.copy_to(pa.default_cpu_memory_manager())
     return copy
 
@@ -71,7 +72,8 @@ def _as_column(array: pa.Array) -> pa.Array:
         return array
     try:
         array.take(np.zeros(0, np.int64))
-    except pa.ArrowNotImplementedError:  # Arrow cannot reorder every type, such as views in a table.
+    # The shuffle needs `take`, which Arrow lacks for some types, such as string views in a struct.
+    except pa.ArrowNotImplementedError:
         return from_immutables(to_python(tagged("arrow", array)))
     return tagged("arrow", array)
 

@@ -24,7 +24,7 @@ from asyncmr.process import progress
 
 _ROWS = 8192
 _BATCH_BYTES = 512 * 1024
-# Each column costs some calls into Arrow for each batch, so wide rows get more room.
+# Building a batch costs a few calls into Arrow for each leaf, so rows with many leaves get larger batches.
 _BATCH_BYTES_PER_LEAF = 160 * 1024
 _MAX_BATCH_BYTES = 4 * 2**20
 # A value of this size gets a batch to itself, and so is not copied along with its neighbours.

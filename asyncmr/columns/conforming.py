@@ -155,7 +155,8 @@ def _cast(array: pa.Array, kind: pa.DataType, rounds: bool) -> pa.Array | None:
     try:
         if "float" in (source, target):
             return _cast_floats(array, kind, rounds)
-        if source == "integer" and target == "decimal":  # Arrow wants room for any integer of the type.
+        # Arrow casts integers only to a decimal type that could hold all of them.
+        if source == "integer" and target == "decimal":
             array = array.cast(pa.decimal128(20, 0))
         return None if target == "decimal" and _is_too_large(array, kind) else array.cast(kind)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -177,7 +178,7 @@ def _is_too_large(decimals: pa.Array, kind: pa.DataType) -> bool:
 
 def _cast_floats(array: pa.Array, kind: pa.DataType, rounds: bool) -> pa.Array | None:
     source, target = family(array.type), family(kind)
-    if "decimal" in (source, target):  # By way of the shortest digits that give the float.
+    if "decimal" in (source, target):  # Cast through text, so that the float 0.1 is the decimal 0.1.
         cast = array.cast(pa.string()).cast(kind)
         may_round = rounds and target == "float"
         return cast if may_round or cast.cast(pa.string()).cast(array.type) == array else None

@@ -36,7 +36,7 @@ def from_parts(parts: Sequence[Part]) -> pa.Array:
     """A mixed column from parts of different types, which together hold each row exactly once."""
     rows = sum(len(values) for _, values in parts)
     kinds, members = np.empty(rows, np.int8), []
-    # In one order, so that columns of the same kinds have the same type.
+    # Sorted, so that two columns that mix the same types get the same struct type.
     for kind, (places, values) in enumerate(sorted(parts, key=lambda part: str(part[1].type))):
         kinds[places] = kind
         if pa.types.is_null(values.type):
@@ -79,7 +79,7 @@ def interleave(parts: Sequence[Part]) -> pa.Array:
 
 @lru_cache(maxsize=256)
 def blank(kind: pa.DataType) -> pa.Array:
-    """One small value of the type, which is not null if the type has any other."""
+    """An array of one small dummy value of the type. It is null only where no other is easy to make."""
     if pa.types.is_struct(kind) and kind.num_fields:
         return pa.StructArray.from_arrays([blank(field.type) for field in kind], fields=list(kind))
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_map(kind):

@@ -76,7 +76,7 @@ def decimals(texts: pa.Array, path: Path) -> pa.Array:
     if not len(texts):
         return pa.nulls(0)
     offsets, data = offsets_and_data(texts)
-    if data[offsets[0] : offsets[-1]].max() > ord("9"):  # An exponent, or not a number.
+    if data[offsets[0] : offsets[-1]].max() > ord("9"):  # A letter: an exponent, NaN or Infinity.
         texts = pa.array([_without_exponent(text, path) for text in scalars.plain_values(texts)], pa.string())
         offsets, data = offsets_and_data(texts)
     lengths, points = np.diff(offsets), pc.find_substring(texts, ".").to_numpy()
@@ -180,7 +180,7 @@ def _from_mappings(values: Sequence[Mapping[Any, Any]], hint: Hint, path: Path) 
     if not keys:
         return pa.array([{}] * len(values), pa.struct([]))
     members: Any = ([value.get(key) for value in values] for key in keys)
-    if type(values[0]) is dict and len(keys) == min(map(len, values)) > 1:  # Each has them all.
+    if type(values[0]) is dict and len(keys) == min(map(len, values)) > 1:  # Every dict has every key.
         members = zip(*map(itemgetter(*keys), values), strict=True)
     return struct_of([_as_name(key, path) for key in keys], members, from_values, hint, path)
 
@@ -207,7 +207,7 @@ def _from_sequences(values: Sequence[Any], hint: Hint, path: Path) -> pa.Array:
 
 def _from_pairs(values: Sequence[Sequence[tuple[Any, Any]]], hint: Hint, path: Path) -> pa.Array:
     pairs, hints = list(chain.from_iterable(values)), inner_hints(hint)
-    if not pairs:  # As empty dicts, which fit a map of any type.
+    if not pairs:  # Give empty structs, which can later be cast to a map of any type.
         return pa.array([{}] * len(values), pa.struct([]))
     keys, items = (
         from_values(list(map(itemgetter(place), pairs)), hints.get(step), (*path, step))

@@ -1,4 +1,4 @@
-"""Columns of immutable values that all have one type, and those values again."""
+"""Converts between Python values that are immutable and all of one type, and their columns."""
 
 import decimal
 import struct
@@ -70,7 +70,8 @@ def _typed(values: Sequence[Any], kind: type) -> pa.Array | None:
         return _from_datetimes(values)
     if kind is date:
         return tagged("date", pa.array(values, pa.date32()))
-    if kind is timedelta and min(values) > timedelta(microseconds=-(2**63)):  # NumPy's "not a time".
+    # That lowest value is NumPy's NaT, and would come back as None.
+    if kind is timedelta and min(values) > timedelta(microseconds=-(2**63)):
         return tagged("timedelta", pa.array(values, pa.duration("us")))
     if kind is time and all(value.tzinfo is None and not value.fold for value in values):
         return tagged("time", pa.array(values, pa.time64("us")))
@@ -132,7 +133,8 @@ def _zone_name(zone: Any) -> str | None:
         offset, *name = zone.__getinitargs__()  # type: ignore[attr-defined]
         return " ".join([f"={offset // _MICROSECOND}", *name]) if "".join(name).isprintable() else None
     if type(zone) is ZoneInfo and zone.key:
-        with suppress(KeyError, ValueError):  # One that was read from a file may have any key.
+        # `ZoneInfo.from_file` accepts any key, so check that the key leads back to this zone.
+        with suppress(KeyError, ValueError):
             return zone.key if ZoneInfo(zone.key) is zone else None
     return None
 

@@ -180,7 +180,8 @@ class CommonSchema:
         """
         batches = [self._seen.conformed(rows, self._seen.kind) for rows in batches]
         must_cast = pa.struct(self.schema()) != self._seen.kind
-        # For fewer casts, and one dictionary for each column, unless a very large value would be copied.
+        # Join the batches first, which gives fewer casts and one dictionary for each column. Not if that
+        # would copy a very large value.
         if must_cast and self._is_inferred and len(batches) > 1 and batches[-1].nbytes < _LARGE_BYTES:
             batches = [pa.concat_arrays(batches)]
         while True:
@@ -189,7 +190,7 @@ class CommonSchema:
                 return table_of([conformed(rows, kind) for rows in batches], kind)
             except ColumnTypeError as error:
                 noted = self._has_nulls if isinstance(error, NullNotAllowed) else self._unlike_hint
-                # The type that refuses may be that of a field further out.
+                # If giving up the hint for this field did not help, give it up for an enclosing field.
                 paths = (error.path[:depth] for depth in range(len(error.path), 0, -1))
                 if error.path not in noted:
                     noted.add(error.path)

@@ -88,7 +88,8 @@ def _with_nulls(array: pa.Array, is_null: Numbers) -> pa.Array:
 def _from_arrays(column: pa.Array) -> pa.Array:
     dtype, dimensions = containers.array_layout(tag_of(column))
     offsets, data = offsets_and_data(column.field(0))
-    if offsets[0] == offsets[-1]:  # NumPy calls an empty array one of floats, whatever the others hold.
+    # `np.array([])` has the type float64. Ignore that, or it would widen the other rows.
+    if offsets[0] == offsets[-1]:
         return pa.ListArray.from_arrays(offsets - offsets[0], pa.nulls(0))
     items, item_bytes = pa.array(data[offsets[0] : offsets[-1]].view(dtype)), dtype.itemsize
     for size in reversed(dimensions):

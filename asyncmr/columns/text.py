@@ -33,7 +33,7 @@ def offsets_and_data(column: pa.Array) -> tuple[Numbers, Numbers]:
 def joined(parts: Sequence[Any], separator: str = "") -> pa.Array:
     """Columns and constants of one text type, joined row by row."""
     kind = next(part.type for part in parts if isinstance(part, pa.Array))
-    # Left to infer a constant's type, Arrow tries its optional imports again at every call.
+    # Constants get an explicit type. To infer one, Arrow would retry its optional imports at every call.
     typed = (part if isinstance(part, pa.Array) else pa.scalar(part, kind) for part in (*parts, separator))
     return pc.binary_join_element_wise(*typed)
 

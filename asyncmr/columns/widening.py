@@ -147,9 +147,11 @@ def common_type(one: pa.DataType, other: pa.DataType, path: Path = ()) -> pa.Dat
         return other
     families = {family(one), family(other)}
     first, second = plain_type(one), plain_type(other)
-    if families == {"struct", "map"} and not (first.num_fields and second.num_fields):  # Empty dicts.
+    # One side had only empty dicts, which also fit a map.
+    if families == {"struct", "map"} and not (first.num_fields and second.num_fields):
         return first if first.num_fields else second
-    if families == {"list", "map"}:  # Pairs make a list where they are too few, or too alike, to need a map.
+    # Lists of pairs become a map if the pairs mix types, but a list of lists if not. So both may be met.
+    if families == {"list", "map"}:
         pairs, listed = (first, second) if _types.is_map(first) else (second, first)
         if family(listed.value_type) in ("null", "list"):
             return pairs

@@ -18,7 +18,8 @@ To add a format `foo`:
 - Write a frozen dataclass `Foo` in `foo.py`. Derive it from `base.BuiltInFormat`, and from what fits in the
   list below. Import Arrow and NumPy inside its methods: the client imports the class, and must start
   quickly.
-- Add its name to `_FORMATS`, and to the imports for type checkers, in `asyncmr/__init__.py`.
+- Add its name to `_FORMATS`, and to the imports for type checkers, in `asyncmr/__init__.py`. Add it to
+  the lists in `plan/default_reader.py` too, which chooses a reader when the user names none.
 - Test it in `tests/formats/`, and describe it in `docs/formats.md`.
 
 What to derive from, and what is then left to implement:

@@ -61,7 +61,7 @@ class Archive(ABC):
         try:
             yield
         except (*damage, EOFError, OSError, UnicodeDecodeError) as error:
-            if getattr(error, "errno", None):  # the store's fault, not the data's
+            if getattr(error, "errno", None):  # An errno means that reading failed, not that the data is bad.
                 raise
             raise InputError(
                 f"{self.file.path} is cut short, damaged or not a {kind} archive at all ({error}). "

@@ -71,7 +71,7 @@ def decompress(stream: BinaryIO, codec: str, path: str, piece_bytes: int) -> Ite
             with pa.CompressedInputStream(stream, codec) as frames:
                 yield from iter(partial(frames.read, piece_bytes), b"")
     except (EOFError, OSError, lzma.LZMAError, isal_error) as error:
-        if getattr(error, "errno", None):  # the store's fault, not the data's
+        if getattr(error, "errno", None):  # An errno means that reading failed, not that the data is bad.
             raise
         raise _undecodable(path, codec, error) from None
 

@@ -19,7 +19,8 @@ _FORMATS = (
     (rb"\xd0\xcf\x11\xe0\xa1\xb1", "an Office file (xls or doc)", _EXPORT),
     (rb"PK(?:\x03\x04|\x05\x06)", "a zip archive", _UNPACK),
     (rb".{257}ustar(?:\x00|  \x00)", "a tar archive", _UNPACK),
-    (rb".{99}\x00[ 0-7]{6}[ 0-7\x00]{42}[ 0-7]{6}", "a tar archive", _UNPACK),  # The old kind has no mark.
+    # A V7 tar has no magic number, so match its octal fields.
+    (rb".{99}\x00[ 0-7]{6}[ 0-7\x00]{42}[ 0-7]{6}", "a tar archive", _UNPACK),
     (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", "Unpack it."),
     (rb"Rar!\x1a\x07", "a RAR archive", "Unpack it."),
     (rb"ORC", "an ORC file", _CONVERT),
@@ -35,7 +36,7 @@ _FORMATS = (
     (rb"\x1f\x9d", "compressed with Unix compress (.Z)", _DECOMPRESS),
     (rb"\x1f\x8b\x08", "compressed twice, first with gzip", "Decompress it once."),
 )
-# These have no mark of their own, as Hadoop and others write them.
+# Files with these extensions have no fixed first bytes, as Hadoop and others write them.
 _EXTENSIONS = {"snappy": "Snappy", "br": "Brotli", "lzo_deflate": "LZO", "lzma": "LZMA"}
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08]")
 

@@ -180,7 +180,7 @@ def _around_bad_records(
         run = block.part(start, end)
         try:
             return filter(len, [convert(run)] if run.data else [])
-        except MalformedRecord as fault:  # No one record is to blame.
+        except MalformedRecord as fault:  # Each record passes alone, so there is none to skip.
             raise run.error(fault.problem, fault.line_index) from None
 
     start = 0

@@ -121,7 +121,7 @@ class TextWriter(Decoding, Sized, Writer):
             lines.append(record)
             room -= len(record) + _LINE_OVERHEAD
             if room < 0:
-                del record  # It may be large, and the next is made before the name is bound again.
+                del record  # Free it now, since it may be very large.
                 yield lines
                 lines = []
                 room = BUFFER_CHARACTERS

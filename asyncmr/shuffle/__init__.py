@@ -8,9 +8,9 @@ On the map side:
 - If the job has a combiner, blocks are cut to even sizes (`recutting`) and combined. The built-in reducers
   (`reducers`) combine whole columns at once (`fold`), and frequent keys go through a small hash table first
   (`hot_keys`).
-- Blocks wait in memory (`buffer`) until the task's memory budget is used up.
+- Blocks wait in memory (`buffer`) until they reach a limit within the task's memory budget.
 - Each row gets the number of its reducer (`partition`, `hashing`), and is appended to that reducer's file
-  (`spill`). What one append wrote is a *segment*, and has a checksum. A map does not sort.
+  (`spill`). A block on disk is called a *segment*, and has a checksum. A map does not sort.
 
 On the reduce side:
 

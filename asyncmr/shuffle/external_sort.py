@@ -140,7 +140,7 @@ def _merge(runs: list[_Run], limit_bytes: int) -> Iterator[Block]:
         heads = [(run, run.head) for run in runs if run.head is not None]
         if not heads:
             return
-        # Nothing on disk comes before the least of the last rows; a tie goes to the earlier run.
+        # `bound` is the smallest last row of the runs that have more on disk. Ties go to the earlier run.
         lasts = [
             (head.position(len(head) - 1), place) for place, (run, head) in enumerate(heads) if run.has_more
         ]

@@ -127,7 +127,7 @@ class Groups:
             # Only a chunk's last key can go on in the next one.
             whole = map(iter, map(values.__getitem__, map(slice, starts, starts[1:]))) if starts[1:] else ()
             rest = self._values_of_last_key(iter(values[starts[-1] :]))
-            del chunk, values  # Or a large value would stay in memory until the key's last.
+            del chunk, values  # Or a large value would stay in memory until the key's values end.
             yield zip(self.cursor, chain(map(self._track, whole), [chain.from_iterable(rest)]), strict=False)
             # Skip the values that the user's code left unread.
             for _ in rest:

@@ -93,7 +93,8 @@ class HotKeys:
         rows, values = self._rows[places, : self._width], pa.array(self._totals[places, self._width])
         if self._types[0] == pa.int64():
             return Block(pa.array((rows[:, 0] ^ np.uint64(2**63)).view(np.int64)), values)
-        # Keys and their padding alternate in one array; the keys are copied out.
+        # View the rows as an array of text in which keys and their padding alternate, and copy out the
+        # keys.
         offsets = np.arange(2 * len(rows) + 1, dtype=np.int32) // 2 * (8 * self._width)
         offsets[1::2] += (rows[:, -1] >> _LENGTH_SHIFT).astype(np.int32) - 1
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(rows.reshape(-1))]

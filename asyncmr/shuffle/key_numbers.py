@@ -35,7 +35,10 @@ def encode_int(number: int) -> bytes:
 
 
 def encode_decimal(number: Decimal) -> bytes:
-    """The bytes of the `int` or `float` that it equals, if any. No step depends on the decimal context."""
+    """A `Decimal` that equals an `int` or a `float` gets the same bytes.
+
+    The decimal context has no effect.
+    """
     if not number.is_finite():
         return encode_float(math.nan if number.is_nan() else float(number))
     floor = math.floor(number)

@@ -161,7 +161,7 @@ def _refine_by_text(sort: _PartialSort, column: pa.Array) -> None:
         return
     rows = sort.tied_rows()
     if all_lengths[rows].sum() > (offsets[-1] - offsets[0]) // 4 + _SHORT_BYTES * len(column):
-        # Too much text to copy, as hashing it would, twice.
+        # Finding the distinct values would copy this much text twice. Rank the column in place instead.
         sort.refine(pc.rank(column, tiebreaker="dense").to_numpy()[rows])
     else:
         sort.refine(_ranks(column.take(rows), sort_distinct=pc.sort_indices))

@@ -36,7 +36,8 @@ class Spans:
         return Spans(self.block, starts, np.clip(ends, starts, self.ends))
 
     def array(self) -> pa.Array:
-        # The spans and the gaps between them alternate in one array; the spans are copied out.
+        # View the block as an array whose even rows are the spans and whose odd rows are the gaps between
+        # them. Then copy out the even rows.
         offsets = np.empty(2 * len(self.starts), np.int32)
         offsets[0::2], offsets[1::2] = self.starts, self.ends
         evens = pa.array(np.arange(0, len(offsets), 2, dtype=np.int32))

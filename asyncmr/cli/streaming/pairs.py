@@ -80,7 +80,8 @@ def _sortable_numbers(text: pa.Array) -> pa.Array:
     They are made from the digits, since floats would make large ids equal.
     """
     _, data = offsets_and_data(text)
-    if not len(data) or (data.min() >= ord("0") and data.max() <= ord("9")):  # Spares the slow pattern.
+    # Only digits, so the slow regular expression is not needed.
+    if not len(data) or (data.min() >= ord("0") and data.max() <= ord("9")):
         return _magnitude(pc.ascii_ltrim(text.view(pa.string()), "0").view(pa.binary()), b"")
     sign, whole, fraction = pc.extract_regex(text, _DECIMAL).flatten()
     magnitude = _magnitude(whole, fraction)

@@ -26,13 +26,14 @@ _EXIT_POLL_MILLISECONDS = 100
 # reading, as in `sort | head`. One line, so that the line numbers in bash's messages are the user's.
 _PRELUDE = (
     "set -E -o pipefail; "
-    '_judge() { [ "$1" = 0 ] && return; shift; '
+    '_check_status() { [ "$1" = 0 ] && return; shift; '
     'while [ $# -gt 1 ]; do case $1 in 0|141) shift;; *) exit "$1";; esac; done; '
     '[ "$1" = 0 ] || exit "$1"; }; '
-    "trap '_judge $? \"${PIPESTATUS[@]}\"' ERR; { "
+    "trap '_check_status $? \"${PIPESTATUS[@]}\"' ERR; { "
 )
-# The braces keep a command that ends in `|` from running on into this.
-_POSTLUDE = '\n\n}; _judge $? "${PIPESTATUS[@]}"'
+# Closes the brace that `_PRELUDE` opens. Without the braces, a command ending in `|` would pipe into the
+# check.
+_POSTLUDE = '\n\n}; _check_status $? "${PIPESTATUS[@]}"'
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +100,7 @@ def _pump(process: "subprocess.Popen[bytes]", source: Iterator[Any], reporter: R
     for descriptor in waiting:
         events.register(descriptor, select.POLLOUT if descriptor == stdin else select.POLLIN)
     while waiting:
-        # Something that the command left running may hold its stdin or stderr open for ever.
+        # Do not wait for every pipe to close: a background process may hold stdin or stderr open for ever.
         is_over = stdout not in waiting and process.poll() is not None
         moved_bytes = 0
         for descriptor, _ in events.poll(0 if is_over else _EXIT_POLL_MILLISECONDS):

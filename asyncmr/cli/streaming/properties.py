@@ -171,7 +171,8 @@ def accepted(given: Mapping[str, str]) -> dict[str, str]:
                 raise UsageError(f"-D {typed}={properties[name]} is not supported: {advice}")
     if PARTITION_FIELDS in properties:
         properties[PARTITION_KEYS] = f"-k1,{whole(properties, PARTITION_FIELDS, 1)}"
-    if properties.get(_PARTITIONER, "").endswith("HashPartitioner"):  # It reads no options.
+    # That partitioner ignores the key options.
+    if properties.get(_PARTITIONER, "").endswith("HashPartitioner"):
         properties.pop(PARTITION_KEYS, None)
     return properties
 

@@ -10,7 +10,7 @@ from asyncmr.cli.streaming.properties import accepted, is_false, whole
 from asyncmr.errors import UsageError
 
 _MAX_JAVA_LONG = 2**63 - 1
-# What stands for Hadoop's timeout of 0, which is none: about thirty years.
+# In Hadoop a timeout of 0 means none. Here it becomes about thirty years.
 _ENDLESS_SECONDS = 1e9
 
 
@@ -121,7 +121,7 @@ def read_settings(
 
 
 def run_options(properties: Mapping[str, str]) -> dict[str, object]:
-    """The options of a run that properties stand for. One option serves both of Hadoop's phases."""
+    """The run's options that properties set. Hadoop has some for maps and for reduces, where we have one."""
     options: dict[str, object] = {}
     if names.MAPS in properties:
         options["maps"] = whole(properties, names.MAPS, 0) or 1

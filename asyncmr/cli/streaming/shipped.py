@@ -24,7 +24,7 @@ def link_by_base_names(paths: Iterable[str]) -> None:
     """
     for path in paths:
         try:
-            with suppress(FileExistsError):  # By another task, or a shipped file has that name.
+            with suppress(FileExistsError):  # Another task has linked it, or a shipped file has that name.
                 (os.link if os.path.isfile(path) else os.symlink)(path, os.path.basename(path))
         except OSError as error:
             raise MachineError(

@@ -90,7 +90,8 @@ def _arrays(table: Table, block: LineBlock, columns: Sequence[Sequence[Any]]) ->
 
 
 def _array(values: Sequence[Any], arrow_type: Any) -> Batch:
-    if arrow_type in (pa.string(), _ARROW_TYPES[Decimal]):  # A cast would let a large decimal wrap round.
+    # A cast would let a large decimal overflow silently.
+    if arrow_type in (pa.string(), _ARROW_TYPES[Decimal]):
         return pa.array(values, arrow_type)
     array = from_values(values)
     if getattr(array.type, "tz", None):
@@ -157,7 +158,7 @@ def _quotes_alternate(data: bytes, quote: bytes, delimiter: str) -> bool:
     places = np.flatnonzero(codes == quote[0])
     is_edge = np.zeros(256, bool)
     is_edge[list(quote + delimiter.encode() + b"\r\n")] = True
-    # At the ends of the data, clipping finds the quote itself.
+    # For a quote at either end of the data, "clip" takes the quote as its own neighbour, which passes.
     neighbours = codes.take(np.concatenate((places[::2] - 1, places[1::2] + 1)), mode="clip")
     return len(places) % 2 == 0 and bool(is_edge[neighbours].all())
 

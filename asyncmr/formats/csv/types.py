@@ -43,7 +43,8 @@ def _parser(kind: Any) -> Callable[[str], Any]:
 def converted(name: str, kind: Callable[[str], Any], texts: Sequence[str]) -> list[Any]:
     """A column's values. A field that is empty, or only white space, is None."""
     parse = _parser(kind)
-    if kind is int or kind is float:  # These refuse an empty field by themselves.
+    # The quick way. An empty field makes it fail, and the loop below takes over.
+    if kind is int or kind is float:
         with suppress(ValueError):
             return list(map(parse, texts))
     values: list[Any] = []

@@ -19,7 +19,8 @@ from asyncmr.formats.rows import Rows
 from asyncmr.wire.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS
 
 _TYPES = (NoneType, bool, int, float, str, Decimal, datetime, date)
-# Equal values of these types are also written alike, which 0.0 and -0.0 are not.
+# Folder names are cached by value only for these types. Equal floats can have different names: 0.0 and
+# -0.0.
 _CACHED_TYPES = frozenset([NoneType, bool, int, str, date])
 _ABSENT = object()
 _LARGE_INT = "large int"  # One that a float cannot hold exactly, so the two cannot share a column.
@@ -148,7 +149,8 @@ def _plain(column: str, value: Any) -> Any:
     if isinstance(value, datetime) and value == value and not getattr(value, "nanosecond", 0):
         return datetime.combine(value.date(), value.timetz())
     for kind in (str, int, float):
-        if isinstance(value, kind) and not hasattr(value, "value"):  # A member of an `Enum` has one.
+        # An `Enum` member, which has `.value`, is left to `simplify`.
+        if isinstance(value, kind) and not hasattr(value, "value"):
             return str.__str__(value) if kind is str else kind(value)
     try:
         simpler = simplify(value)

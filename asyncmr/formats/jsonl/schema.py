@@ -115,7 +115,7 @@ def _fits(value: Any, kind: Any) -> bool:
         return type(value) is str and _is_unicode(value)
     if types.is_boolean(kind):
         return type(value) is bool
-    # What is left came from schema=, such as a time or a decimal, and Arrow is the judge of it.
+    # Any other type, such as a time or a decimal, came from schema=. Arrow checks those as it parses.
     return not (types.is_null(kind) or types.is_struct(kind) or _is_list(kind))
 
 

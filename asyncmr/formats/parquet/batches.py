@@ -74,7 +74,7 @@ class _BatchSizes:
             if waiting_rows and (waiting_bytes + sizes[-1] > _DECODE_BYTES or self._categories):
                 yield waiting_rows
                 waiting_rows = waiting_bytes = 0
-            # Arrow builds a category's dictionary anew for each batch, which must be large enough to pay.
+            # Arrow copies a category's dictionary into every batch, so batches must be large next to it.
             dictionaries = sum(group.column(place).total_uncompressed_size for place in self._categories)
             limit_bytes = _DECODE_BYTES + dictionaries
             if sizes[-1] <= limit_bytes:

@@ -14,7 +14,8 @@ from asyncmr.errors import InputError
 from asyncmr.formats.base import Batch, Split, brief
 from asyncmr.formats.parquet.batches import decoded, parquet_file
 
-# Python's objects are several times as large. Each call into Arrow has a price, so wide rows get more.
+# The Arrow data that becomes Python objects at once, which are several times as large. Rows with many
+# columns get more, since each column costs a call into Arrow.
 _CHUNK_BYTES = 256 << 10
 _CHUNK_BYTES_PER_COLUMN = 4 << 10
 _CHUNK_ROWS = 2048
@@ -150,7 +151,8 @@ def _opened(split: Split, columns: Sequence[str] | None, int96_unit: str = "us")
                 _check_columns(split.path, parquet.schema_arrow.names, columns)
             yield parquet
         except (pa.ArrowException, OSError) as error:
-            if getattr(error, "errno", None) or isinstance(error, MemoryError):  # not the data's fault
+            # An errno means that reading failed, not that the data is bad.
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):
                 raise
             raise InputError(
                 f"{split.path} is cut short, damaged or not Parquet ({str(error).strip()}). "

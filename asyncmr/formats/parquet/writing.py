@@ -106,7 +106,7 @@ class ParquetPart:
     def add_records(self, records: Iterator[Any]) -> None:
         for column in columns.collect_records(records):
             self.add_batch(column)
-            del column  # It may be very large, and so may the next.
+            del column  # Free it before the next is made, since both may be very large.
 
     def add_batch(self, batch: Batch) -> None:
         for rows, is_inferred in self._rows.of(batch, self._row_group_bytes // 4):

@@ -58,7 +58,7 @@ class Tsv(TextReader, TextTable):
 
     @property
     def empty_description(self) -> bytes:
-        """With no header, a file of tuples or of nothing has no names to agree on."""
+        """TSV has no header, so a file without named columns fits any schema."""
         return b""
 
     def has_unnamed_lines(self, rows: Rows, output: TextOutput) -> bool:

@@ -38,5 +38,5 @@ count = Fold("count", lambda values: builtins.sum(1 for _ in values))
 
 
 def values(key: Any, values: Iterator[Any]) -> Iterator[Any]:
-    """Yields every value: with `mr.by_range`, a sort."""
+    """Yields each value unchanged. With `partition=mr.by_range`, that makes the job a sort."""
     return values
