@@ -169,7 +169,7 @@ class Claim:
         return Contents.read(self._output)
 
     def _check_contents(self, contents: Contents, overwrite: bool) -> None:
-        contents.staging_folders()
+        contents.staging_folders()  # Raises if `_temporary` holds anything that is not asyncmr's.
         # This job's own staging folder is there already if the master died during an earlier `take`.
         own = (f"{TEMPORARY}/_lock", f"{TEMPORARY}/{self._job}/", UNFINISHED)
         names = [name for name in contents.names if not name.startswith(own)]
@@ -280,8 +280,8 @@ class Claim:
 
     def _release_and_tidy(self) -> None:
         self.release()
-        self._store.prune(self._temporary)
-        self._store.prune(self._output)
+        self._store.remove_if_empty(self._temporary)
+        self._store.remove_if_empty(self._output)
 
     def _put(self, name: str, data: bytes) -> None:
         """Write a small file of the output by way of the staging folder, so a crash leaves no stray draft."""

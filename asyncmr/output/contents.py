@@ -14,11 +14,11 @@ from asyncmr.storage import is_url, store_for
 from asyncmr.storage.base import Entries
 
 UNFINISHED = f"{TEMPORARY}/_unfinished"
-"""Marks a folder of several outputs whose run has not ended well."""
+"""Marks a driver's folder until its run has succeeded."""
 
-# Beside the staging folders: the lock, a rival's look at the store's clock, the list of written names,
-# that mark or its draft, and the name that NFS gives to a deleted file that is still open.
-_OWN_NOTE = re.compile(r"_lock(\.[0-9a-f]+)?|_written|\.?_unfinished(\.\w+)?|\.nfs[0-9a-f]+")
+# The files that asyncmr may leave directly in `_temporary`: the lock, the object with which another job reads
+# the store's clock, `_written`, `_unfinished` or its draft, and NFS's name for a deleted file still open.
+_OWN_FILE = re.compile(r"_lock(\.[0-9a-f]+)?|_written|\.?_unfinished(\.\w+)?|\.nfs[0-9a-f]+")
 _STAGED_FILE = re.compile(r"\d+-(part|extra)(-.+)?|\.?_(draft|plan|skipped|staging)(\.\w+)?|\.nfs[0-9a-f]+")
 _JOB_ID = re.compile(r"[0-9a-f-]{16,}")
 
@@ -58,7 +58,7 @@ class Contents:
             raise self.not_ours(TEMPORARY)
         entries = self.folders.get(TEMPORARY, Entries())
         foreign = entries.others | entries.folder_links
-        foreign |= {name for name in entries.files if not _OWN_NOTE.fullmatch(name)}
+        foreign |= {name for name in entries.files if not _OWN_FILE.fullmatch(name)}
         foreign |= {name for name in entries.folders - foreign if not self._is_staging_folder(name)}
         if foreign:
             raise self.not_ours(f"{TEMPORARY}/{min(foreign)}")
@@ -68,7 +68,8 @@ class Contents:
         entries = self.folders[f"{TEMPORARY}/{job}"]
         if MARKER in entries.files:
             return True
-        # Its master died while it made or deleted the folder, or an attempt wrote there after that.
+        # The marker is missing if a master died while making or deleting the folder, or if a late attempt
+        # wrote there afterwards. Then the names have to show that the folder is asyncmr's.
         if entries.folders or entries.others:
             return False
         if entries.files:
@@ -77,12 +78,15 @@ class Contents:
 
     def check_room(self, new: Collection[str], old: Collection[str], new_folders: Iterable[str] = ()) -> None:
         """Raise `UsageError` unless the files `old` can be deleted, and the files `new` then put in place."""
+        # First work out what would be left once `old` is deleted.
         kept = {name for name in self.names if name not in old or name in self.others}
         emptied = _folders_above(old) & self.folders.keys()
         kept_folders = self.folders.keys() - emptied
         kept_folders |= _folders_above([*kept, *kept_folders])
         needed_folders = _folders_above(new).union(new_folders)
+        # Something is where a new file must go, or a file is where a folder must go.
         in_the_way = (kept | kept_folders).intersection(new) | (kept & needed_folders)
+        # An old file is behind a link, or has been replaced by a folder.
         in_the_way |= self.others & _folders_above(old)
         in_the_way |= self.folders.keys() & old
         if in_the_way:
@@ -96,6 +100,7 @@ class Contents:
                 raise UsageError(f"cannot write in {path}: change its permissions, or choose another output")
 
     def not_ours(self, name: str) -> UsageError:
+        """The error for something of the user's that is in the way."""
         return UsageError(
             f"asyncmr did not write {self.output}/{name} and will not replace it: "
             "move it, or choose another output"
@@ -107,7 +112,7 @@ def delete_names(output: str, names: set[str]) -> None:
     store = store_for(output)
     store.delete(f"{output}/{name}" for name in names)
     for folder in sorted(_folders_above(names), reverse=True):
-        store.prune(f"{output}/{folder}")
+        store.remove_if_empty(f"{output}/{folder}")
 
 
 def _folders_above(names: Iterable[str]) -> set[str]:

@@ -38,7 +38,7 @@ def delete_named_output(output: str, name: str, job: str) -> None:
         _replace_receipt(output, whole if members or whole.names or whole.other_files else None)
     _replace_receipt(folder, remainder)
     _delete_files(folder, receipt)
-    store_for(output).prune(output)
+    store_for(output).remove_if_empty(output)
 
 
 def _remainder(receipt: Receipt) -> Receipt | None:
@@ -63,4 +63,4 @@ def _replace_receipt(output: str, receipt: Receipt | None) -> None:
 
 def _delete_files(output: str, receipt: Receipt) -> None:
     delete_names(output, {entry.name for entry in receipt.own_entries})
-    store_for(output).prune(output)
+    store_for(output).remove_if_empty(output)

@@ -1,7 +1,8 @@
-"""A folder that holds several outputs, such as a driver's `OUT/en` and `OUT/ru`.
+"""A driver's output folder, in which its steps write outputs such as `OUT/en` and `OUT/ru`.
 
-It is unfinished, and so refused as an input, from before the first of them is committed until the run has
-ended well. It then gets a receipt over them. No lock is held, since a step may write the folder itself.
+Each step commits on its own. So that nobody reads the folder with only some of them in it, it is marked as
+unfinished from before the first step until the run has succeeded. It then gets a receipt that lists them all.
+No lock is held, since a step may need the lock to write the folder itself.
 """
 
 import logging
@@ -16,31 +17,31 @@ from asyncmr.output.contents import UNFINISHED
 from asyncmr.output.receipt import Entry, Member, Receipt, read_receipt
 from asyncmr.output.staging import TEMPORARY, checksum_of
 from asyncmr.storage import File, store_for
-from asyncmr.storage.listing import BEING_WRITTEN_HERE, is_hidden
+from asyncmr.storage.listing import OWN_UNFINISHED_FOLDERS, is_hidden
 
 log = logging.getLogger("asyncmr.output")
 
 
 class Group:
-    """For `with`, around the run. Every method blocks. Nothing is touched unless an output is begun."""
+    """A context manager around a driver's run. It changes nothing until `begin`. Every method blocks."""
 
     def __init__(self, folder: str) -> None:
         self._folder, self._marker = folder, f"{folder}/{UNFINISHED}"
         self._receipt_path = f"{folder}/{receipts.NAME}"
-        # For each output begun, the file that its commit replaces, as it was.
+        # Each begun output's receipt or single file, as it was before. A commit changes that file.
         self._before: dict[str, File | None] = {}
-        self._earlier: Receipt | None = None
+        self._old_receipt: Receipt | None = None
         self._was_unfinished = False
 
     def __enter__(self) -> Self:
         with suppress(OSError):
             if store_for(self._folder).stat(self._marker):
                 self._was_unfinished = True
-                BEING_WRITTEN_HERE.add(self._folder)
+                OWN_UNFINISHED_FOLDERS.add(self._folder)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        BEING_WRITTEN_HERE.discard(self._folder)
+        OWN_UNFINISHED_FOLDERS.discard(self._folder)
         if error is not None and not (isinstance(error, SystemExit) and not error.code):
             with suppress(OSError):
                 self._abandon()
@@ -63,27 +64,27 @@ class Group:
             if not self._before:
                 self._mark()
             self._before.setdefault(replaced, before)
-        except OSError as error:  # Only the master and the workers have to be able to write there.
+        except OSError as error:  # The client need not have the right to write there.
             log.warning("Note: %r gets no receipt of its own: %s", self._folder, error.strerror or error)
 
     def _mark(self) -> None:
         store = store_for(self._folder)
         store.make_folder(f"{self._folder}/{TEMPORARY}")
         store.put(self._marker, b"")
-        BEING_WRITTEN_HERE.add(self._folder)
+        OWN_UNFINISHED_FOLDERS.add(self._folder)
         receipt = read_receipt(self._folder)
-        if receipt and not receipt.job:  # A job's own receipt is still true of its parts.
-            self._earlier = receipt
+        if receipt and not receipt.job:  # One that a job wrote stays, since it lists that job's parts.
+            self._old_receipt = receipt
             store.delete([self._receipt_path])
 
     def _finish(self) -> None:
-        """The receipt covers all that a job would read in the folder."""
+        """Write a receipt for all that a job would read in the folder, and remove the mark."""
         store = store_for(self._folder)
         if self._before:
             files = {file.path[len(self._folder) + 1 :]: file for file in store.walk(self._folder)}
             own = read_receipt(self._folder)
             if own or receipts.NAME not in files:  # The driver may have written a `_SUCCESS` by hand.
-                receipt = _receipt_over(self._folder, files, own or Receipt(receipts.FORMAT_VERSION, (), {}))
+                receipt = _with_contents(self._folder, files, own or Receipt(receipts.FORMAT_VERSION, (), {}))
                 if receipt.outputs or receipt.other_files:
                     store.put(self._receipt_path, receipt.to_json())
         if self._before or (self._was_unfinished and read_receipt(self._folder)):
@@ -94,18 +95,19 @@ class Group:
         store = store_for(self._folder)
         is_unchanged = all(store.stat(path) == before for path, before in self._before.items())
         if self._before and is_unchanged and not self._was_unfinished:
-            if self._earlier and store.stat(self._receipt_path) is None:
-                store.put(self._receipt_path, self._earlier.to_json())
+            if self._old_receipt and store.stat(self._receipt_path) is None:
+                store.put(self._receipt_path, self._old_receipt.to_json())
             self._unmark()
 
     def _unmark(self) -> None:
         store = store_for(self._folder)
         store.delete([self._marker])
-        store.prune(f"{self._folder}/{TEMPORARY}")
-        store.prune(self._folder)
+        store.remove_if_empty(f"{self._folder}/{TEMPORARY}")
+        store.remove_if_empty(self._folder)
 
 
-def _receipt_over(folder: str, files: dict[str, File], own: Receipt) -> Receipt:
+def _with_contents(folder: str, files: dict[str, File], own: Receipt) -> Receipt:
+    """`own`, with every output in a subfolder added, and every visible file that no receipt lists."""
     members, covered = [], set(own.names)
     for name in sorted(files):
         below, _, last = name.rpartition("/")

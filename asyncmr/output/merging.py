@@ -122,7 +122,7 @@ def _common_table(output: str, old: TableSchema, new: TableSchema) -> TableSchem
 
 
 def _equal_folders(written: set[str], others: set[str], receipt: Receipt) -> set[str]:
-    """`written`, and the others that spell the same values in another way, as `1.50` does for `1.5`."""
+    """`written`, and those of `others` that stand for equal values, as `x=1.50` does for `x=1.5`."""
 
     def values(folder: str) -> tuple[object, ...]:
         texts = fields_of(folder)

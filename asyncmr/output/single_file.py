@@ -1,7 +1,7 @@
 """`--single-file`: an output that is one file, renamed into place.
 
-The job's output folder is a hidden one beside the file. It has the lock and the staged files while the job
-runs. It stays only if the job has side files or skipped records, and is then an output with just those.
+The job claims a hidden folder beside the file, which holds the lock and the staged files while it runs. If
+the job has side files or skipped records, they are committed to that folder. Otherwise it is deleted.
 """
 
 import os

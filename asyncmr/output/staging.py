@@ -1,4 +1,4 @@
-"""An attempt's files, written under names of their own until the master picks the winners."""
+"""Writing a file in the job's staging folder, where it stays until the commit moves or deletes it."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -43,14 +43,17 @@ def _as_machine_error(path: str) -> Iterator[None]:
 
 
 def make_durable(output: str, job: str, files: Sequence[StagedFile]) -> None:
-    """No file counts before this. It is apart from writing so that no slot has to wait for the disk."""
+    """Flush staged files to disk, which must happen before their attempt is reported as done.
+
+    The worker does this after the task's process has written them, so that process can start its next task.
+    """
     folder = staging_folder(output, job)
     with _as_machine_error(folder):
         store_for(output).sync([f"{folder}/{file.staged}" for file in files])
 
 
 class StagedStream(io.RawIOBase):
-    """What a writer writes to. It counts and sums the bytes."""
+    """The stream that a writer writes to. It keeps the file's size and checksum for the receipt."""
 
     def __init__(self, output: str, job: str, staged: str) -> None:
         folder = staging_folder(output, job)
@@ -65,7 +68,7 @@ class StagedStream(io.RawIOBase):
             self._file = self._cleanup.enter_context(self._store.create(self._path))
 
     def _check_marker(self) -> None:
-        """It is missing on a machine that does not share the output, and after the job has ended."""
+        """The marker is missing on a machine that does not share the output, and once the job has ended."""
         if self._store.stat(self._marker) is None:
             self._store.delete([self._path])
             raise MachineError(f"cannot see the output {self._output}: every machine needs it at that path")
@@ -84,7 +87,8 @@ class StagedStream(io.RawIOBase):
             with _as_machine_error(self._path):
                 self._file.write(data)
         except MachineError as error:
-            self._failure = error  # A wrapper that flushes as it is collected would swallow it.
+            # Kept for `finish`: Python ignores an error raised while it garbage-collects a text wrapper.
+            self._failure = error
             raise
         return size
 

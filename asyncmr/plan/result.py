@@ -108,7 +108,7 @@ class Result:
             raise choose_one(self.path, self.names, example=f"result[{self.names[0]!r}]")
 
     def _unchanged_file(self) -> File | None:
-        """A single file has no receipt, so it is known by its size and its time or ETag."""
+        """The single file, if it is as the job left it. It has no receipt, so its size and time must tell."""
         now = store_for(self.path).stat(self.path)
         return (
             now if now and self._single_file and now.content_mark == self._single_file.content_mark else None

@@ -1,4 +1,34 @@
-"""Local disks and object stores behind one small interface."""
+"""Local disks and object stores behind one small interface, `Store`.
+
+A path is a string: an absolute local path, or a URL such as `s3://bucket/key`. `absolute` turns what a user
+gave into that form, and `store_for` gives the store that holds it. Inputs and outputs go through a store, so
+formats and the commit work the same on all of them. Every method blocks, so async code calls it in a thread.
+
+To add a store that obstore supports, add its scheme to `_SCHEMES` here and the prefix of its environment
+variables to `bucket.py`. For any other, subclass `Store` (`base.py`) in a new module, add the scheme, and
+return the store from `store_for`, importing the module only there. The rest of asyncmr relies on these rules:
+
+- A missing file raises `FileNotFoundError`, a store that may recover `Unavailable`, and any other failure
+  `OSError`. No message holds a credential.
+- A `File` is one version of a file. `open` never gives bytes of another version, so a task that runs again
+  reads what it read before.
+- `put` is atomic: a reader sees the old file or the new one. `put`, `move` and `delete` are durable when they
+  return, and the last two can be repeated after a crash. `move` need not be atomic.
+- `lock` admits one holder, and a holder that dies loses it.
+
+`tests/storage/test_stores.py` tests these rules on each store in its `root` fixture.
+
+    base              the interface
+    local             local and shared disks
+    objects           S3, Google Cloud Storage and Azure, built from the next five
+    bucket            requests, retries and errors, through obstore
+    aws               the few things for which S3 needs boto3
+    download, upload  an object as a stream
+    lease             a lock made of an object, which expires unless it is renewed
+    listing, braces   from an input's name or glob to its files
+    versioned_tables  refuses Delta, Iceberg and Hudi tables as input
+    scratch           a process's private folder on local disk, which is not a store
+"""
 
 import os
 import re
@@ -20,7 +50,7 @@ def is_url(path: str) -> bool:
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
-    """The one spelling of a path that means the same in every process."""
+    """A path in its canonical form, which does not depend on the current folder or the user's home."""
     text = os.fspath(path)
     if not text:
         raise UsageError("A path is empty. For the current folder, give `.`")
@@ -43,7 +73,7 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 
 def _absolute_local(path: str) -> str:
-    """Links stay as they are written, except before `..`, which leads up from where the link points."""
+    """Links are not resolved, except before `..`: as for `open`, `link/..` is the parent of the target."""
     result = "/" if os.path.isabs(path) else os.getcwd()
     for name in path.split("/"):
         if name == "..":

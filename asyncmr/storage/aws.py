@@ -25,7 +25,7 @@ try:
 except ImportError:
     raise MachineError("s3:// needs boto3: pip install 'asyncmr[cloud]'") from None
 
-# botocore hands out no credentials with less than this to live, so obstore must not keep them longer.
+# Credentials from botocore are valid for at least this long, so obstore must not cache them for longer.
 _CREDENTIALS_LIFE = timedelta(minutes=10)
 _MAKING_CLIENT = threading.Lock()  # A boto3 session is not safe for threads, though its clients are.
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
@@ -56,7 +56,7 @@ class Aws:
         if self.is_anonymous:
             return settings | {"skip_signature": True}
         provider = Boto3CredentialProvider(self._session, ttl=_CREDENTIALS_LIFE)
-        provider.config = {}  # Its region is the profile's, which need not be the bucket's.
+        provider.config = {}  # Drop the profile's region, which need not be the bucket's.
         return settings | {"credential_provider": provider}
 
     def find_region(self) -> str | None:

@@ -16,7 +16,7 @@ from asyncmr.errors import InputError
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """One state of a file. `version` is its ETag, or its modification and change times."""
+    """One version of a file. `version` is its ETag, or on a disk `MTIME:CTIME` in nanoseconds."""
 
     path: str
     size_bytes: int
@@ -24,7 +24,7 @@ class File:
 
     @property
     def content_mark(self) -> tuple[int, str]:
-        """Without a local file's change time, which moves even if the file is only put back where it was."""
+        """The size, and the ETag or modification time. Unlike `version`, a rename does not change it."""
         return self.size_bytes, self.version.partition(":")[0]
 
 
@@ -32,7 +32,7 @@ class File:
 class Entries:
     """What is directly in a folder, by name. `others` are pipes, devices and broken links.
 
-    `folder_links` names the links to folders. They are in `folders` too, unless they lead in a circle.
+    `folder_links` names the links to folders. They are in `folders` too, unless they point to a parent.
     """
 
     files: dict[str, File] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Lock(Protocol):
         """False once the lock's file is deleted or, after a long pause of this process, taken over."""
 
     def release(self) -> None:
-        """Let go, and delete the lock's file if it is still this lock's."""
+        """Give up the lock, and delete its file unless another holder has taken it over."""
 
 
 class Store(ABC):
@@ -74,11 +74,11 @@ class Store(ABC):
         """The file at `path`; None for a folder or nothing."""
 
     def find(self, path: str) -> File | None:
-        """`stat` for a path that a user gave, who may well mean a folder."""
+        """`stat` for a path that a user gave. An empty object that only marks a folder gives None."""
         return self.stat(path)
 
     def folders_among(self, paths: Sequence[str]) -> set[str]:
-        """Those of the paths that are folders, as far as this process may look."""
+        """Those of the paths that are folders. One that this process may not look at is left out."""
         return set(filter(os.path.isdir, paths))
 
     @abstractmethod
@@ -90,7 +90,7 @@ class Store(ABC):
         """What is directly in `folder`; None if there is no such folder."""
 
     def tree(self, folder: str) -> Callable[[str], Entries | None]:
-        """`entries` for a caller that will visit `folder` and most of the folders below it."""
+        """A function like `entries`, for `folder` and all below it. A store may list them all at once."""
         return self.entries
 
     @abstractmethod
@@ -133,12 +133,12 @@ class Store(ABC):
         """Delete a folder with all in it, if it exists."""
 
     @abstractmethod
-    def prune(self, folder: str) -> None:
+    def remove_if_empty(self, folder: str) -> None:
         """Remove a folder if it is empty."""
 
     @abstractmethod
     def lock(self, path: str, owner: str) -> Lock | None:
         """Hold the file `path` until release or this process's death; None if another holds it.
 
-        An owner that died and came back under the same name gets its lock again at once.
+        A process that restarts with the same `owner` gets its lock back without waiting for it to expire.
         """

@@ -29,14 +29,14 @@ if TYPE_CHECKING:
     from asyncmr.storage.aws import Aws
 
 RETRY_SECONDS = 180.0
-"""A retry is not signed anew, so obstore advises less than five minutes."""
-_BRIEF_RETRY_SECONDS = 3.0
+"""obstore reuses a request's signature when it retries, so it advises less than five minutes."""
+_QUICK_RETRY_SECONDS = 3.0
 _SEEK_CREDENTIALS_SECONDS = 10.0
 _THREADS = 16
 _VARIABLE_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 _CLIENT_OPTIONS = ("allow_http", "connect_timeout", "proxy_excludes", "proxy_url", "read_timeout", "timeout")
 _SECRET_VARIABLE = re.compile(r"(AWS|AZURE|GOOGLE)_.*(KEY|SECRET|TOKEN|PASSWORD)")
-# obstore gives the status of a reply only in its message.
+# obstore has no error class or field for these cases, so they can be told only from its message.
 _STATUS = re.compile(r"status code: (\d{3})")
 _WRONG_REGION = re.compile(r"redirect without LOCATION|status code: (301|400)")
 _NO_REPLY = "HTTP error:"
@@ -47,8 +47,8 @@ class Bucket:
     """Takes credentials, region and endpoint from this process's environment and the user's files."""
 
     client: Any
-    brief_client: Any
-    """For requests that had better fail in seconds than wait for the store to recover."""
+    quick_client: Any
+    """Like `client`, but gives up after seconds, where `client` retries for minutes."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -64,7 +64,7 @@ class Bucket:
 
     @contextmanager
     def request(self, path: str) -> Iterator[str]:
-        """Gives the key of `path`, for calls to the clients and nothing else."""
+        """Connects if need be, and gives the key of `path`. Errors in the block become `OSError`s."""
         try:
             with self._connecting:
                 if not self._is_connected:
@@ -81,10 +81,10 @@ class Bucket:
         with self._looking_up(path), self.request(path) as key:
             return self._aws.head(key) if self._needs_boto3(key) else self.client.head(key)
 
-    def get(self, path: str, brief: bool = False) -> tuple[bytes, Any]:
+    def get(self, path: str, quick: bool = False) -> tuple[bytes, Any]:
         """A small object, and what `head` says of it."""
         with self._looking_up(path), self.request(path) as key:
-            reply = (self.brief_client if brief else self.client).get(key)
+            reply = (self.quick_client if quick else self.client).get(key)
             meta = reply.meta
             return bytes(reply.bytes()), meta
 
@@ -98,7 +98,7 @@ class Bucket:
             return reply.buffer(), size_bytes
 
     def list(self, folder: str, recursive: bool) -> Any:
-        """`objects`, and unless `recursive` the `common_prefixes`."""
+        """A dict of the files, as `objects`, and unless `recursive` the folders, as `common_prefixes`."""
         with self.request(folder) as key:
             if not self._needs_boto3(key):
                 try:
@@ -155,7 +155,7 @@ class Bucket:
             options["root_certificate"] = _read_certificates(ca_file)
         self._make_clients(settings, options)
         try:
-            self.brief_client.head("_" if _REJECTED_KEY.search(key) else key)
+            self.quick_client.head("_" if _REJECTED_KEY.search(key) else key)
         except (exceptions.BaseError, OSError) as error:
             if _NO_REPLY in str(error):
                 raise
@@ -174,7 +174,7 @@ class Bucket:
             return store.from_url(self.url, client_options=options, retry_config=retries, **settings)
 
         self.client = client(RETRY_SECONDS)
-        self.brief_client = client(min(RETRY_SECONDS, _BRIEF_RETRY_SECONDS))
+        self.quick_client = client(min(RETRY_SECONDS, _QUICK_RETRY_SECONDS))
 
     def _as_os_error(self, error: Exception, path: str) -> OSError:
         problem = _describe(error)
@@ -183,7 +183,7 @@ class Bucket:
         refusals = (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError, PermissionError)
         if isinstance(error, refusals) or status in (401, 403):
             if self._found_no_credentials:
-                # The service that gives a machine its role may have been out of reach for a moment.
+                # Look for credentials again soon: the metadata service may have been down for a moment.
                 self._is_connected = time.monotonic() - self._connected_at < _SEEK_CREDENTIALS_SECONDS
                 return PermissionError(errno.EACCES, f"{problem}. This machine has no AWS credentials", path)
             return PermissionError(errno.EACCES, f"{problem}. Check this machine's credentials", path)
@@ -197,7 +197,7 @@ def _is_told_not_to_sign() -> bool:
 
 
 def _environment_has_aws_credentials() -> bool:
-    """Then obstore needs no help from boto3."""
+    """If it has, obstore finds them itself, and boto3 need not be imported."""
     has_keys = bool(os.environ.get("AWS_ACCESS_KEY_ID"))
     return (has_keys or _is_told_not_to_sign()) and not os.environ.get("AWS_PROFILE")
 
@@ -205,7 +205,7 @@ def _environment_has_aws_credentials() -> bool:
 def _read_certificates(path: str) -> bytes:
     try:
         return Path(path).expanduser().read_bytes()
-    except OSError as error:  # It must not pass for a missing object.
+    except OSError as error:  # A `FileNotFoundError` would be taken to mean a missing object.
         raise ValueError(f"cannot read the CA bundle {path}: {error.strerror}") from None
 
 

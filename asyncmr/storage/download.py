@@ -16,24 +16,28 @@ _WINDOWS_AHEAD = 2
 
 class ObjectReader(io.BufferedReader):
     def __init__(self, bucket: Bucket, file: File, read_ahead: bool = True) -> None:
-        self._windows = _Windows(bucket, file, _WINDOWS_AHEAD if read_ahead else 0)
-        super().__init__(self._windows)
+        self._ranges = _RangeReader(bucket, file, _WINDOWS_AHEAD if read_ahead else 0)
+        super().__init__(self._ranges)
 
     def expect(self, count_bytes: int) -> None:
         """The caller will read this much from here, and perhaps the rest of a line."""
-        self._windows.horizon = self.tell() + count_bytes + _MIN_WINDOW_BYTES
+        self._ranges.expected_end = self.tell() + count_bytes + _MIN_WINDOW_BYTES
 
 
-class _Windows(io.RawIOBase):
-    """Fetches ahead as far as the caller said it would read, or else as far again as it has read in order."""
+class _RangeReader(io.RawIOBase):
+    """Fetches an object one range, or *window*, at a time, with the next few requested in the background.
+
+    It reads ahead up to `expected_end` if the caller has set that. Otherwise it reads ahead by as much as has
+    been read since the last seek, so a long scan gets large requests and a short read stays cheap.
+    """
 
     def __init__(self, bucket: Bucket, file: File, windows_ahead: int) -> None:
-        self.horizon = 0
+        self.expected_end = 0
         self._bucket = bucket
         self._file = file
         self._windows_ahead = windows_ahead
         self._position = 0
-        self._run_start = 0
+        self._last_seek = 0
         self._start = 0
         self._window = memoryview(b"")
         self._ahead: deque[Future[memoryview]] = deque()
@@ -70,28 +74,30 @@ class _Windows(io.RawIOBase):
             self._ahead.pop().cancel()
 
     def _advance(self, wanted_bytes: int) -> None:
+        """Make the window start at the current position, and request the windows after it."""
         start = self._position
         if start != self._start + len(self._window) or not self._ahead:
             if start != self._start + len(self._window):
-                self._run_start = start
+                self._last_seek = start
             self._drop_windows()
             self._requested_end = start
-        reach = self.horizon if self.horizon > start else 2 * start - self._run_start
-        reach = min(max(reach, start + wanted_bytes, start + _MIN_WINDOW_BYTES), self._file.size_bytes)
-        coming = self._ahead.popleft() if self._ahead else None
-        now = None if coming else self._next_range(reach)
-        while len(self._ahead) < self._windows_ahead and self._requested_end < reach:
-            self._ahead.append(self._bucket.threads.submit(self._fetch, self._next_range(reach)))
+        fetch_end = self.expected_end if self.expected_end > start else 2 * start - self._last_seek
+        fetch_end = max(fetch_end, start + wanted_bytes, start + _MIN_WINDOW_BYTES)
+        fetch_end = min(fetch_end, self._file.size_bytes)
+        prefetched = self._ahead.popleft() if self._ahead else None
+        span = None if prefetched else self._next_range(fetch_end)
+        while len(self._ahead) < self._windows_ahead and self._requested_end < fetch_end:
+            self._ahead.append(self._bucket.threads.submit(self._fetch, self._next_range(fetch_end)))
         try:
-            self._window = coming.result() if coming else self._fetch(now)
+            self._window = prefetched.result() if prefetched else self._fetch(span)
         except BaseException:
             self._drop_windows()
             raise
         self._start = start
 
-    def _next_range(self, reach: int) -> tuple[int, int]:
+    def _next_range(self, fetch_end: int) -> tuple[int, int]:
         start = self._requested_end
-        self._requested_end = min(reach, start + _MAX_WINDOW_BYTES)
+        self._requested_end = min(fetch_end, start + _MAX_WINDOW_BYTES)
         return start, self._requested_end
 
     def _fetch(self, span: Any) -> memoryview:

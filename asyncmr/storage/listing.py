@@ -14,15 +14,15 @@ from asyncmr.errors import UsageError
 from asyncmr.storage import absolute, is_url, store_for
 from asyncmr.storage.base import Entries, File, Store, join
 from asyncmr.storage.braces import alternatives
-from asyncmr.storage.tables import refuse_tables
+from asyncmr.storage.versioned_tables import refuse_versioned_tables
 
 _Lister: TypeAlias = Callable[[str], Entries | None]
 _WILDCARD = re.compile(r"[*?[]")
 _HIDDEN = ("_", ".")
 _LISTING_THREADS = 16
 
-BEING_WRITTEN_HERE: set[str] = set()
-"""Folders of outputs that a driver in this process has yet to finish. Its own steps may read them."""
+OWN_UNFINISHED_FOLDERS: set[str] = set()
+"""Output folders that a driver in this process is still filling. Its own steps may read them."""
 
 
 def expand(source: str) -> list[File]:
@@ -40,7 +40,7 @@ def is_hidden_folder(name: str) -> bool:
 
 
 def is_hidden(relative_path: str) -> bool:
-    """Whether listing a folder passes over the file at this path below it."""
+    """Whether a job that reads a folder skips the file at this path inside it."""
     *folders, name = relative_path.split("/")
     return name.startswith(_HIDDEN) or any(map(is_hidden_folder, folders))
 
@@ -68,6 +68,7 @@ class Listing:
 
     @property
     def passed_over(self) -> list[str]:
+        """The partition folders that `choose` ruled out."""
         return sorted(folder for folder, is_wanted in (self._is_wanted or {}).items() if not is_wanted)
 
     def files(self, choose: Callable[[list[str]], Iterable[str]] | None = None) -> list[File]:
@@ -81,7 +82,7 @@ class Listing:
                 raise UsageError(f"The input {path} does not exist.")
             found = {file.path: file for match in matches for file in match}
             folders = {name.rpartition("/")[0] for name in found}
-            refuse_tables(self._store, folders | self._whole_folders, self.listed)
+            refuse_versioned_tables(self._store, folders | self._whole_folders, self.listed)
         except OSError as error:
             raise UsageError(f"Cannot list the input {path}: {error}") from error
         return sorted(found.values(), key=attrgetter("path"))
@@ -92,6 +93,7 @@ class Listing:
         return [found] if found is not None else self._with_braces(path)
 
     def _search_among(self, choose: Callable[[list[str]], Iterable[str]]) -> list[list[File]]:
+        """Search again and again, each time stopping at the partition folders that are new to `choose`."""
         self._is_wanted = {}
         while True:
             matches = self._search()
@@ -105,6 +107,7 @@ class Listing:
                     self.listed.update(zip(chosen, threads.map(self._store.entries, chosen), strict=True))
 
     def _enters(self, folder: str) -> bool:
+        """Whether to look inside a folder. A partition that `choose` has not seen yet is noted for it."""
         if self._is_wanted is None or not is_partition_folder(folder.rpartition("/")[2]):
             return True
         if folder not in self._is_wanted:
@@ -112,14 +115,14 @@ class Listing:
         return self._is_wanted.get(folder, False)
 
     def _tree(self, folder: str) -> _Lister:
-        """An object store lists a whole tree at once, which would take in the unwanted folders."""
+        """With `choose`, list folder by folder: a listing of the whole tree would include unwanted ones."""
         return self._store.tree(folder) if self._is_wanted is None else self._store.entries
 
     def _with_braces(self, path: str) -> list[list[File]]:
         """Braces are expanded only if the path names nothing as it stands."""
         if "{" not in path:
             return self._literal_or_glob(path)
-        with suppress(PermissionError):  # Rights on `a/*` and `b/*` do not cover the name `{a,b}`.
+        with suppress(PermissionError):  # A user who may read `a/*` and `b/*` may be denied `{a,b}`.
             if matches := self._literal_or_glob(path):
                 return matches
         return [match for each in self._alternatives(path) for match in self._literal_or_glob(each)]
@@ -190,7 +193,8 @@ class Listing:
                     if rest
                     else [self._folder(path, lister if has_tree else None) or []]
                 )
-                if any(below) and name != part:  # More folders that match may be still to come.
+                # In an unfinished output, a wildcard could miss folders that are still to be written.
+                if any(below) and name != part:
                     refuse_unfinished(folder, entries)
                 yield from below
             if name in entries.files and not rest:
@@ -201,6 +205,7 @@ class Listing:
 
 
 def _names(entries: Entries, pattern: str) -> list[str]:
+    """The names that match. A hidden one matches only a pattern that starts with `_` or `.` too."""
     names = {*entries.files, *entries.folders, *entries.others}
     if not pattern.startswith(_HIDDEN):
         partitions = {name for name in entries.folders if not is_hidden_folder(name)}
@@ -209,7 +214,7 @@ def _names(entries: Entries, pattern: str) -> list[str]:
 
 
 def refuse_unfinished(folder: str, entries: Entries) -> None:
-    if "_temporary" in entries and "_SUCCESS" not in entries and folder not in BEING_WRITTEN_HERE:
+    if "_temporary" in entries and "_SUCCESS" not in entries and folder not in OWN_UNFINISHED_FOLDERS:
         raise UsageError(
             f"{folder} is the output of a job that has not finished: it has _temporary and no _SUCCESS. "
             "Wait for that job, or finish it by running it again with --resume. "

@@ -24,7 +24,7 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 class LocalStore(Store):
     def stat(self, path: str) -> File | None:
         try:
-            status = _looking_twice(os.stat, path)
+            status = _retrying_for_nfs(os.stat, path)
         except OSError as error:
             if error.errno in _ABSENT:
                 return None
@@ -33,7 +33,7 @@ class LocalStore(Store):
 
     def entries(self, folder: str) -> Entries | None:
         try:
-            names = _looking_twice(os.listdir, folder)
+            names = _retrying_for_nfs(os.listdir, folder)
         except (FileNotFoundError, NotADirectoryError):
             return None
         found = Entries()
@@ -45,7 +45,7 @@ class LocalStore(Store):
             elif status and stat.S_ISDIR(status.st_mode):
                 if os.path.islink(path):
                     found.folder_links.add(name)
-                if name not in found.folder_links or not _leads_back(path):
+                if name not in found.folder_links or not _is_circular(path):
                     found.folders.add(name)
             elif os.path.lexists(path):
                 found.others.add(name)
@@ -57,7 +57,7 @@ class LocalStore(Store):
         return sorted((*found.files.values(), *below), key=attrgetter("path"))
 
     def open(self, file: File) -> BinaryIO:
-        raw = _looking_twice(lambda _: _PinnedFile(file), file.path)
+        raw = _retrying_for_nfs(lambda _: _PinnedFile(file), file.path)
         stream = io.BufferedReader(raw)
         try:
             raw.check()
@@ -68,7 +68,7 @@ class LocalStore(Store):
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
-        raw = _EagerFile(path, "w")
+        raw = _WriteBackFile(path, "w")
         try:
             with io.BufferedWriter(raw, 1 << 16) as stream:
                 yield stream
@@ -84,7 +84,7 @@ class LocalStore(Store):
         _sync_folders(set(map(os.path.dirname, paths)))
 
     def get(self, path: str) -> bytes:
-        with _looking_twice(io.FileIO, path) as file:
+        with _retrying_for_nfs(io.FileIO, path) as file:
             return file.readall()
 
     def put(self, path: str, data: bytes) -> None:
@@ -128,7 +128,7 @@ class LocalStore(Store):
         _sync_folders(folders)
 
     def delete_tree(self, folder: str) -> None:
-        # An attempt that lost may still be adding or removing its own file.
+        # An attempt that is no longer needed may still be adding or removing its own file.
         for tries_left in reversed(range(100)):
             if not os.path.lexists(folder):
                 return
@@ -138,7 +138,7 @@ class LocalStore(Store):
                 if error.errno not in (errno.ENOENT, errno.ENOTEMPTY) or not tries_left:
                     raise
 
-    def prune(self, folder: str) -> None:
+    def remove_if_empty(self, folder: str) -> None:
         with suppress(OSError):
             os.rmdir(folder)
 
@@ -151,7 +151,7 @@ class LocalStore(Store):
                 return None
             if lock.is_held():
                 return lock
-            lock.release()
+            lock.release()  # The last holder deleted the file as this one opened it.
 
 
 class _FileLock:
@@ -179,9 +179,9 @@ class _FileLock:
 
 
 class _PinnedFile(io.FileIO):
-    """Checks the version after each read, so no byte of another version is ever handed out.
+    """A file that raises if it has changed. It checks after each read, so it never returns changed bytes.
 
-    The change time is left out of this check. A chmod or a new hard link moves it, and it differs between
+    The change time is left out of this check. A chmod or a new hard link alters it, and it differs between
     the copies of a file that each machine has on its own disk.
     """
 
@@ -207,8 +207,8 @@ class _PinnedFile(io.FileIO):
         return data
 
 
-class _EagerFile(io.FileIO):
-    """Starts the disk on a large file while it is being written, leaving little for the fsync."""
+class _WriteBackFile(io.FileIO):
+    """Has the kernel start writing a large file to disk as it grows, so that the final fsync is short."""
 
     _written_bytes = 0
     _started_bytes = 0
@@ -225,15 +225,16 @@ class _EagerFile(io.FileIO):
 
 
 def advise(file: io.FileIO, offset: int, length: int, advice: Literal["WILLNEED", "DONTNEED"]) -> None:
-    """Tell the page cache what is to come, on systems that listen."""
+    """`posix_fadvise`, on systems that have it."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(file.fileno(), offset, length, getattr(os, f"POSIX_FADV_{advice}"))
 
 
-def _looking_twice(look: Callable[[str], _Found], path: str) -> _Found:
-    """NFS remembers that a name was missing, even after another machine has made it.
+def _retrying_for_nfs(look: Callable[[str], _Found], path: str) -> _Found:
+    """Call `look(path)`, and once more if the path seems to be missing.
 
-    Opening a folder makes it ask the server whether that folder has changed.
+    An NFS client caches that a name is missing, even after another machine has made it. Opening the folders
+    above it makes the client ask the server again.
     """
     try:
         return look(path)
@@ -257,8 +258,8 @@ def _file(path: str, status: os.stat_result) -> File:
     return File(path, status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
 
 
-def _leads_back(link: str) -> bool:
-    """Whether it points to a folder on the way here, which would be walked for ever."""
+def _is_circular(link: str) -> bool:
+    """Whether a link points to one of its own parents, so that following it would never end."""
     return any(parent.samefile(link) for parent in Path(link).parents)
 
 
@@ -271,7 +272,7 @@ def _sync_folders(folders: Iterable[str]) -> None:
         try:
             os.fsync(descriptor)
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems cannot sync a folder.
                 raise
         finally:
             os.close(descriptor)

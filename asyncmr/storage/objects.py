@@ -40,14 +40,14 @@ class ObjectStore(Store):
         try:
             file = self.stat(path)
         except PermissionError:
-            # Rights on `team/*` cover neither the key `team` nor the folder above it.
+            # A user who may read only `team/*` is denied the key `team`, which is then a folder or nothing.
             if self._bucket.has_keys_below(path) or not self._is_folder(_parent(path)):
                 return None
             raise
         return None if file and not file.size_bytes and self._is_folder(path) else file
 
     def folders_among(self, paths: Sequence[str]) -> set[str]:
-        """Answers are kept for a few seconds, as a job's thousand inputs all ask about the same folders."""
+        """Answers are cached for a few seconds, since a job's inputs often share their parent folders."""
         if time.monotonic() - self._known_since > _FOLDER_MEMORY_SECONDS:
             self._known_folders, self._known_since = {}, time.monotonic()
         known = self._known_folders
@@ -167,12 +167,12 @@ class ObjectStore(Store):
     def delete_tree(self, folder: str) -> None:
         self.delete(file.path for file in self.walk(folder))
 
-    def prune(self, folder: str) -> None:
+    def remove_if_empty(self, folder: str) -> None:
         pass
 
     def lock(self, path: str, owner: str) -> Lock | None:
-        lease = BucketLock(self._bucket, path, owner)
-        return lease if lease.acquire() else None
+        lock = BucketLock(self._bucket, path, owner)
+        return lock if lock.acquire() else None
 
     def _file(self, meta: Any) -> File:
         return File(join(self._bucket.url, meta["path"]), meta["size"], meta["e_tag"] or "")

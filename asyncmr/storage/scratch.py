@@ -1,4 +1,4 @@
-"""Private folders on local disk that outlive their process only until the next one starts."""
+"""A process's private folder on local disk. If the process dies, the next one to start deletes it."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ _LOCK_FILE = ".lock"
 
 
 def default_scratch_dir() -> str:
-    """`/tmp` is often held in memory, and emptied at a restart."""
+    """`/var/tmp` comes before `/tmp`, which is often held in memory and emptied at a restart."""
     chosen = os.environ.get("ASYNCMR_SCRATCH_DIR") or os.environ.get("TMPDIR")
     return absolute(chosen or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()))
 
@@ -23,8 +23,8 @@ def default_scratch_dir() -> str:
 class Scratch:
     """A folder that this process holds locked.
 
-    On NFS a lock on a folder holds on one machine only, so a file in the folder is locked too. The
-    folder's own lock is the one that version 0.1 takes, which may be running beside this one.
+    Two locks are taken. One is on a file inside, since on NFS only a file's lock is seen by other machines.
+    The other is on the folder itself, since version 0.1 looks for that one and may be running here too.
     """
 
     def __init__(self, path: str, locks: ExitStack) -> None:
@@ -48,13 +48,13 @@ class Scratch:
 
     @staticmethod
     def fresh(parent: str) -> "Scratch":
-        """A new folder, once those that dead processes left are deleted."""
+        """Delete the folders that dead processes left in `parent`, and make a new one."""
         for path in glob(f"{escape(parent)}/asyncmr-scratch-*"):
             if abandoned := Scratch.hold(path):
                 abandoned.delete()
         try:
             os.makedirs(parent, exist_ok=True)
-            for _ in range(10):  # Another process that starts now may take it for abandoned.
+            for _ in range(10):  # Another process may delete the new folder before it is locked.
                 if scratch := Scratch.hold(tempfile.mkdtemp(prefix="asyncmr-scratch-", dir=parent)):
                     return scratch
             problem: str | None = "its folders cannot be locked"

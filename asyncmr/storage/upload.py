@@ -20,7 +20,7 @@ class Upload(io.RawIOBase):
     def __init__(self, bucket: Bucket, path: str) -> None:
         self._bucket = bucket
         self._path = path
-        self._held = bytearray()
+        self._buffer = bytearray()
         self._written_bytes = 0
         self._pieces: Queue[bytearray | None] = Queue(2)
         self._sender: threading.Thread | None = None
@@ -36,18 +36,18 @@ class Upload(io.RawIOBase):
     def write(self, data: Any) -> int:
         view = memoryview(data).cast("B")
         for start in range(0, len(view), _PIECE_BYTES):
-            self._held += view[start : start + _PIECE_BYTES]
-            if len(self._held) >= (_PIECE_BYTES if self._sender else PART_BYTES):
-                self._send_held()
+            self._buffer += view[start : start + _PIECE_BYTES]
+            if len(self._buffer) >= (_PIECE_BYTES if self._sender else PART_BYTES):
+                self._send_buffer()
         self._written_bytes += len(view)
         return len(view)
 
     def finish(self) -> None:
         if self._sender is None:
             with self._bucket.request(self._path) as key:
-                self._bucket.client.put(key, self._held, use_multipart=False)
+                self._bucket.client.put(key, self._buffer, use_multipart=False)
             return
-        self._send_held()
+        self._send_buffer()
         self._finished = True
         self.close()
         if self._error:
@@ -59,16 +59,17 @@ class Upload(io.RawIOBase):
             self._sender.join()
         super().close()
 
-    def _send_held(self) -> None:
+    def _send_buffer(self) -> None:
         if self._sender is None:
             self._sender = threading.Thread(target=self._send, name="asyncmr-upload", daemon=True)
             self._sender.start()
-        self._offer(self._held)
-        self._held = bytearray()
+        self._offer(self._buffer)
+        self._buffer = bytearray()
         if self._error:
             raise self._error
 
     def _offer(self, piece: bytearray | None) -> None:
+        """Queue a piece, or None for the end. Waits for room, unless the sending thread has stopped."""
         while self._sender and self._sender.is_alive():
             with suppress(Full):
                 return self._pieces.put(piece, timeout=0.1)
@@ -79,12 +80,12 @@ class Upload(io.RawIOBase):
         try:
             with self._bucket.request(self._path) as key:
                 self._bucket.client.put(
-                    key, self._taken(), chunk_size=PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
+                    key, self._queued_pieces(), chunk_size=PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
                 )
         except Exception as error:
             self._error = error
 
-    def _taken(self) -> Iterator[bytearray]:
+    def _queued_pieces(self) -> Iterator[bytearray]:
         yield from iter(self._pieces.get, None)
         if not self._finished:
             raise OSError("the upload was abandoned")

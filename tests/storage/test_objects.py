@@ -34,9 +34,9 @@ def test_formats_go_to_a_bucket_and_back(store, s3_folder, form):
 
 def test_a_split_is_fetched_in_few_requests_and_little_beyond_it(store, s3_folder, monkeypatch):
     store.put(f"{s3_folder}/f", (b"x" * 99 + b"\n") * 250_000)
-    spans, fetch = [], download._Windows._fetch
+    spans, fetch = [], download._RangeReader._fetch
     monkeypatch.setattr(
-        download._Windows, "_fetch", lambda self, span: spans.append(span) or fetch(self, span)
+        download._RangeReader, "_fetch", lambda self, span: spans.append(span) or fetch(self, span)
     )
     split = Lines().split(store.stat(f"{s3_folder}/f"), 10_000_000)[1]
     assert sum(map(len, Lines().chunks(split))) == 100_000

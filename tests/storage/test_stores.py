@@ -91,7 +91,7 @@ def test_deleting_touches_nothing_else(store, root):
     store.make_folder(f"{root}/out/deep")
     for name in ("out/deep/.a", "out/b", "out2", "c"):
         store.put(f"{root}/{name}", b"x")
-    store.prune(f"{root}/out")
+    store.remove_if_empty(f"{root}/out")
     assert names(store, root) == ["c", "out/b", "out/deep/.a", "out2"]
     store.delete([f"{root}/missing", f"{root}/c"])
     store.delete([])

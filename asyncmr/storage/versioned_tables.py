@@ -15,8 +15,10 @@ _FORMATS_BY_LOG_FOLDER = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadat
 _ICEBERG_LOG = re.compile(r"(v\d+|\d+-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
 
 
-def refuse_tables(store: Store, folders: Iterable[str], listed: Mapping[str, Entries | None]) -> None:
-    """Raise `UsageError` if one of the folders is a table or is inside one. `listed` saves requests."""
+def refuse_versioned_tables(
+    store: Store, folders: Iterable[str], listed: Mapping[str, Entries | None]
+) -> None:
+    """Raise `UsageError` if one of the folders is a table or is inside one. `listed` is a cache."""
     logs, unknown = set(), []
     for folder in _with_those_above(folders):
         if entries := listed.get(folder):
