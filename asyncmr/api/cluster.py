@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Any, NoReturn, Self, TypeVar, Unpack
 
 from asyncmr.api.job import Job
-from asyncmr.client.advice import with_advice
+from asyncmr.api.job_plan import Inputs, inputs_of, plan_of
 from asyncmr.client.cancelling import forget_cancellation
 from asyncmr.client.engine import Engine, Watcher
 from asyncmr.client.portal import Portal
@@ -21,13 +21,13 @@ from asyncmr.formats.pairs import Pairs
 from asyncmr.output.group import Group
 from asyncmr.output.single_file import folder_beside
 from asyncmr.plan.destination import finished_file, output_path, writer_for
-from asyncmr.plan.inputs import Inputs, reader_of, sources_of
+from asyncmr.plan.graph import Plan
+from asyncmr.plan.inputs import reader_of
 from asyncmr.plan.options import Keywords, Options, PathName, check_whole
 from asyncmr.plan.result import CounterTotals, Result
 from asyncmr.process import at_import
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.storage import absolute
-from asyncmr.task.program import Program
 from asyncmr.wire.http.access import Access, require_token
 from asyncmr.wire.jobs import JobStatus
 from asyncmr.worker.launch import TemplateProcess
@@ -55,9 +55,9 @@ class CommandContext:
 class Cluster:
     """Runs jobs inside `async with`. Keywords given here are the defaults of every `run`."""
 
-    def __init__(self, engine: Engine, options: Options, host: CommandContext = CommandContext()) -> None:
-        self._engine, self._options, self._host = engine, options, host
-        self._shipper = Shipper(host.job_module, host.baseline)
+    def __init__(self, engine: Engine, options: Options, context: CommandContext = CommandContext()) -> None:
+        self._engine, self._options, self._context = engine, options, context
+        self._shipper = Shipper(context.job_module, context.baseline)
         self._open = self._used = False
 
     @staticmethod
@@ -79,8 +79,8 @@ class Cluster:
         from asyncmr.client.remote import Remote
 
         access = Access(token or require_token(), tls_ca=tls_ca or os.environ.get("ASYNCMR_TLS_CA"))
-        host = CommandContext(baseline=ProcessState(at_import.VARIABLES, at_import.FOLDER))
-        return Cluster(Remote(url, access), Options().updated(keywords), host)
+        context = CommandContext(baseline=ProcessState(at_import.VARIABLES, at_import.FOLDER))
+        return Cluster(Remote(url, access), Options().updated(keywords), context)
 
     @staticmethod
     def sequential(
@@ -123,46 +123,46 @@ class Cluster:
             raise UsageError(f"run() needs an mr.Job first, not {job!r:.100}")
         if not isinstance(output, str | os.PathLike | None):
             raise UsageError(f"the output is a path, not {output!r:.100}: put several inputs in a list")
-        options, sources = self._options.updated(keywords), sources_of(job, inputs)
+        options, given = self._options.updated(keywords), inputs_of(job, inputs)
         if output is None:
             options = replace(options, overwrite_partitions=False, single_file=False)
         elif keywords.get("overwrite") and not partition_columns(job.write):
             # A driver may write other things beside its tables. A table's partitions are kept either way.
             options = replace(options, overwrite_partitions=keywords.get("overwrite_partitions", False))
         path = "" if output is None else output_path(output)
-        writer = Pairs() if output is None else writer_for(job, sources, path, options)
-        program = Program(job, tuple(feed for source in sources for feed in source.feeds), writer)
+        listed = [each.listed for each in given]
+        writer = Pairs() if output is None else writer_for(job.write, listed, path, options)
+        return await self._run_plan(plan_of(job, given, writer, self._context.name), path, options)
+
+    async def _run_plan(self, plan: Plan, path: str, options: Options) -> Result:
+        """With no `path`, the result is temporary."""
         # Before anything is awaited, since a driver may go on to change what the job's functions see.
-        code, seeding = self._shipper.pack(program, options.includes), self._shipper.seeding
-        step = Step("", self._host.name, program, code, seeding, sources, path, output is None, options)
+        code, seeding = self._shipper.pack(plan.program, options.includes), self._shipper.seeding
+        step = Step("", plan, code, seeding, path, not path, options)
         if options.single_file:
             step = replace(step, output=folder_beside(path), single_file=path)
         step = replace(step, id=self._name_step(step))
-        if path and self._host.group:
-            self._host.group.begin(path, options.single_file)
-        if output is None:
+        if path and self._context.group:
+            self._context.group.begin(path, options.single_file)
+        if not path:
             folder = await self._engine.temp_folder(
                 None if options.temp_dir is None else absolute(options.temp_dir)
             )
             step = replace(step, output=f"{folder}/{step.id}")
-        try:
-            status = await self._run_step(step)
-            if status.state == "failed":
-                raise JobFailed(status.error)
-        except JobFailed as failure:
-            failure.args = (with_advice(str(failure), sources),)
-            raise
+        status = await self._run_step(step)
+        if status.state == "failed":
+            raise JobFailed(status.error)
         if status.state != "succeeded":
             raise JobFailed(f"job {step.id} was cancelled: {status.error}")
         counters = CounterTotals(sorted(status.counters.items()))
         file = finished_file(step.single_file) if step.single_file else None
-        return Result(step.destination, counters, status.id, reader_of(writer), file)
+        return Result(step.destination, counters, status.id, reader_of(plan.outputs[0].writer), file)
 
     def _name_step(self, step: Step) -> str:
         return f"{time.strftime('%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
     async def _run_step(self, step: Step) -> JobStatus:
-        return await self._engine.run(await self._engine.specify(step), step, self._host.watcher)
+        return await self._engine.run(await self._engine.specify(step), step, self._context.watcher)
 
 
 def run(

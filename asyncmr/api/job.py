@@ -1,10 +1,8 @@
 """A job: the user's functions, and how their input and output are read and written."""
 
-import enum
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
-from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar, overload
 
 from asyncmr.errors import UsageError
@@ -12,6 +10,8 @@ from asyncmr.formats.base import Reader, Writer
 from asyncmr.formats.lines import Lines
 from asyncmr.formats.tsv import Tsv
 from asyncmr.shuffle import reducers as built_in
+from asyncmr.task.batched import Partitioning
+from asyncmr.task.functions import function_name, is_async
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -28,10 +28,6 @@ _ARGUMENTS = {
     "partition": ("key", "reducers"),
     "sort_values": ("value",),
 }
-
-
-class Partitioning(enum.Enum):
-    BY_RANGE = "mr.by_range"
 
 
 by_range = Partitioning.BY_RANGE
@@ -177,8 +173,9 @@ def _check_arguments(function: Any, role: str) -> None:
     except TypeError:
         name, takes = function_name(function), ", ".join(signature.parameters)
         message = f"{role}={name} takes ({takes}), but is called with ({', '.join(_ARGUMENTS[role])})"
-        is_of_pairs = role == "map" and len(signature.parameters) == 2
-        raise UsageError(message + ". If that is a pair: key, value = record" * is_of_pairs) from None
+        if role == "map" and len(signature.parameters) == 2:
+            message += ". If that is a pair: key, value = record"
+        raise UsageError(message) from None
 
 
 def check_format(given: object, kind: type, role: str) -> None:
@@ -188,20 +185,3 @@ def check_format(given: object, kind: type, role: str) -> None:
         raise UsageError(f"{role}={name} is a class: call it, as in {role}={name}()")
     if not isinstance(given, kind):
         raise UsageError(f"{role}= needs an mr.{kind.__name__}, such as mr.lines(), not {given!r}")
-
-
-def function_name(function: object) -> str:
-    while isinstance(function, partial):
-        function = function.func
-    if isinstance(function, built_in.Fold):
-        return repr(function)
-    return (
-        "mr.values" if function is built_in.values else getattr(function, "__name__", type(function).__name__)
-    )
-
-
-def is_async(function: object) -> bool:
-    while isinstance(function, partial):
-        function = function.func
-    candidates = (function, type(function).__call__)
-    return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in candidates)

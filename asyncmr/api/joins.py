@@ -8,17 +8,18 @@ from functools import partial
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from asyncmr.api.job import Input, Job, function_name, is_async
+from asyncmr.api.job import Input, Job
 from asyncmr.columns.pickles import snapshot
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
 from asyncmr.formats.tsv import Tsv
+from asyncmr.task.functions import function_name, is_async
 from asyncmr.task.plain_calls import results
 from asyncmr.task.spool import Spool
 
 if TYPE_CHECKING:  # Slots load this module too, and need none of the client.
     from asyncmr.api.cluster import Cluster
-    from asyncmr.plan.inputs import Inputs
+    from asyncmr.api.job_plan import Inputs
     from asyncmr.plan.options import Keywords, PathName
     from asyncmr.plan.result import Result
 

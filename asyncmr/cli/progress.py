@@ -3,14 +3,16 @@
 import sys
 import threading
 import time
+from collections.abc import Container
 from typing import Any
 
 from asyncmr.cli import printable
 from asyncmr.units import counted, duration, number, size
-from asyncmr.wire.jobs import BUILT_IN_COUNTERS, ENDED, JobStatus, PhaseStatus
+from asyncmr.wire.jobs import BUILT_IN_COUNTERS, ENDED, JobStatus, Obstacle, StageStatus
 
 _LINE_SECONDS = 5.0
 _SHOWN_COUNTERS = 20
+_SHOWN_STAGES = 4
 
 
 def say(text: str) -> None:
@@ -24,8 +26,8 @@ class ProgressDisplay:
         self._wants_bars = bars and sys.stderr.isatty()
         self._bars: Any = None
         self._rows: dict[tuple[str, str], Any] = {}
-        self._last_line: dict[str, tuple[float, str]] = {}
-        self._cures_told: set[str] = set()
+        self._last_line: dict[str, tuple[float, Obstacle | None]] = {}
+        self._cures_told: set[Obstacle] = set()
         self._lock = threading.Lock()
 
     def __call__(self, status: JobStatus) -> None:
@@ -46,32 +48,38 @@ class ProgressDisplay:
     def _draw(self, status: JobStatus) -> None:
         if self._bars is None:
             self._bars = _start_bars()
-        waiting_for, _, cure = status.waiting_for.partition(": ")
-        if cure and cure not in self._cures_told:  # It would not fit beside a bar.
-            self._cures_told.add(cure)
-            say(f"Waiting for {status.waiting_for}")
-        for name, phase in _phases(status):
-            if (status.id, name) not in self._rows:
-                label = printable(f"{status.name:.28}") if name == "map" else ""
-                self._rows[status.id, name] = self._bars.add_task(label, total=1, phase=name, note="")
-            note = f"waiting for {waiting_for}" if waiting_for else f"{phase.done}/{phase.tasks} tasks"
-            self._bars.update(self._rows[status.id, name], completed=phase.fraction, note=note)
+        obstacle = status.obstacle
+        if obstacle and obstacle.cure and obstacle not in self._cures_told:  # It would not fit beside a bar.
+            self._cures_told.add(obstacle)
+            say(f"Waiting for {obstacle}")
+        shown = _stages_in_view(status)
+        self._remove_rows(status.id, keep={stage.name for stage in shown})
+        for place, stage in enumerate(shown):
+            if (status.id, stage.name) not in self._rows:
+                self._rows[status.id, stage.name] = self._bars.add_task(
+                    "", total=1, stage=stage.name, note=""
+                )
+            note = f"waiting for {obstacle.waiting_for}" if obstacle else f"{stage.done}/{stage.tasks} tasks"
+            label = "" if place else printable(f"{status.name:.28}")
+            row = self._rows[status.id, stage.name]
+            self._bars.update(row, description=label, completed=stage.fraction, note=note)
 
     def _line(self, status: JobStatus) -> None:
         now = time.monotonic()
-        last, waited = self._last_line.setdefault(status.id, (now - _LINE_SECONDS + 1, ""))
-        if now - last >= _LINE_SECONDS or (status.waiting_for and status.waiting_for != waited):
-            self._last_line[status.id] = now, status.waiting_for
-            parts = [
-                f"{name} {each.fraction:.0%} ({each.done}/{each.tasks})" for name, each in _phases(status)
-            ]
-            parts += [f"waiting for {status.waiting_for}"] * bool(status.waiting_for)
+        last, obstacle_then = self._last_line.setdefault(status.id, (now - _LINE_SECONDS + 1, None))
+        if now - last >= _LINE_SECONDS or (status.obstacle and status.obstacle != obstacle_then):
+            self._last_line[status.id] = now, status.obstacle
+            parts = [f"{it.name} {it.fraction:.0%} ({it.done}/{it.tasks})" for it in _stages_in_view(status)]
+            if status.obstacle:
+                parts.append(f"waiting for {status.obstacle}")
             say(f"{status.name}: {', '.join(parts)}")
 
+    def _remove_rows(self, job: str, keep: Container[str] = ()) -> None:
+        for key in [key for key in self._rows if key[0] == job and key[1] not in keep]:
+            self._bars.remove_task(self._rows.pop(key))
+
     def _end(self, status: JobStatus) -> None:
-        for name in ("map", "reduce"):
-            if (status.id, name) in self._rows:
-                self._bars.remove_task(self._rows.pop((status.id, name)))
+        self._remove_rows(status.id)
         if self._bars and not self._rows:
             self._bars.stop()
             self._bars = None
@@ -82,9 +90,13 @@ class ProgressDisplay:
 def summary(status: JobStatus) -> str:
     counters = status.counters
     records = counted(int(counters.get("map_input_records", 0)), "record")
-    tasks = " and ".join(counted(phase.tasks, f"{name} task") for name, phase in _phases(status))
+    tasks = " and ".join(counted(stage.tasks, f"{stage.name} task") for stage in status.stages)
+    if any(stage.operators for stage in status.stages):
+        total = sum(stage.tasks for stage in status.stages)
+        tasks = f"{counted(total, 'task')} in {counted(len(status.stages), 'stage')}"
     lines = [f"  {line}" for line in status.printed.splitlines()]
-    lines[:0] = ["The tasks printed, among other things:"] * bool(lines)
+    if lines:
+        lines.insert(0, "The tasks printed, among other things:")
     lines.append(
         f"{status.name}: {records} ({size(status.input_bytes)}) in, "
         f"{counters.get('output_records', 0):,} out; {tasks}, {duration(status.seconds)}"
@@ -96,8 +108,11 @@ def summary(status: JobStatus) -> str:
     return "\n".join(lines)
 
 
-def _phases(status: JobStatus) -> list[tuple[str, PhaseStatus]]:
-    return [("map", status.maps), *[("reduce", status.reduces)] * bool(status.reduces.tasks)]
+def _stages_in_view(status: JobStatus) -> tuple[StageStatus, ...]:
+    """Of a long plan, a few from the first that is unfinished."""
+    last_start = max(0, len(status.stages) - _SHOWN_STAGES)
+    first = next((place for place, stage in enumerate(status.stages) if stage.done < stage.tasks), last_start)
+    return status.stages[min(first, last_start) :][:_SHOWN_STAGES]
 
 
 def _start_bars() -> Any:
@@ -106,7 +121,7 @@ def _start_bars() -> Any:
 
     bars = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
-        progress.TextColumn("{task.fields[phase]}", style="bold"),
+        progress.TextColumn("{task.fields[stage]}", style="bold"),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         progress.TimeRemainingColumn(),

@@ -23,6 +23,7 @@ from asyncmr.client.step import Step
 from asyncmr.errors import AsyncmrError, UsageError
 from asyncmr.master.journal import JournalError
 from asyncmr.output.receipt import read_receipt
+from asyncmr.plan.graph import FromShuffle
 from asyncmr.plan.options import Options
 from asyncmr.plan.result import Result
 from asyncmr.storage import store_for
@@ -31,9 +32,9 @@ from asyncmr.wire.jobs import JobStatus
 
 class ResumableCluster(Cluster):
     def __init__(
-        self, engine: Embedded, options: Options, host: CommandContext, folder: RunFolder, resuming: bool
+        self, engine: Embedded, options: Options, context: CommandContext, folder: RunFolder, resuming: bool
     ) -> None:
-        super().__init__(engine, options, host)
+        super().__init__(engine, options, context)
         self._embedded, self._folder, self._resuming = engine, folder, resuming
         self._repeats: Counter[str] = Counter()
         self._earlier_jobs = folder.outputs_by_job()
@@ -62,11 +63,24 @@ class ResumableCluster(Cluster):
         # again has a new id, and so have those that read its result.
         inputs = [
             source.origin.job if isinstance(source.origin, Result) else exact_digest(source.files)
-            for source in step.sources
+            for source in step.plan.inputs
         ]
-        code = self._shipper.fingerprint(step.program, step.code)
+        code = self._shipper.fingerprint(step.plan.program, step.code)
+        reducers = [
+            stage.tasks.reducers for stage in step.plan.stages if isinstance(stage.tasks, FromShuffle)
+        ]
         options = replace(step.options, overwrite=False)
-        name = digest([self._engine.client, code, inputs, input_digests(step.sources), step.output, options])
+        name = digest(
+            [
+                self._engine.client,
+                code,
+                reducers,
+                inputs,
+                input_digests(step.plan.inputs),
+                step.output,
+                options,
+            ]
+        )
         self._repeats[name] += 1
         return f"{name}-{self._repeats[name]}"
 
@@ -78,7 +92,7 @@ class ResumableCluster(Cluster):
 
     async def _run_or_follow(self, step: Step) -> JobStatus:
         if self._resuming:
-            while status := await self._embedded.follow(step.id, self._host.watcher, step.temporary):
+            while status := await self._embedded.follow(step.id, self._context.watcher, step.temporary):
                 if self._stands(step, status):
                     return status
                 step = replace(step, id=digest(step.id))
@@ -91,13 +105,13 @@ class ResumableCluster(Cluster):
                 "modules": sorted(self._shipper.modules),
                 "includes": step.options.includes,
                 "code": spec.code.files_digest,
-                "inputs": input_digests(step.sources),
-                "passed_over": folders_passed_over(step.sources),
+                "inputs": input_digests(step.plan.inputs),
+                "passed_over": folders_passed_over(step.plan.inputs),
             }
         )
         if not step.temporary:
             self._note_output(step)
-        return await self._engine.run(spec, step, self._host.watcher)
+        return await self._engine.run(spec, step, self._context.watcher)
 
     def _note_output(self, step: Step) -> None:
         """An output that was free is this run's own, so a resumed run may replace what it finds there."""

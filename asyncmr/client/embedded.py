@@ -65,7 +65,7 @@ class Embedded(Remote):
 
     def _abort_output(self, spec: JobSpec) -> None:
         with suppress(AsyncmrError, OSError):
-            claim = claim_for(spec.output, spec.id, spec.settings)
+            claim = claim_for(spec.output, spec.id, spec.settings, spec.outputs)
             claim.retake()
             claim.abort()
 

@@ -1,19 +1,24 @@
-"""Runs a job's tasks one after another in this process, so that debuggers and profilers see them."""
+"""Runs a job's tasks one after another in this process, so that debuggers and profilers see them.
+
+The master's scheduler decides what runs, as it would for one worker with one slot.
+"""
 
 import os
 import shutil
 import sys
 import time
-from collections import Counter
 from collections.abc import Collection
 from contextlib import ExitStack
-from itertools import count
 
 from msgspec.structs import replace
 
 from asyncmr.client.engine import Watcher
 from asyncmr.client.step import Step
 from asyncmr.errors import JobFailed, UsageError
+from asyncmr.master.scheduler import views
+from asyncmr.master.scheduler.core import Scheduler
+from asyncmr.master.scheduler.finishing import files_to_commit
+from asyncmr.master.scheduler.stage import Attempt
 from asyncmr.output.commit import commit_failure
 from asyncmr.output.single_file import claim_for
 from asyncmr.output.staging import make_durable
@@ -23,28 +28,15 @@ from asyncmr.storage.scratch import Scratch, default_scratch_dir
 from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.crash_note import CrashNote
 from asyncmr.task.execute import execute
-from asyncmr.wire.attempts import (
-    Assignment,
-    BadRecord,
-    Outcome,
-    StagedFile,
-    TableSchema,
-    describe_failure,
-)
-from asyncmr.wire.execution import SPILLED_ROW, Finished, RunAttempt, Segment, part_digits, spill_path
+from asyncmr.wire.attempts import Outcome
+from asyncmr.wire.execution import EdgeInput, RunAttempt, stage_folder
 from asyncmr.wire.http.secrecy import TOKEN_VARIABLE
-from asyncmr.wire.jobs import (
-    Counters,
-    JobSpec,
-    JobState,
-    JobStatus,
-    Phase,
-    PhaseStatus,
-    add_counters,
-    temp_folder,
-)
-from asyncmr.wire.messages import pack
-from asyncmr.wire.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS, OutputFiles, Parts, partitions_of
+from asyncmr.wire.jobs import JobSpec, JobStatus, temp_folder
+from asyncmr.wire.messages import PYTHON_VERSION
+from asyncmr.wire.workers import Join, Report
+from asyncmr.worker.job_store import ShuffleFiles
+
+_WORKER = Join("sequential", name="", address="", slots=1, python=PYTHON_VERSION)
 
 
 class Sequential:
@@ -72,9 +64,12 @@ class Sequential:
         return folder
 
     async def run(self, spec: JobSpec, step: Step, watcher: Watcher | None) -> JobStatus:
-        numbers = self._maps_to_run(step, len(spec.maps))
+        only_maps = self._maps_to_run(step, spec)
         self._outputs.add(f"{step.destination}/")
-        scratch, claim = f"{self._scratch.path}/{spec.id}", claim_for(spec.output, spec.id, spec.settings)
+        scratch, claim = (
+            f"{self._scratch.path}/{spec.id}",
+            claim_for(spec.output, spec.id, spec.settings, spec.outputs),
+        )
         claim.take(spec.settings.overwrite)
         with ExitStack() as cleanup:
             cleanup.callback(claim.abort)
@@ -84,121 +79,98 @@ class Sequential:
                 spec.code.write_files(f"{scratch}/code")
                 sys.path.append(f"{scratch}/code")
                 cleanup.callback(sys.path.remove, f"{scratch}/code")
-            job, folder = (
-                _Job(spec, step, scratch, watcher),
-                f"{scratch}/code" if spec.code.includes else None,
-            )
+            run = _Run(spec, step, scratch, watcher)
+            folder = f"{scratch}/code" if spec.code.includes else None
             with process_state.changed(process_state.ProcessState({TOKEN_VARIABLE: None}, folder)):
-                job.run(numbers)
-            make_durable(spec.output, spec.id, job.files)
+                run.run_tasks(only_maps)
+            outputs = files_to_commit(run.job)
+            make_durable(spec.output, spec.id, [file for output in outputs for file in output.files])
             try:
-                claim.commit([OutputFiles("", tuple(job.files), job.table)], job.counters, job.skipped)
+                claim.commit(outputs, run.job.final_counters(), run.job.skipped_records())
             except OSError as error:
                 raise JobFailed(commit_failure(spec.output, error, claim.has_plan)) from error
-        return job.report(ended=True)
+        return run.end()
 
-    def _maps_to_run(self, step: Step, count: int) -> Collection[int]:
-        inputs = (file.path for source in step.sources for file in source.files)
+    def _maps_to_run(self, step: Step, spec: JobSpec) -> Collection[int] | None:
+        """None for all."""
+        inputs = (file.path for listed in step.plan.inputs for file in listed.files)
         if self._only_maps is None or any(f"{path}/".startswith(tuple(self._outputs)) for path in inputs):
-            return range(count)
+            return None
+        count = max(len(its) for stage, its in zip(spec.stages, spec.inputs, strict=True) if stage.counted)
         for number in self._only_maps:
             if number not in range(count):
                 raise UsageError(f"there is no map task {number}: the job has {count}; --maps sets how many")
-        return sorted(set(self._only_maps))
+        return set(self._only_maps)
 
 
-class _Job:
+class _Run:
     def __init__(self, spec: JobSpec, step: Step, scratch: str, watcher: Watcher | None) -> None:
-        self._spec, self._step, self._watcher = spec, step, watcher
-        blank = Assignment(0, spec.id, "map", 0, 0)
-        digits = part_digits(len(spec.maps), spec.reducers)
-        self._run = RunAttempt(
-            blank, spec.settings, spec.reducers, spec.output, scratch, "slot", part_digits=digits
-        )
+        self._spec, self._step, self._scratch, self._watcher = spec, step, scratch, watcher
+        self._program = step.plan.program
+        self._files = ShuffleFiles(scratch)
+        self._stages_kept: set[int] = set()
         self._slot_values: dict[object, object] = {}
-        self._started, self._attempts = time.monotonic(), 0
-        self._done = Counter[str]()
-        self._written: list[Outcome] = []
-        self._partitions: set[str] = set()
-        self.table: TableSchema | None = None
-        self.files: list[StagedFile] = []
-        self.counters: Counters = {}
-        self.skipped: list[BadRecord] = []
+        self._scheduler = Scheduler(float("inf"), 0, time.monotonic())
+        self._scheduler.join(_WORKER, time.monotonic())
+        # A failure is not retried: it is there to be looked at. Only bad records get further attempts.
+        self._scheduler.submit(
+            replace(spec, settings=replace(spec.settings, max_attempts=1)), time.monotonic()
+        )
+        self.job = self._scheduler.jobs[spec.id]
 
-    def run(self, maps: Collection[int]) -> None:
-        spec, inputs = self._spec, [list[Segment]() for _ in range(self._spec.reducers)]
-        if spec.sample:
-            self._run = replace(
-                self._run, boundaries=self._task("sample", 0, spec.sample.splits).outcome.boundaries
-            )
-        for number in maps:
-            table = self._task("map", number, spec.maps[number].splits).spilled
-            for partition, *extent in SPILLED_ROW.iter_unpack(table):
-                inputs[partition].append(
-                    Segment(-1, spill_path(self._run.scratch, "slot", partition), *extent)
-                )
-        for number, segments in enumerate(inputs):
-            self._run = replace(self._run, inputs=tuple(segments))
-            self._task("reduce", number, b"")
-        self._run = replace(self._run, inputs=())
-        parts = Parts(self._written, bool(spec.settings.single_file))
-        if parts.need_schema_task:
-            parts.common = self._task("schema", 0, parts.evidence()).outcome
-        mendings = enumerate(parts.mendings())
-        self.files = parts.files(
-            [self._task("mend", number, pack(each)).outcome for number, each in mendings]
-        )
-        self.table = parts.table
+    def run_tasks(self, only_maps: Collection[int] | None) -> None:
+        while self.job.state == "running":
+            attempt = next(each for each in self.job.running.values() if each.task.stage.supply == "all")
+            task, outcome = attempt.task, Outcome("done")
+            if only_maps is None or task.number in only_maps or not (task.input and task.stage.spec.counted):
+                outcome = self._execute(attempt)
+            outcome = replace(outcome, input_digest=task.stage.input_digest)
+            self._scheduler.report(Report(_WORKER.id, 0, attempt.id, outcome), time.monotonic())
+            self._delete_released_files()
+            if self._watcher:
+                self._tell_watcher()
+        if self.job.state != "committing":
+            raise JobFailed(self.job.error)
 
-    def report(self, ended: bool = False) -> JobStatus:
-        spec = self._spec
-        maps, reduces = (
-            PhaseStatus(total, 0, self._done[phase], self._done[phase] / total if total else 1.0)
-            for phase, total in (("map", len(spec.maps)), ("reduce", spec.reducers))
-        )
-        seconds, input_bytes = time.monotonic() - self._started, sum(each.size_bytes for each in spec.maps)
-        state: JobState = "succeeded" if ended else "running"
-        status = JobStatus(
-            spec.id, spec.name, state, maps, reduces, dict(self.counters), seconds, input_bytes
-        )
+    def end(self) -> JobStatus:
+        self._scheduler.closed(self.job.id, "", time.monotonic())
+        return self._tell_watcher()
+
+    def _tell_watcher(self) -> JobStatus:
+        status = views.status(self._scheduler, self.job, time.monotonic())
         if self._watcher:
             self._watcher(status)
         return status
 
-    def _task(self, phase: Phase, number: int, splits: bytes) -> Finished:
-        """A failure is not retried: it is there to be looked at. Only bad records get further attempts."""
-        limit, skips = self._spec.settings.skip_bad_records, dict[int, BadRecord]()
-        suspects: set[int] = set()
-        for tries in count(1):
-            self._attempts += 1
-            order = Assignment(self._attempts, self._spec.id, phase, number, tries, splits, tuple(skips))
-            attempt = RunningAttempt(
-                self._step.program,
-                replace(self._run, assignment=order),
-                CrashNote(),
-                self._step.seeding,
-                self._slot_values,
-            )
-            finished = execute(attempt, interactive=True)
-            outcome = finished.outcome
-            accused = outcome.accused() if limit and outcome.verdict != "done" else []
-            convicted = {bad.position: bad for bad in accused if bad.failed_twice or bad.position in suspects}
-            is_closer = bool(convicted.keys() - skips.keys() or (accused and suspects <= skips.keys()))
-            skips |= convicted
-            suspects = {bad.position for bad in accused}
-            found = len(outcome.bad_records) if outcome.verdict == "done" else len(skips)
-            over = phase != "sample" and len(self.skipped) + found > limit
-            if over or not (is_closer or outcome.verdict == "done"):
-                raise JobFailed(describe_failure(phase, number, 1, outcome, limit, over))
-            if outcome.verdict == "done":
-                break
-        self._done[phase] += 1
-        if outcome.files and phase != "mend":
-            self._written.append(outcome)
-            self._partitions |= partitions_of(outcome)
-            if len(self._partitions) > MAX_PARTITIONS:
-                raise JobFailed(TOO_MANY_PARTITIONS)
-        add_counters(self.counters, outcome.counters)
-        self.skipped += outcome.skipped(skips)
-        self.report()
-        return finished
+    def _execute(self, attempt: Attempt) -> Outcome:
+        order, spec = views.assignment(attempt), self._spec
+        os.makedirs(f"{self._scratch}/{stage_folder(order.stage)}", exist_ok=True)
+        self._stages_kept.add(order.stage)
+        prefix = f"{stage_folder(order.stage)}/slot"
+        run = RunAttempt(
+            order, spec.settings, spec.output, self._scratch, prefix, inputs=self._inputs(attempt)
+        )
+        running = RunningAttempt(
+            run, self._program.writers, CrashNote(), self._step.seeding, self._slot_values
+        )
+        finished = execute(self._program, running, interactive=True)
+        if finished.spilled:
+            self._files.add(order.stage, order.id, prefix, finished.spilled, finished.outcome.shuffle_bytes)
+        return finished.outcome
+
+    def _inputs(self, attempt: Attempt) -> tuple[EdgeInput, ...]:
+        stage, inputs = attempt.task.stage, []
+        for edge, source in zip(stage.spec.edges, stage.sources, strict=True):
+            if edge.kind == "summary":
+                inputs.append(EdgeInput(summaries=views.summaries(source).summaries))
+                continue
+            partition = edge.partition_of(attempt.task.number)
+            held = (self._files.segments(task.winner.id, partition) for task in source.tasks if task.winner)
+            inputs.append(EdgeInput(tuple(segment for segments in held for segment in segments or ())))
+        return tuple(inputs)
+
+    def _delete_released_files(self) -> None:
+        for stage in [number for number in self._stages_kept if self.job.stages[number].is_released]:
+            self._stages_kept.remove(stage)
+            self._files.forget(stage)
+            shutil.rmtree(f"{self._scratch}/{stage_folder(stage)}", ignore_errors=True)

@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import xxhash
 
-from asyncmr.api.job import function_name
 from asyncmr.client.fingerprint import fingerprint
 from asyncmr.client.local_modules import files_below, local_files, modules_being_imported
 from asyncmr.client.pickling import Pickler
@@ -26,7 +25,8 @@ from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.process.inherited.randomness import Seeding, draw_seed, shared_generators
 from asyncmr.process.inherited.surroundings import Surroundings
 from asyncmr.storage import absolute
-from asyncmr.task.program import Program
+from asyncmr.task.functions import function_name
+from asyncmr.task.program import UserParts
 from asyncmr.wire.jobs import Code
 from asyncmr.wire.messages import MAX_CODE_BYTES, PYTHON_VERSION
 
@@ -40,11 +40,16 @@ _TOO_LARGE = (
 _OWN_VARIABLES = ("ASYNCMR_", "AWS_", "AZURE_STORAGE_", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_APPLICATION_CRED")
 
 
+class Shippable(Protocol):
+    def user_parts(self) -> UserParts:
+        """What to look through, if the whole cannot be pickled."""
+
+
 @dataclass(frozen=True, slots=True)
 class _Parcel:
     """Unpickles as a `LoadedProgram`. The pickler has met the whole program by the time it takes the rest."""
 
-    program: Program
+    program: Shippable
     earlier: Classes
     pickler: Pickler
 
@@ -71,7 +76,7 @@ class Shipper:
         self._by_name: dict[int, Route] = {}
         self._files: dict[str, bytes] = {}
 
-    def pack(self, program: Program, includes: Sequence[str]) -> Code:
+    def pack(self, program: Shippable, includes: Sequence[str]) -> Code:
         data, met = self._pickle(program)
         self.seeding = Seeding(met.generators, list(map(draw_seed, met.generators)), met.factories)
         changes = self._changes()
@@ -84,7 +89,7 @@ class Shipper:
             raise UsageError(_TOO_LARGE)
         return code
 
-    def fingerprint(self, program: Program, code: Code) -> str:
+    def fingerprint(self, program: Shippable, code: Code) -> str:
         """Of the program that was just packed as `code`."""
         # Filters change an answer only by making a warning an error, and importing a library adds some.
         errors = [each for each in warning_filters.current() if each.action == "error"]
@@ -121,7 +126,7 @@ class Shipper:
         """The scripts that workers import after all: another module or an unpicklable global needs them."""
         return {name for name in self._scripts if f"{name}.py" in self._files}
 
-    def _pickle(self, program: Program) -> tuple[bytes, Pickler]:
+    def _pickle(self, program: Shippable) -> tuple[bytes, Pickler]:
         """The pickle, and the pickler with its notes of what is in it."""
         imported, places, file = self._imported(), self._places(), BytesIO()
         pickler = Pickler(file, self._scripts, imported, places)
@@ -169,12 +174,8 @@ class Shipper:
             return False
         return True
 
-    def _unpicklable_part(self, program: Program) -> str:
-        roles = ("map", "map_split", "map_batches", "combine", "partition", "sort_values", "reduce")
-        parts = [(f"the {role} function", getattr(program.job, role)) for role in roles]
-        for feed in program.feeds:
-            parts += [("the map function", feed.map), ("the reader", feed.reader)]
-        for label, part in [*parts, ("the writer", program.writer)]:
+    def _unpicklable_part(self, program: Shippable) -> str:
+        for label, part in program.user_parts():
             if not self._can_pickle(part, self._by_name):
                 return f"{label} {function_name(part)}"
         return "the job"

@@ -10,11 +10,13 @@ import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from io import BytesIO
+from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
 
 from asyncmr.errors import AsyncmrError, UsageError
+from asyncmr.master import journal_version_1
 from asyncmr.master.scheduler.effects import Effect, ForgetJob, Record, SaveJob, SaveMember
 from asyncmr.master.scheduler.facts import Closed, Closing, Fact
 from asyncmr.master.scheduler.job import without_code
@@ -25,17 +27,14 @@ from asyncmr.wire.workers import Join
 
 FORMAT_VERSION = 2
 
-# What takes a journal from each version to the next. Version 2's facts only have more fields.
-_UPGRADES = (
-    """
+_TABLES = """
 CREATE TABLE boots (number INTEGER NOT NULL);
 INSERT INTO boots VALUES (0);
 CREATE TABLE members (id TEXT PRIMARY KEY, kind TEXT NOT NULL, body BLOB NOT NULL);
 CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, at REAL NOT NULL, spec BLOB NOT NULL);
 CREATE TABLE facts (job INTEGER, serial INTEGER, body BLOB NOT NULL, PRIMARY KEY (job, serial)) WITHOUT ROWID;
-""",
-    "CREATE TABLE code (job INTEGER NOT NULL, number INTEGER NOT NULL, body BLOB NOT NULL);",
-)
+"""
+_CODE_TABLE = "CREATE TABLE code (job INTEGER NOT NULL, number INTEGER NOT NULL, body BLOB NOT NULL);"
 # Larger code is stored in pieces of this size, since SQLite copies each value that it is given.
 _PIECE_BYTES = 2**20
 
@@ -55,7 +54,7 @@ class Journal:
             self._prepare()
         except BaseException as error:
             self._unlock()
-            if isinstance(error, sqlite3.Error):
+            if isinstance(error, sqlite3.Error | Malformed):
                 raise self._unusable(error) from error
             raise
 
@@ -65,12 +64,30 @@ class Journal:
             raise UsageError(f"the journal {self.path} has format version {version}: upgrade asyncmr")
         self._db.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA secure_delete = ON")
-        if version < FORMAT_VERSION:
-            steps = "".join(_UPGRADES[version:])
-            self._db.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
+        if version == 0:
+            self._db.executescript(
+                f"BEGIN; {_TABLES} {_CODE_TABLE} PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
+            )
+        elif version == 1:
+            self._upgrade_version_1()
         self._numbers: dict[str, int] = dict(self._db.execute("SELECT id, number FROM jobs"))
         self._serial: int = self._db.execute("SELECT coalesce(max(serial), 0) FROM facts").fetchone()[0]
         self._synced, self._has_dropped_variables = True, False
+
+    def _upgrade_version_1(self) -> None:
+        """In one transaction, so that a journal which cannot be upgraded stays as it was."""
+        run, serials = self._db.execute, count(1)
+        with self._db:
+            run("BEGIN")
+            run(_CODE_TABLE)
+            for job, at, old_spec in run("SELECT number, at, spec FROM jobs").fetchall():
+                rows = run("SELECT body FROM facts WHERE job = ? ORDER BY serial", (job,))
+                spec, facts = journal_version_1.upgraded(old_spec, at, [body for (body,) in rows])
+                run("UPDATE jobs SET spec = ? WHERE number = ?", (pack(without_code(spec)), job))
+                run("DELETE FROM facts WHERE job = ?", (job,))
+                for fact in facts:
+                    run("INSERT INTO facts VALUES (?, ?, ?)", (job, next(serials), pack(fact)))
+            run(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def boot(self) -> int:
         """Count a start of the master."""

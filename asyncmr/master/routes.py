@@ -52,6 +52,7 @@ class Routes:
                 web.get("/v1/jobs/{job}", self.status),
                 web.get("/v1/jobs/{job}/brief", self.brief),
                 web.get("/v1/jobs/{job}/locations", self.locations),
+                web.get("/v1/jobs/{job}/summaries", self.summaries),
                 web.post("/v1/jobs/{job}/cancel", self.cancel),
             ]
         )
@@ -178,10 +179,17 @@ class Routes:
         if cursor == job.locations.cursor:
             await self._master.wait(("locations", job.id), _wait_seconds(request))
         pause = len(self._scheduler.workers) / _LOCATION_REPLIES_PER_SECOND
-        if not job.maps.complete:
-            await self._master.wait(("maps complete", job.id), min(pause, _wait_seconds(request)))
+        if cursor >= job.locations.awaited_cursor:
+            await self._master.wait(("stage complete", job.id), min(pause, _wait_seconds(request)))
         self._master.check()
         return reply(job.locations.since(cursor))
+
+    async def summaries(self, request: web.Request) -> web.Response:
+        job, stage = self._job(request, running=True), _number(request, "stage")
+        if stage >= len(job.stages):
+            raise web.HTTPBadRequest(text=f"the job has no stage {stage}")
+        self._master.check()
+        return reply(views.summaries(job.stages[stage]))
 
     async def cancel(self, request: web.Request) -> web.Response:
         self._master.decide(self._scheduler.cancel, self._job(request).id, "cancelled on request")

@@ -13,14 +13,14 @@ from asyncmr.errors import AsyncmrError, UsageError
 from asyncmr.master.journal import Journal, JournalError
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.effects import Close, Effect, Record, SaveMember, Sweep, Wake
-from asyncmr.master.scheduler.facts import Closed, Dropped, Ended, Fact
+from asyncmr.master.scheduler.facts import Closed, Fact
+from asyncmr.master.scheduler.finishing import files_to_commit
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.output.commit import Claim, commit_failure
 from asyncmr.output.single_file import claim_for
 from asyncmr.storage import store_for
 from asyncmr.storage.base import Unavailable
 from asyncmr.wire.jobs import JobSpec, temp_folder
-from asyncmr.wire.tables import OutputFiles
 from asyncmr.wire.workers import Join
 
 log = logging.getLogger("asyncmr.master")
@@ -151,19 +151,19 @@ class Master:
             self._announced.pop(job_id, None)
             self.notify(("end", job_id))
             self.notify(("locations", job_id))
-        elif isinstance(fact, Ended | Dropped):
-            # Every worker follows the log, so waking them for each reducer's end would cost W x R.
-            job = self.scheduler.jobs[job_id]
-            if job.locations.cursor != self._announced.get(job_id):
-                self._announced[job_id] = job.locations.cursor
-                self.notify(("locations", job_id))
-            if job.maps.complete:
-                self.notify(("maps complete", job_id))
+            return
+        # Every worker follows the log, so waking them for each reducer's end would cost W x R.
+        locations = self.scheduler.jobs[job_id].locations
+        if locations.cursor != self._announced.get(job_id):
+            self._announced[job_id] = locations.cursor
+            self.notify(("locations", job_id))
+            if locations.cursor == locations.awaited_cursor:
+                self.notify(("stage complete", job_id))
 
     # One job's store must not end the master, so the methods below catch every error that it raises.
 
     async def _submit(self, spec: JobSpec) -> str:
-        claim = claim_for(spec.output, spec.id, spec.settings)
+        claim = claim_for(spec.output, spec.id, spec.settings, spec.outputs)
         try:
             try:
                 await self._in_thread(claim.take, spec.settings.overwrite)
@@ -188,7 +188,7 @@ class Master:
     async def _retake_outputs(self) -> None:
         """Outputs are held before new jobs come in, but a slow store holds up only its own jobs."""
         for job in [job for job in self.scheduler.jobs.values() if not job.ended]:
-            self._claims[job.id] = claim_for(job.spec.output, job.id, job.spec.settings)
+            self._claims[job.id] = claim_for(job.spec.output, job.id, job.spec.settings, job.spec.outputs)
             self._retaking[job.id] = self._tasks.create_task(self._retake(job))
         if self._retaking:
             await asyncio.wait(self._retaking.values(), timeout=_RETAKE_WAIT_SECONDS)
@@ -215,8 +215,7 @@ class Master:
         elif refusal:
             error = f"cannot commit the output {job.spec.output}: {refusal}"
         else:
-            outputs = [OutputFiles("", tuple(job.files()), job.table())]
-            contents = outputs, job.final_counters(), job.skipped_records()
+            contents = files_to_commit(job), job.final_counters(), job.skipped_records()
             try:
                 await self._with_retries(job.id, claim.commit, *contents)
             except Exception as failure:

@@ -3,9 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
-from asyncmr.api.job import Job
 from asyncmr.errors import UsageError
 from asyncmr.formats import compression
 from asyncmr.formats.base import Writer
@@ -32,16 +30,15 @@ def output_path(given: PathName) -> str:
     return absolute(given)
 
 
-def writer_for(job: Job[Any, Any], sources: Sequence[ListedInput], output: str, options: Options) -> Writer:
-    """The job's writer. Parquet's is told the input's types, which an unchanged field then keeps."""
-    writer = job.write
+def writer_for(writer: Writer, sources: Sequence[ListedInput], output: str, options: Options) -> Writer:
+    """The tasks' writer. Parquet's is told the input's types, which an unchanged field then keeps."""
     if options.single_file:
         _check_single_file(writer, output)
     if options.overwrite_partitions:
         writer = _fitted_to_table(writer, output)
     for source in sources:
-        if isinstance(writer, Parquet) and isinstance(source.feed.reader, Parquet):
-            writer = writer.keeping_types_of(source.feed.reader, source.files)
+        if isinstance(writer, Parquet) and isinstance(source.reader, Parquet):
+            writer = writer.keeping_types_of(source.reader, source.files)
     return writer
 
 

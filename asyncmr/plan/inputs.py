@@ -1,30 +1,24 @@
-"""A job's inputs as files, each with the reader and the map that it gets."""
+"""A job's inputs as files, each with its reader."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
-from asyncmr.api.job import Input, Job
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader, Writer
 from asyncmr.formats.hive.reading import reads_tables, with_folder_fields
-from asyncmr.plan.options import PathName
 from asyncmr.plan.partitions import Found, Outputs, find_input
 from asyncmr.plan.result import Result
 from asyncmr.storage import File, absolute, is_url
 from asyncmr.storage.listing import is_hidden_folder
-from asyncmr.task.program import Feed
-
-OneInput: TypeAlias = PathName | Result | Input
-Inputs: TypeAlias = OneInput | Iterable[OneInput]
 
 
 @dataclass(frozen=True)
 class ListedInput:
     origin: str | Result
-    feed: Feed
+    reader: Reader
     outputs: Outputs
 
     @property
@@ -32,13 +26,9 @@ class ListedInput:
         return self.origin.path if isinstance(self.origin, Result) else self.origin
 
     @cached_property
-    def feeds(self) -> tuple[Feed, Feed]:
-        """What tasks get: for any file, and for one that asyncmr wrote."""
-        reader = self.feed.reader
-        return (
-            replace(self.feed, reader=with_folder_fields(reader)),
-            replace(self.feed, reader=with_folder_fields(reader.for_own_output())),
-        )
+    def readers(self) -> tuple[Reader, Reader]:
+        """What tasks read with: any file, and one that asyncmr wrote."""
+        return with_folder_fields(self.reader), with_folder_fields(self.reader.for_own_output())
 
     @property
     def files(self) -> list[File]:
@@ -48,18 +38,21 @@ class ListedInput:
     def found(self) -> Found:
         try:
             if isinstance(self.origin, Result):
-                return self.origin.find_files(self.feed.reader)
-            return find_input(self.origin, self.feed.reader, self.outputs)
+                return self.origin.find_files(self.reader)
+            return find_input(self.origin, self.reader, self.outputs)
         except OSError as error:
             raise UsageError(f"cannot list the input {self.name}: {error.strerror or error}") from error
 
 
-def sources_of(job: Job[Any, Any], inputs: Inputs) -> list[ListedInput]:
-    given = [each if isinstance(each, Input) else Input(each) for each in _listed(inputs)]
-    if not given:
-        raise UsageError("the job has no input: give a file, a folder, a glob or an earlier result")
-    outputs = Outputs()
-    return [_source(job, each, origin, outputs) for each in given for origin in _listed(each.source)]
+def listed_input(origin: object, given: Reader | None, default: Reader, outputs: Outputs) -> ListedInput:
+    """`given` is the reader that was chosen for this input. A result's own reader comes before `default`."""
+    if isinstance(origin, Result):
+        return ListedInput(origin, _result_reader(origin, given, default), outputs)
+    if isinstance(origin, str | os.PathLike):
+        return ListedInput(os.fspath(origin), given or default, outputs)
+    _refuse_data(origin)
+    hint = ": is an `await` missing?" if hasattr(origin, "__await__") else ""
+    raise UsageError(f"an input is a path, a result or an mr.Input, not {origin!r:.100}{hint}")
 
 
 def reader_of(writer: Writer) -> Reader | None:
@@ -81,7 +74,7 @@ def check_apart(output: str, name: str, files: Sequence[File] = ()) -> None:
         raise UsageError(f"the output {output} overlaps the input {name}: choose another output")
 
 
-def _listed(inputs: Any) -> list[Any]:
+def one_or_many(inputs: Any) -> list[Any]:
     _refuse_data(inputs)
     return list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes) else [inputs]
 
@@ -89,7 +82,7 @@ def _listed(inputs: Any) -> list[Any]:
 def _refuse_data(given: Any) -> None:
     """These iterate as their column names, keys or lines, which would be taken for paths."""
     is_table = hasattr(type(given), "columns") or hasattr(type(given), "column_names")
-    if is_table and not isinstance(given, str | os.PathLike | Result | Input):
+    if is_table and not isinstance(given, str | os.PathLike | Result):
         cure = "save it first, as Parquet say, and give that file's path"
     elif isinstance(given, Mapping):
         cure = "give a list of paths, or save the data to a file and give its path"
@@ -98,16 +91,6 @@ def _refuse_data(given: Any) -> None:
     else:
         return
     raise UsageError(f"an input is a path, a result or an mr.Input, not a {type(given).__name__}: {cure}")
-
-
-def _source(job: Job[Any, Any], given: Input, origin: object, outputs: Outputs) -> ListedInput:
-    if isinstance(origin, Result):
-        return ListedInput(origin, Feed(_result_reader(origin, given.read, job.read), given.map), outputs)
-    if isinstance(origin, str | os.PathLike):
-        return ListedInput(os.fspath(origin), Feed(given.read or job.read, given.map), outputs)
-    _refuse_data(origin)
-    hint = ": is an `await` missing?" if hasattr(origin, "__await__") else ""
-    raise UsageError(f"an input is a path, a result or an mr.Input, not {origin!r:.100}{hint}")
 
 
 def _result_reader(result: Result, given: Reader | None, job_reader: Reader) -> Reader:

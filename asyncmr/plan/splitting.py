@@ -1,24 +1,21 @@
-"""Cuts the input into map tasks, picks the number of reducers, and chooses what to sample."""
+"""Cuts a stage's files into tasks, picks the number of reducers, and chooses what to sample."""
 
 import heapq
 import pickle
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from math import ceil
 from typing import Any
 
 import cloudpickle
 
-from asyncmr.api.job import by_range
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader, Split
-from asyncmr.plan.options import Options, check_whole
-from asyncmr.shuffle.reducers import Fold
 from asyncmr.storage import File
-from asyncmr.task.program import Program, TaskSplits
-from asyncmr.wire.jobs import MAX_MAPS, MAX_REDUCERS, MapInput
+from asyncmr.task.sources.files import TaskSplits
+from asyncmr.wire.jobs import MAX_MAPS, Note
+from asyncmr.wire.stages import TaskInput
 
 _MB = 2**20
 _SMALLEST_TASK_BYTES = 4096
@@ -34,37 +31,21 @@ _SAMPLE_PIECE_BYTES = 8192
 _SAMPLE_PIECES_PER_REDUCER = 16
 
 InputFile = tuple[int, Reader, File]
+"""A file, behind the number of its feed and the reader of that feed."""
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    maps: list[MapInput]
-    reducers: int
-    sample: MapInput | None
-    notes: tuple[str, ...]
-
-
-def plan(program: Program, files: Sequence[InputFile], options: Options, slots: int) -> Plan:
-    job, total_bytes = program.job, sum(file.size_bytes for _, _, file in files)
-    even = all(map(program.passes_columns, program.feeds))
-    count = options.maps or choose_maps(total_bytes + _FILE_COST_BYTES * max(0, len(files) - 1), slots, even)
+def cut(
+    files: Sequence[InputFile], maps: int | None, slots: int, even: bool
+) -> tuple[list[TaskInput], list[Note]]:
+    """Into `maps` tasks, or as many as suit the cluster."""
+    total_bytes = sum(file.size_bytes for _, _, file in files)
+    count = maps or choose_maps(total_bytes + _FILE_COST_BYTES * max(0, len(files) - 1), slots, even)
     target_bytes = max(1, ceil(total_bytes / count / (_SPLITS_PER_TASK if 1 < count <= 1000 else 1)))
     splits = [(feed, split) for feed, reader, file in files for split in reader.split(file, target_bytes)]
-    tasks = _pack(splits, count, by_host=False) if options.maps else _pack_in_waves(splits, count, slots)
+    tasks = _pack(splits, count, by_host=False) if maps else _pack_in_waves(splits, count, slots)
     if len(tasks) > MAX_MAPS:
         raise UsageError(f"the job has {len(tasks):,} map tasks and the limit is {MAX_MAPS:,}: give --maps")
-    reducers = 0
-    if job.reduce is not None:
-        shrinks = job.combine is not None or isinstance(job.reduce, Fold)
-        chosen = choose_reducers(total_bytes, shrinks, options.settings.budget_bytes, slots)
-        reducers = job.reducers or options.reducers or chosen
-        check_whole("reducers", reducers, 1, MAX_REDUCERS)
-    sample = (
-        _sample(files, total_bytes, reducers)
-        if job.partition is by_range and reducers > 1 and tasks
-        else None
-    )
-    return Plan([_describe(task, task) for task in tasks], reducers, sample, _notes(splits, slots))
+    return [_describe(task, task) for task in tasks], _notes(splits, slots)
 
 
 def choose_maps(input_bytes: int, slots: int, even: bool = False) -> int:
@@ -130,10 +111,10 @@ def _pack(splits: TaskSplits, count: int, by_host: bool) -> list[TaskSplits]:
     ]
 
 
-def _describe(splits: TaskSplits, payload: object) -> MapInput:
+def _describe(splits: TaskSplits, payload: object) -> TaskInput:
     largest = max((split for _, split in splits), key=lambda split: split.size_bytes)
     plain = all(split.detail is None for _, split in splits)
-    return MapInput(
+    return TaskInput(
         pickle.dumps(payload) if plain else cloudpickle.dumps(payload),
         sum(split.stored_bytes for _, split in splits),
         largest.path,
@@ -142,8 +123,14 @@ def _describe(splits: TaskSplits, payload: object) -> MapInput:
     )
 
 
-def _sample(files: Sequence[InputFile], total_bytes: int, reducers: int) -> MapInput | None:
-    """Small pieces at even distances, up to a tenth of the input, each with the weight of its stretch."""
+def sample(files: Sequence[InputFile], reducers: int) -> list[TaskInput]:
+    """One task, or none if there is nothing to sample or to divide.
+
+    It gets small pieces at even distances, up to a tenth of the input, each with the weight of its stretch.
+    """
+    total_bytes = sum(file.size_bytes for _, _, file in files)
+    if reducers == 1:
+        return []
     count = max(128, min(8192, _SAMPLE_PIECES_PER_REDUCER * reducers))
     piece_bytes = max(256, min(_SAMPLE_PIECE_BYTES, total_bytes // (10 * count)))
     stride = max(total_bytes / count, piece_bytes / 2)
@@ -155,26 +142,27 @@ def _sample(files: Sequence[InputFile], total_bytes: int, reducers: int) -> MapI
             spots.append((point - start) / file.size_bytes)
             point += stride
         start += file.size_bytes
-        if spots and (cut := _indexable(reader.sample_splits(file, piece_bytes))):
-            for place, hits in Counter(int(spot * len(cut)) for spot in spots).items():
-                pieces.append(([(feed, cut[place])], hits * stride / max(cut[place].size_bytes, 1)))
-    return _describe([split for splits, _ in pieces for split in splits], pieces) if pieces else None
+        if spots and (small := _indexable(reader.sample_splits(file, piece_bytes))):
+            for place, hits in Counter(int(spot * len(small)) for spot in spots).items():
+                pieces.append(([(feed, small[place])], hits * stride / max(small[place].size_bytes, 1)))
+    return [_describe([split for splits, _ in pieces for split in splits], pieces)] if pieces else []
 
 
 def _indexable(splits: Any) -> Sequence[Split]:
     return splits if isinstance(splits, Sequence) else list(splits)
 
 
-def _notes(splits: TaskSplits, slots: int) -> tuple[str, ...]:
+def _notes(splits: TaskSplits, slots: int) -> list[Note]:
     total_bytes = sum(split.size_bytes for _, split in splits)
     largest = max((split for _, split in splits), key=lambda split: split.size_bytes, default=None)
     if largest is None or largest.size_bytes < max(_MB, 1.5 * total_bytes / slots):
-        return ()
+        return []
     if largest.size_bytes < largest.file.size_bytes:
-        return ()
+        return []
     kinds = {"gz": "gzip ", "bz2": "bzip2 ", "xz": "xz ", "zst": "zstd "}
     kind = kinds.get(largest.path.rpartition(".")[2].lower(), "")
-    return (
-        f"One {kind}file cannot be split: a single task reads all of {largest.path}, "
-        f"{largest.size_bytes / total_bytes:.0%} of the input. Several smaller files would use every slot.",
+    advice = (
+        f"a single task reads all of {largest.path}, {largest.size_bytes / total_bytes:.0%} of the input. "
+        "Several smaller files would use every slot."
     )
+    return [Note(f"One {kind}file cannot be split", advice)]

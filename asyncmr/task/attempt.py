@@ -3,18 +3,22 @@
 import reprlib
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
+from dataclasses import dataclass
+from itertools import compress
+from operator import length_hint
 from typing import Any, Protocol, TypeVar
 
+from asyncmr.formats.base import Writer
 from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.process.tracebacks import user_traceback
+from asyncmr.task.advice import advice_for
 from asyncmr.task.context import AttemptProgress, SlotValues
 from asyncmr.task.crash_note import CrashNote
-from asyncmr.task.program import Program
+from asyncmr.task.products import Products
 from asyncmr.wire.attempts import BadRecord
-from asyncmr.wire.execution import RunAttempt
+from asyncmr.wire.execution import RunAttempt, Segment
 from asyncmr.wire.jobs import Counters, counter_value
 
 T = TypeVar("T")
@@ -45,6 +49,35 @@ class Mark(Protocol):
         """Finding the exact line may mean reading the file up to it."""
 
 
+@dataclass(frozen=True, slots=True)
+class KeyMark:
+    """A negative position marks a key that cannot be skipped."""
+
+    position: int
+    key: Any
+    noun: str = "the key"
+    path: None = None
+
+    def describe(self, exactly: bool = True) -> BadRecord:
+        return BadRecord(self.position, self.noun, show(self.key))
+
+
+class Tally:
+    """Counts the items that pass through `counting`, and runs no Python code for them."""
+
+    _MOST = 2**62
+
+    def __init__(self) -> None:
+        self._numbers = iter(range(1, self._MOST + 1))
+
+    @property
+    def count(self) -> int:
+        return self._MOST - length_hint(self._numbers)
+
+    def counting(self, items: Iterable[T]) -> Iterator[T]:
+        return compress(items, self._numbers)
+
+
 class Cursor(Protocol):
     """Where an attempt is in its input. `fraction` and `marker` are called from another thread."""
 
@@ -60,32 +93,46 @@ class Cursor(Protocol):
 
 
 class RunningAttempt:
+    """`writers` are those of the job's outputs."""
+
     def __init__(
         self,
-        program: Program,
         run: RunAttempt,
+        writers: Sequence[Writer],
         crash_note: CrashNote,
         seeding: Seeding,
         slot_values: SlotValues,
     ) -> None:
         order = run.assignment
-        self.program, self.job, self.run, self.crash_note = program, program.job, run, crash_note
+        self.run, self.spec, self.writers, self.crash_note = run, order.spec, writers, crash_note
         self.scratch_prefix = f"{run.scratch}/attempt-{order.id}-"
-        phase, folder = "reduce" if order.phase == "reduce" else "map", f"{self.scratch_prefix}extra"
-        self.progress = AttemptProgress(order, phase, run.reducers, folder, seeding, slot_values)
+        self.progress = AttemptProgress(order, f"{self.scratch_prefix}extra", seeding, slot_values)
+        self.products = Products()
         self.cursor: Cursor | None = None
-        self.counts: Counters = {}
+        self.counts: Counters = {}  # The built-in counters.
+        self.records_written = Tally()
+        self.files_staged: dict[str, int] = defaultdict(int)  # Parts, and side files.
         # `bad_records` explains these. Tainted output has something in it from a call that then failed.
         self.skipped: list[BadRecord] = []
         self.suspects: list[BadRecord] = []
         self.retrying: list[int] | None = None
         self.is_tainted = False
+        self.has_folded_columns = self.folds_by_key = False
         # Whose fault an error is: the function that runs, and a record other than the one in hand.
         self.function = ""
         self.blamed: Mark | None = None
-        self.record_numbers = count(1)  # Of the output. Only its repr tells the next without taking it.
-        self.stage_seconds: dict[str, float] = defaultdict(float)
-        self._stage, self._since = "user code", time.perf_counter()
+        self.is_in_map_split = False
+        self.file_read_as_lines = self.advice = ""
+        self.activity_seconds: dict[str, float] = defaultdict(float)
+        self._activity, self._since = "user code", time.perf_counter()
+
+    def segments(self, kind: str) -> list[Segment]:
+        """The shuffle files that came over the edges of this kind."""
+        inputs = zip(self.spec.edges, self.run.inputs, strict=True)
+        return [segment for edge, given in inputs if edge.kind == kind for segment in given.segments]
+
+    def summaries(self) -> list[bytes]:
+        return [summary for given in self.run.inputs for summary in given.summaries]
 
     def counters(self) -> Counters:
         """Also called from another thread."""
@@ -105,41 +152,42 @@ class RunningAttempt:
         return self.cursor.position() if self.cursor else 0
 
     def marker(self) -> object:
-        moved = self.progress.marker(), repr(self.record_numbers)
+        moved = self.progress.marker(), self.records_written.count
         return moved, self.counters(), self.cursor.marker() if self.cursor else None
 
-    def switch(self, stage: str) -> str:
-        """Charge the time from now on to `stage`; returns the stage so far."""
-        now, before = time.perf_counter(), self._stage
-        self.stage_seconds[before] += now - self._since
-        self._stage, self._since = stage, now
+    def switch(self, activity: str) -> str:
+        """Charge the time from now on to `activity`; returns the one so far."""
+        now, before = time.perf_counter(), self._activity
+        self.activity_seconds[before] += now - self._since
+        self._activity, self._since = activity, now
         return before
 
     @contextmanager
-    def stage(self, stage: str) -> Iterator[None]:
-        before = self.switch(stage)
+    def doing(self, activity: str) -> Iterator[None]:
+        before = self.switch(activity)
         yield
-        self.switch(before)  # Not after an error, which belongs to the stage that it came from.
+        self.switch(before)  # Not after an error, which belongs to the activity that it came from.
 
-    def timed(self, stage: str, items: Iterable[T]) -> Iterator[T]:
-        """The items, with the time that each takes to make charged to `stage`."""
-        before = self.switch(stage)
+    def timed(self, activity: str, items: Iterable[T]) -> Iterator[T]:
+        """The items, with the time that each takes to make charged to `activity`."""
+        before = self.switch(activity)
         for item in items:
             self.switch(before)
             yield item
             del item
-            before = self.switch(stage)
+            before = self.switch(activity)
         self.switch(before)
 
+    @property
+    def is_in_user_code(self) -> bool:
+        return self._activity == "user code"
+
     def explain(self, error: BaseException) -> str:
+        """The error as the user should see it. Any advice on it is kept for the attempt's report."""
+        self.advice = advice_for(error, self.file_read_as_lines, self.spec.reads_partitions)
         return user_traceback(error, self.function, self.run.code_dir)
 
-    @property
-    def in_map_split(self) -> bool:
-        """It runs on after the last record, and one written in C leaves no frame in a traceback."""
-        return self.function.startswith("map_split") and self._stage == "user code"
-
     def culprit(self) -> BadRecord | None:
-        in_hand = self.cursor.mark() if self.cursor and self._stage == "user code" else None
+        in_hand = self.cursor.mark() if self.cursor and self.is_in_user_code else None
         mark: Any = self.blamed or in_hand
         return mark.describe() if mark else None

@@ -1,5 +1,6 @@
-"""Forms of a job's functions that work on more than one batch or key in a call."""
+"""Forms of a job's functions that work on more than one batch or key at a time."""
 
+import enum
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,3 +30,9 @@ class PerColumn:
 
     def __call__(self, keys: Batch, reducers: int) -> Any:
         return self.function(keys, reducers)
+
+
+class Partitioning(enum.Enum):
+    """For `partition`: by boundaries that are chosen from a sample of all the keys."""
+
+    BY_RANGE = "mr.by_range"

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from asyncmr import columns
-from asyncmr.api.job import function_name
 from asyncmr.columns.text import Numbers
 from asyncmr.errors import ContractError
 from asyncmr.process import progress
@@ -21,10 +20,10 @@ from asyncmr.shuffle.hashing import hashes_of
 from asyncmr.shuffle.large_values import ParkedRow
 from asyncmr.shuffle.ordering import changes, order_by_high_bits
 from asyncmr.shuffle.reducers import Fold
-from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.key_cursor import KeyMark
-from asyncmr.task.mapping import blocks_of
+from asyncmr.task.attempt import KeyMark, RunningAttempt
+from asyncmr.task.functions import function_name
 from asyncmr.task.plain_calls import results
+from asyncmr.task.streams import blocks_of
 
 Combiner = Callable[..., Any]
 

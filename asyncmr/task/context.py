@@ -56,19 +56,13 @@ class AttemptProgress(progress.Progress):
     the `per_slot` values of its job, which outlive the attempt.
     """
 
-    def __init__(
-        self, order: Assignment, phase: str, reducers: int, folder: str, seeding: Seeding, values: SlotValues
-    ) -> None:
+    def __init__(self, order: Assignment, folder: str, seeding: Seeding, values: SlotValues) -> None:
         super().__init__()
-        self._identity = order.job, phase, order.number, order.attempt, reducers
+        phase = "reduce" if order.spec.reads_partitions else "map"
+        self.task = CurrentTask(order.job, phase, order.number, order.attempt, order.spec.reducers, self)
         self.folder, self.seeding, self.slot_values = folder, seeding, values
         self.path: str | None = None
         self.counters: Counters = {}
-
-    @property
-    def task(self) -> "CurrentTask":
-        """Made anew each time: a cycle of references would put off the closing of the slot's values."""
-        return CurrentTask(*self._identity, self)
 
 
 @dataclass(slots=True)

@@ -17,34 +17,39 @@ from asyncmr.process.progress import tracked_in
 from asyncmr.process.tracebacks import has_user_frames
 from asyncmr.shuffle.spill import DamagedSegment, damaged
 from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.bad_records import EnoughFound, can_be_a_records_fault, try_suspects_again
-from asyncmr.task.map_task import rehearse_map, run_map
-from asyncmr.task.mending import run_mend, run_schema
-from asyncmr.task.reduce_task import rehearse_reduce, run_reduce
-from asyncmr.task.sampling import run_sample
-from asyncmr.task.writing import stage_side_files
-from asyncmr.wire.attempts import Outcome, Verdict
+from asyncmr.task.bad_records import (
+    Checkpoint,
+    EnoughFound,
+    can_be_a_records_fault,
+    is_skipping,
+    try_suspects_again,
+)
+from asyncmr.task.mending import TableWork
+from asyncmr.task.products import Products
+from asyncmr.task.program import Program, Work
+from asyncmr.task.sinks.writing import stage_side_files
+from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.execution import Finished
 
 # The collector would otherwise walk every batch of young tuples several times, to no avail.
 _GC_THRESHOLD = 50_000
-# The tasks whose records and counters do not count.
-_WITHOUT_RECORDS = {"sample": run_sample, "schema": run_schema, "mend": run_mend}
 
 
-def execute(attempt: RunningAttempt, interactive: bool = False) -> Finished:
+def execute(program: Program, attempt: RunningAttempt, interactive: bool = False) -> Finished:
     """In an `interactive` run, Ctrl-C and quitting the debugger pass through."""
-    started = time.perf_counter()
+    started, stage = time.perf_counter(), attempt.run.assignment.stage
+    # Stages beyond the planned ones were added by the master, to give a table one schema.
+    work = program.stages[stage] if stage < len(program.stages) else TableWork()
     try:
         with _running(attempt):
-            finished = _run(attempt)
+            finished = _run(work, attempt)
     except BaseException as error:
         if interactive and isinstance(error, KeyboardInterrupt | BdbQuit):
             raise
         finished = Finished(_failure(attempt, error))
     attempt.switch("")
     seconds = time.perf_counter() - started
-    outcome = replace(finished.outcome, seconds=seconds, stage_seconds=dict(attempt.stage_seconds))
+    outcome = replace(finished.outcome, seconds=seconds, activity_seconds=dict(attempt.activity_seconds))
     return replace(finished, outcome=outcome)
 
 
@@ -55,62 +60,83 @@ def _running(attempt: RunningAttempt) -> Iterator[None]:
     shutil.rmtree(attempt.progress.folder, ignore_errors=True)  # A resumed run repeats an attempt.
     order = attempt.run.assignment
     try:
-        with tracked_in(attempt.progress), attempt.progress.seeding.for_task(f"{order.phase} {order.number}"):
+        with (
+            tracked_in(attempt.progress),
+            attempt.progress.seeding.for_task(f"{order.spec.name} {order.number}"),
+        ):
             yield
     finally:
         gc.set_threshold(*thresholds)
+        attempt.progress.slot_values = {}  # They are closed when their job lets go of them.
         shutil.rmtree(attempt.progress.folder, ignore_errors=True)
 
 
-def _run(attempt: RunningAttempt) -> Finished:
-    phase = attempt.run.assignment.phase
-    if phase in _WITHOUT_RECORDS:
-        return Finished(_WITHOUT_RECORDS[phase](attempt))
+def _run(work: Work, attempt: RunningAttempt) -> Finished:
+    if not attempt.spec.counted:
+        work.run(attempt)
+        return attempt.products.finished(sum(attempt.spec.shuffles))
     try:
-        finished = run_map(attempt) if phase == "map" else Finished(run_reduce(attempt))
+        _run_folding_by_key_if_need_be(work, attempt)
+        products = attempt.products
         if attempt.suspects:
             attempt.is_tainted |= os.path.isdir(
                 attempt.progress.folder
             )  # A failed call may have written there.
-            try_suspects_again(attempt, rehearse_map if phase == "map" else rehearse_reduce)
+            attempt.products = Products()
+            try_suspects_again(attempt, work.rehearse)
     except EnoughFound:
         attempt.is_tainted = True
     if attempt.suspects and (attempt.is_tainted or not all(each.failed_twice for each in attempt.suspects)):
-        return Finished(Outcome("bad-records", bad_records=tuple(attempt.suspects)))
+        return Finished(Outcome("bad-records", bad_records=tuple(attempt.suspects), advice=attempt.advice))
     attempt.skipped = sorted(attempt.skipped + attempt.suspects, key=attrgetter("position"))
     attempt.suspects = []
+    finished = products.finished(sum(attempt.spec.shuffles))
     outcome = replace(
         finished.outcome,
-        files=(*finished.outcome.files, *stage_side_files(attempt)),
+        side_files=tuple(stage_side_files(attempt)),
         counters=attempt.counters(),
         bad_records=tuple(attempt.skipped),
     )
     return replace(finished, outcome=outcome)
 
 
+def _run_folding_by_key_if_need_be(work: Work, attempt: RunningAttempt) -> None:
+    """A built-in reducer works on columns, where no single key can be left out if it fails."""
+    checkpoint = Checkpoint(attempt) if is_skipping(attempt) else None
+    try:
+        work.run(attempt)
+        return
+    except Exception as error:
+        if not (checkpoint and attempt.has_folded_columns and can_be_a_records_fault(error)):
+            raise
+    checkpoint.restore()
+    attempt.counts, attempt.products, attempt.blamed, attempt.folds_by_key = {}, Products(), None, True
+    attempt.switch("user code")
+    work.run(attempt)
+
+
 def _failure(attempt: RunningAttempt, error: BaseException) -> Outcome:
     if isinstance(error, DamagedSegment) and error.segment.source >= 0:
-        return Outcome(
-            "damaged", str(error), damaged_maps=(error.segment.source, *damaged(attempt.run.inputs))
-        )
-    if isinstance(error, MachineError | InputError):
-        return Outcome("machine" if isinstance(error, MachineError) else "input", str(error))
+        others = damaged(segment for given in attempt.run.inputs for segment in given.segments)
+        return Outcome("damaged", str(error), damaged_sources=(error.segment.source, *others))
+    if isinstance(error, MachineError):
+        return Outcome("machine", str(error))
     if isinstance(error, JobFailed):
         return Outcome("user", str(error))
+    text = attempt.explain(error)
+    if isinstance(error, InputError):
+        return Outcome("input", str(error), attempt.advice)
     if isinstance(error, ModuleNotFoundError):
-        return Outcome("machine", f"{missing_module(error)}\n{attempt.explain(error)}")
+        return Outcome("machine", f"{missing_module(error)}\n{text}")
     culprit = None
     with suppress(Exception):  # A custom reader's `position` must not hide the error itself.
         culprit = attempt.culprit() if can_be_a_records_fault(error) else None
-    verdict: Verdict = "user"
-    text = attempt.explain(error)
-    if isinstance(error, MemoryError):
-        text += "\nThe slot ran out of memory: hold less in the job's functions, or run fewer --slots"
-    elif isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename or "/")):
-        text += f"\nIf that is a file of yours, ship it with the job: --include {error.filename}"
-    elif not (culprit or has_user_frames(error) or isinstance(error, ContractError) or attempt.in_map_split):
-        verdict, text = "bug", "".join(traceback.format_exception(error))
-    return Outcome(verdict, text, culprit, bad_records=tuple(attempt.suspects))
+    is_misuse = isinstance(error, ContractError) and not has_user_frames(error)
+    # `map_split` runs on after the last record, and one written in C leaves no frame in a traceback.
+    is_in_map_split = attempt.is_in_map_split and attempt.is_in_user_code
+    if not (culprit or has_user_frames(error) or is_misuse or is_in_map_split or attempt.advice):
+        return Outcome("bug", "".join(traceback.format_exception(error)), bad_records=tuple(attempt.suspects))
+    return Outcome("user", text, attempt.advice, is_misuse, culprit, tuple(attempt.suspects))
 
 
 def missing_module(error: ModuleNotFoundError) -> str:

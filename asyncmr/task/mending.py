@@ -1,9 +1,11 @@
-"""The schema task and the mend tasks, which `protocol.tables` explains."""
+"""The schema task and the mend tasks, which `wire.tables` explains."""
 
 import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO, cast
+
+from msgspec.structs import replace
 
 from asyncmr.errors import ContractError, InputError, MachineError
 from asyncmr.formats.base import Split
@@ -11,32 +13,39 @@ from asyncmr.formats.table_writer import TableWriter
 from asyncmr.output.staging import staging_folder
 from asyncmr.storage import store_for
 from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.evidence import Evidence, file_writer
-from asyncmr.task.writing import TimedStream
-from asyncmr.wire.attempts import Outcome, StagedFile
+from asyncmr.task.program import Work
+from asyncmr.task.sinks.evidence import Evidence, file_writer
+from asyncmr.task.sinks.writing import TimedStream
+from asyncmr.wire.attempts import StagedFile, Written
 from asyncmr.wire.messages import unpack
-from asyncmr.wire.tables import Mending
+from asyncmr.wire.tables import FindSchema, Mending
 
 
-def run_schema(attempt: RunningAttempt) -> Outcome:
+class TableWork(Work):
+    def run(self, attempt: RunningAttempt) -> None:
+        work: FindSchema | Mending = unpack(attempt.run.assignment.splits, FindSchema | Mending)
+        written = _find_schema(attempt, work) if isinstance(work, FindSchema) else _mend(attempt, work)
+        attempt.products.written.append(replace(written, output=work.output))
+
+
+def _find_schema(attempt: RunningAttempt, search: FindSchema) -> Written:
+    writer = attempt.writers[search.output]
     with _without_retries():
-        writer = attempt.program.writer
-        return Evidence.merged(writer, unpack(attempt.run.assignment.splits, list[bytes])).outcome(writer)
+        return Evidence.merged(writer, search.evidence).conclusion(writer)
 
 
-def run_mend(attempt: RunningAttempt) -> Outcome:
-    mending: Mending = unpack(attempt.run.assignment.splits, Mending)
-    writer, files = file_writer(attempt.program.writer), list[StagedFile]()
+def _mend(attempt: RunningAttempt, mending: Mending) -> Written:
+    writer, files = file_writer(attempt.writers[mending.output]), list[StagedFile]()
     descriptions = {"": b""}
     for evidence in mending.evidence:
         descriptions |= pickle.loads(evidence).descriptions
     groups = [(part.name, [part]) for part in mending.parts]
     if attempt.run.settings.single_file:
         groups = [(f"part-00000{writer.extension}", list(mending.parts))]
-    with _without_retries(), attempt.stage("writing"):
+    with _without_retries(), attempt.doing("writing"):
         for name, parts in groups:
             sources = _splits(attempt, parts)
-            with TimedStream(attempt, f"part-{len(files)}") as stream:
+            with TimedStream(attempt) as stream:
                 if isinstance(writer, TableWriter) and mending.common:
                     described = [
                         (split, descriptions[part.schema]) for split, part in zip(sources, parts, strict=True)
@@ -45,8 +54,8 @@ def run_mend(attempt: RunningAttempt) -> Outcome:
                 else:
                     writer.join(sources, cast(BinaryIO, stream))
                 files.append(stream.finish(name, sum(part.records for part in parts)))
-    sizes = [sum(file.size_bytes for file in each) for each in (mending.parts, files)]
-    return Outcome("done", files=tuple(files), input_bytes=sizes[0], output_bytes=sizes[1])
+    attempt.products.input_bytes = sum(part.size_bytes for part in mending.parts)
+    return Written(files=tuple(files))
 
 
 def _splits(attempt: RunningAttempt, parts: Sequence[StagedFile]) -> list[Split]:

@@ -1,32 +1,104 @@
-"""What a client pickles and a slot runs."""
+"""What a client pickles and a slot runs: the code of each stage, and the writer of each output.
 
-from collections.abc import Callable
+It says nothing of how many tasks there are. That is settled later, and comes with each assignment.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from asyncmr.api.job import Job
-from asyncmr.formats.base import Reader, Split, Writer
-from asyncmr.formats.pairs import Pairs
+from asyncmr.formats.base import Writer
+from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.streams import Stream
 
-TaskSplits: TypeAlias = list[tuple[int, Split]]
-"""A map task's splits, each with the number of its feed."""
+UserParts: TypeAlias = Iterable[tuple[str, object]]
+"""The functions and formats that came from the user, each with what an error would call it."""
+
+
+class Source(ABC):
+    @abstractmethod
+    def open(self, attempt: RunningAttempt, budget_bytes: int) -> AbstractContextManager[Stream]:
+        """The task's input. The source may hold `budget_bytes` in memory."""
+
+    def user_parts(self) -> UserParts:
+        return ()
+
+
+class Operator(ABC):
+    @abstractmethod
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        """This reads nothing yet: the work is done as the returned stream is read."""
+
+    def user_parts(self) -> UserParts:
+        return ()
+
+
+class Sink(ABC):
+    @abstractmethod
+    def take(self, attempt: RunningAttempt, stream: Stream) -> None:
+        """Read the stream to its end, and note what became of it in `attempt.products`."""
+
+    @abstractmethod
+    def budget_bytes(self, attempt: RunningAttempt) -> int:
+        """How much of the task's budget it holds while the source is open."""
+
+    def user_parts(self) -> UserParts:
+        return ()
+
+
+def through(operators: Sequence[Operator], attempt: RunningAttempt, stream: Stream) -> Stream:
+    for operator in operators:
+        stream = operator.apply(attempt, stream)
+    return stream
+
+
+class Work(ABC):
+    """What each task of a stage does."""
+
+    @abstractmethod
+    def run(self, attempt: RunningAttempt) -> None: ...
+
+    def rehearse(self, attempt: RunningAttempt) -> None:
+        """Call the user's functions once more on the records in `attempt.retrying`, and keep nothing."""
+        raise NotImplementedError
+
+    def user_parts(self) -> UserParts:
+        return ()
 
 
 @dataclass(frozen=True, slots=True)
-class Feed:
-    """How one of the inputs is read, and the map that it has in place of the job's."""
+class StageCode(Work):
+    source: Source
+    operators: tuple[Operator, ...]
+    sink: Sink
 
-    reader: Reader
-    map: Callable[[Any], Any] | None = None
+    def run(self, attempt: RunningAttempt) -> None:
+        with self._open(attempt) as stream:
+            self.sink.take(attempt, through(self.operators, attempt, stream))
+
+    def rehearse(self, attempt: RunningAttempt) -> None:
+        with self._open(attempt) as stream:
+            through(self.operators, attempt, stream).drain()
+
+    def user_parts(self) -> Iterator[tuple[str, object]]:
+        yield from self.source.user_parts()
+        for operator in self.operators:
+            yield from operator.user_parts()
+        yield from self.sink.user_parts()
+
+    def _open(self, attempt: RunningAttempt) -> AbstractContextManager[Stream]:
+        return self.source.open(attempt, attempt.run.settings.budget_bytes - self.sink.budget_bytes(attempt))
 
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    job: Job[Any, Any]
-    feeds: tuple[Feed, ...]
-    writer: Writer
+    stages: tuple[Work, ...]
+    writers: tuple[Writer, ...]
 
-    def passes_columns(self, feed: Feed) -> bool:
-        """Whether the feed's stored columns go on as they are, with no map to see them."""
-        mappers = (feed.map, self.job.map, self.job.map_split, self.job.map_batches)
-        return isinstance(feed.reader, Pairs) and all(mapper is None for mapper in mappers)
+    def user_parts(self) -> Iterator[tuple[str, object]]:
+        for stage in self.stages:
+            yield from stage.user_parts()
+        for writer in self.writers:
+            yield "the writer", writer

@@ -1,6 +1,7 @@
 """The task before the maps of a range-partitioned job: it chooses the boundaries from a sample of keys."""
 
 import pickle
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,8 @@ from asyncmr.shuffle import keys, partition
 from asyncmr.shuffle.ordering import sort_order
 from asyncmr.task.attempt import Mark, RunningAttempt
 from asyncmr.task.bad_records import EnoughFound, is_skipping
-from asyncmr.task.mapping import Mapping
-from asyncmr.task.program import TaskSplits
-from asyncmr.wire.attempts import Outcome
+from asyncmr.task.program import Work
+from asyncmr.task.sources.files import FileSource, SplitReader, TaskSplits
 
 _SAMPLE_BYTES = 16 * 2**20
 _KEPT_BYTES_PER_PIECE = 16 * 1024
@@ -26,24 +26,34 @@ _ENOUGH_KEYS_PER_REDUCER = 300
 _Piece = tuple[TaskSplits, float]
 
 
-def run_sample(attempt: RunningAttempt) -> Outcome:
+@dataclass(frozen=True, slots=True)
+class Sample(Work):
+    """Its summary is the boundaries for the pairs that `source` gives."""
+
+    source: FileSource
+
+    def run(self, attempt: RunningAttempt) -> None:
+        attempt.products.summary = _boundaries(attempt, self.source)
+
+
+def _boundaries(attempt: RunningAttempt, source: FileSource) -> bytes:
     """Map small pieces from all over the input, each standing for `weight` times its own keys.
 
     Pieces have to be many where neighbouring keys are alike. A well-mixed input needs only some of them.
     """
-    run = attempt.run
+    run, reducers = attempt.run, attempt.spec.reducers
     pieces: list[_Piece] = pickle.loads(run.assignment.splits)
     # With many reducers, the sample grows as far as the budget lets it.
     room_bytes = min(_KEPT_BYTES_PER_PIECE * len(pieces), run.settings.budget_bytes // 2)
     share_bytes = max(_SAMPLE_BYTES, room_bytes) // len(pieces)
     stretches = [weight * sum(split.size_bytes for _, split in splits) for splits, weight in pieces]
-    may_stop = 8 * run.reducers * max(stretches) <= sum(stretches)
+    may_stop = 8 * reducers * max(stretches) <= sum(stretches)
     found: list[_Sample] = []
     for chosen in _ROUNDS:
-        found += _samples_of(attempt, list(enumerate(pieces))[chosen], share_bytes)
+        found += _samples_of(attempt, source, list(enumerate(pieces))[chosen], share_bytes)
         samples = tuple(each.keys for each in found)
         sizes = np.array(list(map(len, samples)))
-        enough = may_stop and sizes.sum() >= _ENOUGH_KEYS_PER_REDUCER * run.reducers
+        enough = may_stop and sizes.sum() >= _ENOUGH_KEYS_PER_REDUCER * reducers
         if enough and chosen is not _ROUNDS[-1] and _is_mixed(samples):
             break
     if not sizes.any():
@@ -51,10 +61,10 @@ def run_sample(attempt: RunningAttempt) -> Outcome:
         if 2 * len(failed) > len(pieces) and (error := failed[0].error):
             attempt.blamed = failed[0].mark
             raise error  # With no boundaries, one reducer would get everything.
-        return Outcome("done")
+        return b""
     sample = keys.concat(list(filter(len, samples)))
     weights = np.repeat([each.weight for each in found], sizes)
-    return Outcome("done", boundaries=partition.choose_boundaries(sample, weights, run.reducers))
+    return partition.choose_boundaries(sample, weights, reducers)
 
 
 class _Sample(NamedTuple):
@@ -67,7 +77,9 @@ class _Sample(NamedTuple):
     mark: Mark | None
 
 
-def _samples_of(attempt: RunningAttempt, pieces: list[tuple[int, _Piece]], limit_bytes: int) -> list[_Sample]:
+def _samples_of(
+    attempt: RunningAttempt, source: FileSource, pieces: list[tuple[int, _Piece]], limit_bytes: int
+) -> list[_Sample]:
     """A piece is tried as often as a map task would try its records, so a passing fault moves no boundary.
 
     One that still fails has a bad record, which the map task that meets it will report or skip.
@@ -77,25 +89,27 @@ def _samples_of(attempt: RunningAttempt, pieces: list[tuple[int, _Piece]], limit
         for number, piece in pieces:
             if number not in samples or not samples[number].is_whole:
                 with attempt.progress.seeding.for_task(f"piece {number}"):
-                    samples[number] = _sample_of(attempt, *piece, limit_bytes)
+                    samples[number] = _sample_of(attempt, source, *piece, limit_bytes)
     return list(samples.values())
 
 
-def _sample_of(attempt: RunningAttempt, splits: TaskSplits, weight: float, limit_bytes: int) -> _Sample:
-    kept, mapping = _Thinning(limit_bytes), Mapping(attempt, splits)
+def _sample_of(
+    attempt: RunningAttempt, source: FileSource, splits: TaskSplits, weight: float, limit_bytes: int
+) -> _Sample:
+    kept, reading = _Thinning(limit_bytes), SplitReader(attempt, source.feeds, splits)
     failure, mark = None, None
     try:
-        for block in mapping.blocks():
+        for block in reading.stream().blocks():
             kept.add(block.keys)
             # A piece that cannot be cut small, such as a gzip file, is judged by its beginning.
-            read = mapping.input.fraction()
-            if read * mapping.input.input_bytes > 2 * limit_bytes:
+            read = reading.fraction()
+            if read * reading.input_bytes > 2 * limit_bytes:
                 weight /= read
                 break
     except (MachineError, ImportError):
         raise
     except Exception as error:
-        failure, mark = error, attempt.blamed or mapping.input.mark()
+        failure, mark = error, attempt.blamed or reading.mark()
     except EnoughFound:
         pass
     is_whole = not (failure or attempt.suspects)

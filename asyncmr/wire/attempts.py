@@ -1,13 +1,14 @@
 """One attempt at a task: what it is given, how far it is, and how it ended."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from asyncmr.wire.jobs import Count, Counters, Phase
+from asyncmr.wire.jobs import Count, Counters
 from asyncmr.wire.messages import Message
+from asyncmr.wire.stages import StageSpec
 
 Digest: TypeAlias = Count
 AttemptState: TypeAlias = Literal["fetching", "queued", "running"]
@@ -20,24 +21,30 @@ Verdict: TypeAlias = Literal[
     "machine",  # This worker cannot do it; another may.
     "bug",  # asyncmr's own fault.
     "bad-records",  # It found records to skip, and has to run again without them.
-    "damaged",  # A map's output failed its checksum.
-    "stale",  # A reducer read map output that has since been replaced by a different one.
+    "damaged",  # Shuffle files that it read failed their checksum.
+    "stale",  # What it read from an earlier stage has since been replaced by something different.
     "lost",  # Its worker is gone.
     "withdrawn",  # Given back or no longer needed: nobody's fault.
 ]
 
 
 class Assignment(Message, frozen=True):
-    """`skips` are positions of records to leave out. `crashed_in` has a range of them for each crash."""
+    """An attempt at the task `number` of the stage numbered `stage`, which `spec` describes.
+
+    `skips` are positions of records to leave out. `crashed_in` has a range of them for each crash.
+    `source_digests` has the digest of each edge's source, by which a worker knows summaries that it has.
+    """
 
     id: int
     job: str
-    phase: Phase
+    stage: int
+    spec: StageSpec
     number: int
     attempt: int
     splits: bytes = b""
     skips: tuple[int, ...] = ()
     crashed_in: tuple[tuple[int, int], ...] = ()
+    source_digests: tuple[int, ...] = ()
 
 
 class AttemptStatus(Message, frozen=True):
@@ -47,7 +54,7 @@ class AttemptStatus(Message, frozen=True):
     """
 
     id: int
-    stage: AttemptState
+    state: AttemptState
     fraction: Annotated[float, Meta(ge=0, le=1)] = 0.0
     seconds: float = 0.0
     slot: int = 0
@@ -102,37 +109,63 @@ class TableSchema(Message, frozen=True):
     dialect: str = ""
 
 
-class Outcome(Message, frozen=True):
-    """`digest` sums up a map's output, or all the map output that a reducer read.
+class Written(Message, frozen=True):
+    """What a task has written to the output numbered `output`. `part` orders it among that output's others.
 
     `evidence` is a pickle of what a table's rows have shown of their types, from which `table` and the
     digest `schema` follow.
-    `seconds` is the time in a slot, and `stage_seconds` says where it and the fetching went.
     """
 
-    verdict: Verdict
-    error: str = ""
-    culprit: BadRecord | None = None
-    bad_records: tuple[BadRecord, ...] = ()
-    damaged_maps: tuple[int, ...] = ()
-    counters: Counters = {}
+    output: Count = 0
+    part: Count = 0
     files: tuple[StagedFile, ...] = ()
     table: TableSchema | None = None
     schema: str = ""
     evidence: bytes = b""
+
+
+class Outcome(Message, frozen=True):
+    """How an attempt ended.
+
+    `digest` sums up what it left for later stages, and `input_digest` all that it read from earlier ones.
+    `damaged_sources` are the attempts whose shuffle files it could not read.
+    With `is_misuse`, the user's code broke a rule of asyncmr's, so skipping the record would be no cure.
+    `seconds` is the time in a slot, and `activity_seconds` says where it and the fetching went.
+    """
+
+    verdict: Verdict
+    error: str = ""
+    advice: str = ""
+    is_misuse: bool = False
+    culprit: BadRecord | None = None
+    bad_records: tuple[BadRecord, ...] = ()
+    damaged_sources: tuple[int, ...] = ()
+    counters: Counters = {}
+    written: tuple[Written, ...] = ()
+    side_files: tuple[StagedFile, ...] = ()
+    summary: bytes = b""
     digest: Digest = 0
-    boundaries: bytes = b""
+    input_digest: Digest = 0
     input_bytes: Count = 0
-    output_bytes: Count = 0
+    shuffle_bytes: Count = 0
     input_rows: Count = 0
     hot_keys: tuple[tuple[str, int], ...] = ()
     heavy_partitions: tuple[Count, ...] = ()
     sorted_runs: Count = 0
     seconds: float = 0.0
-    stage_seconds: dict[str, float] = {}
+    activity_seconds: dict[str, float] = {}
     slot: int = 0
     stdout: str = ""
     stderr: str = ""
+
+    @property
+    def files(self) -> list[StagedFile]:
+        """All that it has staged."""
+        return [*(file for each in self.written for file in each.files), *self.side_files]
+
+    @property
+    def written_bytes(self) -> int:
+        return sum(file.size_bytes for each in self.written for file in each.files)
 
     def accused(self) -> list[BadRecord]:
         """The records on which a failed attempt failed, as far as they could be skipped."""
@@ -141,37 +174,25 @@ class Outcome(Message, frozen=True):
             return [*self.bad_records, replace(culprit, traceback=self.error)]
         return list(self.bad_records)
 
-    def skipped(self, accusations: Mapping[int, BadRecord]) -> list[BadRecord]:
-        """The records that a successful attempt left out, each with the traceback that got it accused."""
-        return [
-            replace(bad, traceback=bad.traceback or accusations.get(bad.position, bad).traceback)
+    def with_tracebacks(self, convictions: Mapping[int, BadRecord]) -> "Outcome":
+        """An attempt that was told to skip a record has not seen it fail; an earlier one has."""
+        explained = tuple(
+            replace(bad, traceback=bad.traceback or convictions.get(bad.position, bad).traceback)
             for bad in self.bad_records
-        ]
+        )
+        return replace(self, bad_records=explained)
 
 
-def add_digest(total: int, map_number: int, digest: int, sign: int = 1) -> int:
-    """Sum up the maps' digests, in any order. Each counts by its map, so that a swap shows."""
-    return (total + sign * digest * (2 * map_number + 1)) % 2**64
+def add_digest(total: int, number: int, digest: int, sign: int = 1) -> int:
+    """Sum up the digests of numbered things, in any order. Each is weighed by its number, so a swap shows."""
+    return (total + sign * digest * (2 * number + 1)) % 2**64
 
 
-def describe_failure(
-    phase: str, number: int, times: int, outcome: Outcome, skip_limit: int, over_limit: bool = False
-) -> str:
-    """The error of a job that gives up on a task."""
-    culprit, error = outcome.culprit, outcome.error
-    if outcome.verdict in ("bad-records", "done") and outcome.bad_records:
-        culprit, error = outcome.bad_records[-1], outcome.bad_records[-1].traceback
-    text = f"{phase} task {number} failed" + (f" {times} times" if times > 1 else "")
-    if culprit and culprit.place:
-        text += f" on {culprit.place}" + (f": {culprit.record[:200]}" if culprit.record else "")
-    text += f"\n{error}"
-    if outcome.verdict == "bug":
-        return f"{text}\nThis is a fault in asyncmr itself: please report it."
-    if over_limit:
-        return f"{text}\n{too_many_bad_records(skip_limit)}"
-    if culprit and culprit.position >= 0 and not skip_limit and not error.startswith("In the "):
-        return f"{text}\nTo go on without such records: --skip-bad-records 10"
-    return text
+def sum_of_digests(digests: Iterable[tuple[int, int]]) -> int:
+    total = 0
+    for number, digest in digests:
+        total = add_digest(total, number, digest)
+    return total
 
 
 def too_many_bad_records(limit: int) -> str:

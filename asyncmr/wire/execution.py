@@ -6,12 +6,12 @@ from asyncmr.wire.attempts import Assignment, Outcome
 from asyncmr.wire.jobs import Settings
 from asyncmr.wire.messages import Message
 
-# A segment of a map's output: its partition, offset, length and checksum.
+# A segment of a task's shuffle files: its partition, offset, length and checksum.
 SPILLED_ROW = struct.Struct("=QQQQ")
 
 
 class Segment(Message, frozen=True, array_like=True):
-    """Part of a spill file. `source` is the map attempt that wrote it."""
+    """Part of a spill file. `source` is the attempt that wrote it."""
 
     source: int
     path: str
@@ -20,24 +20,28 @@ class Segment(Message, frozen=True, array_like=True):
     checksum: int
 
 
+class EdgeInput(Message, frozen=True):
+    """What came over one edge, in the order of the source's tasks."""
+
+    segments: tuple[Segment, ...] = ()
+    summaries: tuple[bytes, ...] = ()
+
+
 class RunAttempt(Message, frozen=True, tag=True):
-    """Spill files go to `scratch` under names that begin with `prefix`; `inputs` are a reducer's."""
+    """Spill files go to `scratch` under names that begin with `prefix`. `inputs` has an entry an edge."""
 
     assignment: Assignment
     settings: Settings
-    reducers: int
     output: str
     scratch: str
     prefix: str
     code_dir: str = ""
     work_dir: str = ""
-    boundaries: bytes = b""
-    inputs: tuple[Segment, ...] = ()
-    part_digits: int = 5
+    inputs: tuple[EdgeInput, ...] = ()
 
 
 class Finished(Message, frozen=True, tag=True):
-    """`spilled` has a `SPILLED_ROW` for each segment that a map wrote, by partition."""
+    """`spilled` has a `SPILLED_ROW` for each segment that the attempt wrote, by partition."""
 
     outcome: Outcome
     spilled: bytes = b""
@@ -51,6 +55,6 @@ def spill_path(scratch: str, prefix: str, partition: int) -> str:
     return f"{scratch}/{prefix}-reduce-{partition}"
 
 
-def part_digits(maps: int, reducers: int) -> int:
-    """How many digits the parts' numbers need for their names to sort in order."""
-    return max(5, len(str((reducers or maps) - 1)))
+def stage_folder(stage: int) -> str:
+    """Where a stage's shuffle files are, below its job's scratch folder."""
+    return f"stage-{stage}"

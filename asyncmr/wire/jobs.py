@@ -1,23 +1,26 @@
 """Between a client and the master: a job, and how it is going."""
 
+import enum
 import errno
 import os
 from pathlib import Path
 from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Meta
+from msgspec import Meta, field
 from msgspec.structs import replace
 
 from asyncmr.wire.messages import Message
+from asyncmr.wire.stages import StageSpec, TaskInput, check_graph
 
 MAX_REDUCERS = 100_000
 MAX_MAPS = 1_000_000
+MAX_STAGES = 10_000
+MAX_TASKS = 2_000_000
 
 Id: TypeAlias = Annotated[str, Meta(pattern=r"\A[0-9a-z][0-9a-z-]{0,63}\Z")]
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1)]
 Counters: TypeAlias = dict[str, int | float]
-Phase: TypeAlias = Literal["sample", "map", "reduce", "schema", "mend"]
 JobState: TypeAlias = Literal["running", "committing", "aborting", "succeeded", "failed", "cancelled"]
 
 ENDED: tuple[JobState, ...] = ("succeeded", "failed", "cancelled")
@@ -41,16 +44,6 @@ class Settings(Message, frozen=True, omit_defaults=False):
     overwrite: bool = False
     overwrite_partitions: bool = False
     single_file: str = ""
-
-
-class MapInput(Message, frozen=True):
-    """The input of one task. `splits` is a pickle, which only a slot opens; `path` is its largest file."""
-
-    splits: bytes
-    size_bytes: Count
-    path: str
-    files: Count = 1
-    hosts: tuple[str, ...] = ()
 
 
 class Code(Message, frozen=True):
@@ -98,42 +91,89 @@ class Code(Message, frozen=True):
             path.chmod(0o700)  # It may be a program.
 
 
+class Note(Message, frozen=True):
+    """Something that planning found worth telling the user."""
+
+    title: str
+    advice: str
+
+
 class JobSpec(Message, frozen=True):
-    """`reducers` is 0 for a map-only job. `notes` are what planning found worth telling the user."""
+    """A whole plan. Its stages are in an order in which they could run.
+
+    `inputs` has, for each stage, the input of each task; or nothing, if the stage reads only other stages.
+    `outputs` has the folders below `output` that it writes, or "" for `output` itself, each with a
+    description of the reader that suits it.
+    """
 
     id: Id
     name: str
     client: Id
     code: Code
-    maps: Annotated[list[MapInput], Meta(max_length=MAX_MAPS)]
-    reducers: Annotated[int, Meta(ge=0, le=MAX_REDUCERS)]
+    stages: Annotated[list[StageSpec], Meta(min_length=1, max_length=MAX_STAGES)]
+    inputs: list[list[TaskInput]]
     output: str
     settings: Settings
+    outputs: dict[str, str] = field(default_factory=lambda: {"": ""})
     temporary: bool = False
-    sample: MapInput | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+
+    def __post_init__(self) -> None:
+        if sum(stage.tasks for stage in self.stages) > MAX_TASKS:
+            raise ValueError(f"a job may have {MAX_TASKS:,} tasks")
+        check_graph(self.stages, self.inputs)
 
 
-class PhaseStatus(Message, frozen=True):
+class StageStatus(Message, frozen=True):
+    """`operators` says what the stage does, where its name does not."""
+
+    name: str
     tasks: int
     running: int
     done: int
     fraction: float
+    operators: str = ""
+
+
+class Obstacle(enum.Enum):
+    """Why a running job cannot go on."""
+
+    NO_WORKER = "no worker"
+    NO_SLOT = "no slot"
+    NO_FIT_SLOT = "no fit slot"
+
+    @property
+    def waiting_for(self) -> str:
+        return _WAITING_FOR[self]
+
+    @property
+    def cure(self) -> str:
+        """What the user can do about it, if anything."""
+        return "start one with `python -m asyncmr.worker --master URL`" if self is Obstacle.NO_WORKER else ""
+
+    def __str__(self) -> str:
+        return f"{self.waiting_for}: {self.cure}" if self.cure else self.waiting_for
+
+
+_WAITING_FOR = {
+    Obstacle.NO_WORKER: "a worker",
+    Obstacle.NO_SLOT: "a free slot",
+    Obstacle.NO_FIT_SLOT: "a free slot on a worker where it has not failed",
+}
 
 
 class JobStatus(Message, frozen=True):
-    """`waiting_for` is set while a running job cannot go on. `printed` samples its tasks' output."""
+    """`stages` are those that run the user's code on all the data. `printed` samples the tasks' output."""
 
     id: str
     name: str
     state: JobState
-    maps: PhaseStatus
-    reduces: PhaseStatus
+    stages: tuple[StageStatus, ...]
     counters: Counters
     seconds: float
     input_bytes: int
     error: str = ""
-    waiting_for: str = ""
+    obstacle: Obstacle | None = None
     printed: str = ""
 
 

@@ -5,10 +5,10 @@ Otherwise a *schema* task finds the schema that holds every part, and *mend* tas
 differ once more. For a single output file, one mend task joins all the parts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from asyncmr.wire.attempts import Outcome, StagedFile, TableSchema
-from asyncmr.wire.messages import Message, pack
+from asyncmr.wire.attempts import Outcome, StagedFile, TableSchema, Written
+from asyncmr.wire.messages import Message
 
 MAX_PARTITIONS = 10_000
 TOO_MANY_PARTITIONS = (
@@ -29,65 +29,69 @@ class OutputFiles(Message, frozen=True):
     table: TableSchema | None
 
 
-class Mending(Message, frozen=True):
+class FindSchema(Message, frozen=True, tag=True):
+    """A schema task's input: the `evidence` of the tasks that wrote the output numbered `output`."""
+
+    output: int
+    evidence: tuple[bytes, ...]
+
+
+class Mending(Message, frozen=True, tag=True):
     """A mend task's input: parts, the `evidence` of the tasks that wrote them, and the schema task's."""
 
+    output: int
     parts: tuple[StagedFile, ...]
     evidence: tuple[bytes, ...]
     common: bytes
 
 
 class Parts:
-    """The files of a job's last tasks, whose outcomes are given in order."""
+    """What tasks have written to the output numbered `output`. `common` is its schema task's answer."""
 
-    def __init__(self, outcomes: Sequence[Outcome], single_file: bool) -> None:
-        self._outcomes, self._single_file = outcomes, single_file
-        self._tables = [outcome for outcome in outcomes if outcome.evidence]
-        self.common: Outcome | None = None
-
-    @property
-    def need_schema_task(self) -> bool:
-        """Its outcome is then to be put in `common`."""
-        choices = {(outcome.table, outcome.schema) for outcome in self._tables}
-        return len(choices) > 1 or any(outcome.table is None for outcome in self._tables)
-
-    def evidence(self) -> bytes:
-        """The schema task's input."""
-        return pack(list(dict.fromkeys(outcome.evidence for outcome in self._tables)))
+    def __init__(
+        self, output: int, written: Iterable[Written], common: Written | None, single_file: bool
+    ) -> None:
+        self._output, self._single_file = output, single_file
+        self._written = sorted(written, key=lambda each: each.part)
+        self._tables = [each for each in self._written if each.evidence]
+        self._agreed = common or next(iter(self._tables), Written())
 
     @property
     def table(self) -> TableSchema | None:
         return self._agreed.table
 
+    def searches(self) -> list[FindSchema]:
+        """The schema task, if one is needed."""
+        choices = {(each.table, each.schema) for each in self._tables}
+        if len(choices) > 1 or any(each.table is None for each in self._tables):
+            return [FindSchema(self._output, tuple(dict.fromkeys(each.evidence for each in self._tables)))]
+        return []
+
     def mendings(self) -> list[Mending]:
         schema, common = self._agreed.schema, self._agreed.evidence
         if self._single_file:
-            parts = tuple(file for outcome in self._outcomes for file in outcome.files if is_part(file))
+            parts = tuple(file for each in self._written for file in each.files)
             if len(parts) == 1 and parts[0].schema in ("", schema):
                 return []
-            return [Mending(parts, tuple(outcome.evidence for outcome in self._tables), common)]
+            return [Mending(self._output, parts, tuple(each.evidence for each in self._tables), common)]
         mendings = []
-        for outcome in self._tables:
-            if parts := tuple(file for file in outcome.files if file.schema not in ("", schema)):
-                mendings.append(Mending(parts, (outcome.evidence,), common))
+        for each in self._tables:
+            if parts := tuple(file for file in each.files if file.schema not in ("", schema)):
+                mendings.append(Mending(self._output, parts, (each.evidence,), common))
         return mendings
 
-    def files(self, mended: Sequence[Outcome]) -> list[StagedFile]:
-        """What the output is to hold, given the mend tasks' outcomes."""
-        files = [file for outcome in self._outcomes for file in outcome.files]
-        new = {file.name: file for outcome in mended for file in outcome.files}
+    def files(self, mended: Sequence[Written]) -> list[StagedFile]:
+        """What the output is to hold, given what the mend tasks wrote."""
+        new = {file.name: file for each in mended for file in each.files}
         if self._single_file and mended:
-            return [*new.values(), *(file for file in files if not is_part(file))]
-        return [new.get(file.name, file) for file in files]
-
-    @property
-    def _agreed(self) -> Outcome:
-        return self.common or next(iter(self._tables), Outcome("done"))
+            return list(new.values())
+        return [new.get(file.name, file) for each in self._written for file in each.files]
 
 
 def is_part(file: StagedFile) -> bool:
     return not file.name.startswith(f"{EXTRA}/")
 
 
-def partitions_of(outcome: Outcome) -> set[str]:
-    return {file.name.rpartition("/")[0] for file in outcome.files if is_part(file)}
+def partitions_of(outcome: Outcome) -> set[tuple[int, str]]:
+    """The folders that an attempt has written to, each with its output."""
+    return {(each.output, file.name.rpartition("/")[0]) for each in outcome.written for file in each.files}

@@ -13,8 +13,8 @@ from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome
 from asyncmr.wire.jobs import Code, Count, Id, Settings
 from asyncmr.wire.messages import Message
 
-# A map's number, the attempt whose output counts (0: that output is gone), its digest, its holder.
-LOCATION = struct.Struct("<IQQI")
+# A stage, one of its tasks, the attempt whose files count (0: they are gone), its digest, and its holder.
+LOCATION = struct.Struct("<IIQQI")
 
 
 class Join(Message, frozen=True):
@@ -62,7 +62,7 @@ class Report(Message, frozen=True):
 
 
 class Complaint(Message, frozen=True):
-    """The output of these map attempts could not be fetched; `unreachable` blames their holder."""
+    """The shuffle files of these attempts could not be fetched; `unreachable` blames their holder."""
 
     worker: str
     seen: int
@@ -79,29 +79,34 @@ class Leave(Message, frozen=True):
 class Orders(Message, frozen=True):
     """`new` has the attempts assigned since `seen`. Whatever is not in `attempts` or `jobs` is dropped.
 
-    `serving` tells a draining worker that reducers elsewhere still want its map output.
+    `jobs` gives, for each job, the stages whose shuffle files the worker is to keep.
+    `serving` tells a draining worker that tasks elsewhere still want those files.
     `heartbeat_seconds` follows the size of the cluster.
     """
 
     version: int
     new: tuple[Assignment, ...] = ()
     attempts: tuple[int, ...] = ()
-    jobs: tuple[str, ...] = ()
+    jobs: dict[str, tuple[int, ...]] = {}
     serving: bool = False
     heartbeat_seconds: float = 0.0
 
 
 class JobBrief(Message, frozen=True):
-    """What a worker needs of a job, fetched once. `boundaries` is None until sampling is over."""
+    """What a worker needs of a job, fetched once."""
 
     id: str
     client: str
     code: Code
-    maps: int
-    reducers: int
     output: str
     settings: Settings
-    boundaries: bytes | None
+
+
+class Summaries(Message, frozen=True):
+    """Those of a stage's tasks, in order, and the digest of that stage."""
+
+    digest: int
+    summaries: tuple[bytes, ...]
 
 
 class Locations(Message, frozen=True):

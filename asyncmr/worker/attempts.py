@@ -1,7 +1,8 @@
-"""Takes one assignment to its outcome: the job's code, a reducer's input, then a slot."""
+"""Takes one assignment to its outcome: the job's code, what earlier stages left, then a slot."""
 
 import asyncio
 import os
+import shutil
 import traceback
 from collections import deque
 from contextlib import suppress
@@ -12,14 +13,14 @@ from msgspec.structs import replace
 from asyncmr.errors import AsyncmrError, MachineError, first_cause
 from asyncmr.output.staging import make_durable
 from asyncmr.storage import is_url
-from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome
-from asyncmr.wire.execution import RunAttempt, Segment, part_digits
+from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome, sum_of_digests
+from asyncmr.wire.execution import EdgeInput, RunAttempt, stage_folder
 from asyncmr.wire.http.calling import Gone, MasterLink
 from asyncmr.wire.messages import PYTHON_VERSION
 from asyncmr.wire.slot import Advance
-from asyncmr.wire.workers import JobBrief
+from asyncmr.wire.workers import JobBrief, Summaries
 from asyncmr.worker.fetcher import Fetcher, Peers
-from asyncmr.worker.job_store import MapOutputs, code_name, read_ahead, unpack_job
+from asyncmr.worker.job_store import ShuffleFiles, code_name, read_ahead, unpack_job, writing_scratch
 from asyncmr.worker.locations import LocationFollower
 from asyncmr.worker.pool import SlotPool
 from asyncmr.worker.slot import Slot
@@ -34,17 +35,19 @@ class JobHere:
 
     def __init__(self, job: str, scratch: str, link: MasterLink, tasks: asyncio.TaskGroup) -> None:
         self.id, self.folder = job, f"{scratch}/job-{job}"
-        self.outputs = MapOutputs(self.folder)
+        self.outputs = ShuffleFiles(self.folder)
         self.locations = LocationFollower(link, job)
         self.code_dir = ""
+        self.stages_kept: set[int] = set()
+        self._summaries: dict[int, Summaries] = {}
         self._scratch, self._link, self._tasks = scratch, link, tasks
         self._brief: JobBrief | None = None
         self._briefing = asyncio.Lock()
         self._following: asyncio.Task[None] | None = None
 
-    async def brief(self, order: Assignment) -> JobBrief:
+    async def brief(self) -> JobBrief:
         async with self._briefing:
-            if self._brief is None or (order.phase == "map" and self._brief.boundaries is None):
+            if self._brief is None:
                 brief = await self._link.call(f"/v1/jobs/{self.id}/brief", answer=JobBrief)
                 if brief.code.python != PYTHON_VERSION:
                     raise MachineError(
@@ -55,6 +58,25 @@ class JobHere:
                 unpack_job(self.folder, self.code_dir, brief.code)
                 self._brief = replace(brief, code=replace(brief.code, program=b"", files={}))
             return self._brief
+
+    async def summaries(self, stage: int, digest: int) -> Summaries:
+        """They are fetched again only if the stage's digest has changed."""
+        async with self._briefing:
+            if stage not in self._summaries or self._summaries[stage].digest != digest:
+                path = f"/v1/jobs/{self.id}/summaries?stage={stage}"
+                self._summaries[stage] = await self._link.call(path, answer=Summaries)
+            return self._summaries[stage]
+
+    def keep_only(self, stages: tuple[int, ...]) -> None:
+        """Delete the shuffle files of all other stages."""
+        for stage in self.stages_kept.difference(stages):
+            self.outputs.forget(stage)
+            # Renamed at once, since the stage may run here again before they are deleted.
+            doomed = f"{self.folder}/old-{os.urandom(4).hex()}"
+            with suppress(OSError):
+                os.rename(f"{self.folder}/{stage_folder(stage)}", doomed)
+                self._tasks.create_task(asyncio.to_thread(shutil.rmtree, doomed, ignore_errors=True))
+        self.stages_kept = set(stages)
 
     def follow_locations(self) -> None:
         self._following = self._following or self._tasks.create_task(self.locations.follow())
@@ -68,7 +90,7 @@ class HeldAttempt:
     def __init__(self, order: Assignment, job: JobHere) -> None:
         self.order, self.job = order, job
         self.reporting = False
-        self._progress = AttemptStatus(order.id, "fetching")
+        self._status = AttemptStatus(order.id, "fetching")
         self._since = asyncio.get_running_loop().time()
         self._slot: Slot | None = None
         self._log_sent = ""
@@ -76,17 +98,17 @@ class HeldAttempt:
 
     @property
     def in_slot(self) -> bool:
-        return self._progress.stage == "running"
+        return self._status.state == "running"
 
-    def progress(self) -> AttemptStatus:
+    def status(self) -> AttemptStatus:
         slot = self._slot
         log = (slot.stdout.text() + slot.stderr.text())[-_LIVE_LOG_CHARACTERS:] if slot else ""
         fresh, self._log_sent = log != self._log_sent, log
         # While its report waits for the master, an attempt must not look like a straggler.
-        fraction = 1.0 if self.reporting else self._progress.fraction
+        fraction = 1.0 if self.reporting else self._status.fraction
         seconds = asyncio.get_running_loop().time() - self._since
         rate = self._recent_rate(seconds, fraction) if self.in_slot and not self.reporting else None
-        return replace(self._progress, fraction=fraction, seconds=seconds, log=log * fresh, recent_rate=rate)
+        return replace(self._status, fraction=fraction, seconds=seconds, log=log * fresh, recent_rate=rate)
 
     def _recent_rate(self, seconds: float, fraction: float) -> float | None:
         """Since the latest heartbeat that is long enough ago."""
@@ -109,38 +131,37 @@ class HeldAttempt:
         finally:
             self._slot = None
             # Fetched input, and the sorted runs of a slot that was killed.
-            if self.order.phase == "reduce":
+            if self.order.spec.fetches:
                 await asyncio.shield(
                     asyncio.to_thread(_remove, f"{self.job.folder}/attempt-{self.order.id}-")
                 )
 
     async def _run(self, pool: SlotPool, peers: Peers) -> Outcome:
         order, job = self.order, self.job
-        if order.phase == "reduce":
+        if order.spec.fetches:
             job.follow_locations()
-        brief = await job.brief(order)
-        inputs: tuple[Segment, ...] = ()
-        if order.phase == "reduce":
-            fetcher = Fetcher(peers, order, brief.maps, job.locations, job.outputs)
-            inputs, digest = await fetcher.gather()
-        self._enter(AttemptStatus(order.id, "queued", input_bytes=sum(segment.length for segment in inputs)))
-        if self._progress.input_bytes > _READ_AHEAD_BYTES:
-            await asyncio.to_thread(read_ahead, inputs)
+        brief = await job.brief()
+        fetcher = Fetcher(peers, order, job.locations, job.outputs)
+        inputs, input_digest = await self._gather_inputs(fetcher)
+        segments = [segment for given in inputs for segment in given.segments]
+        self._enter(AttemptStatus(order.id, "queued", input_bytes=sum(each.length for each in segments)))
+        if self._status.input_bytes > _READ_AHEAD_BYTES:
+            await asyncio.to_thread(read_ahead, segments)
+        if order.spec.shuffles:
+            with writing_scratch(job.folder):
+                os.makedirs(f"{job.folder}/{stage_folder(order.stage)}", exist_ok=True)
         async with pool.slot(job.code_dir, job.id) as (self._slot, lane):
-            self._enter(replace(self._progress, stage="running", slot=lane))
-            prefix = self._slot.prefix
+            self._enter(replace(self._status, state="running", slot=lane))
+            prefix = f"{stage_folder(order.stage)}/{self._slot.prefix}"
             run = RunAttempt(
                 order,
                 brief.settings,
-                brief.reducers,
                 brief.output,
                 job.folder,
                 prefix,
                 code_dir=job.code_dir,
                 work_dir=job.code_dir if brief.code.includes else "",
-                boundaries=brief.boundaries or b"",
                 inputs=inputs,
-                part_digits=part_digits(brief.maps, brief.reducers),
             )
             finished = await self._slot.run(run, self._advance)
         outcome, self._slot = finished.outcome, None
@@ -150,13 +171,26 @@ class HeldAttempt:
         )
         if outcome.files and not is_url(brief.output):
             outcome = await self._synced(brief, outcome)
-        if order.phase == "reduce":
-            return replace(
-                outcome, digest=digest, stage_seconds=outcome.stage_seconds | {"fetching": fetcher.seconds}
-            )
-        if order.phase == "map" and brief.reducers and outcome.verdict == "done":
-            job.outputs.add(order.id, prefix, finished.spilled, outcome.output_bytes)
-        return outcome
+        if order.spec.shuffles and outcome.verdict == "done":
+            job.outputs.add(order.stage, order.id, prefix, finished.spilled, outcome.shuffle_bytes)
+        fetching = {"fetching": fetcher.seconds} if order.spec.fetches else {}
+        return replace(
+            outcome, input_digest=input_digest, activity_seconds=outcome.activity_seconds | fetching
+        )
+
+    async def _gather_inputs(self, fetcher: Fetcher) -> tuple[tuple[EdgeInput, ...], int]:
+        """What comes over each edge, and the digest of it all, by which the master checks it."""
+        order, inputs, digests = self.order, [], []
+        fetched = await fetcher.gather() if order.spec.fetches else {}
+        for place, edge in enumerate(order.spec.edges):
+            if edge.kind == "summary":
+                found = await self.job.summaries(edge.source, order.source_digests[place])
+                given, digest = EdgeInput(summaries=found.summaries), found.digest
+            else:
+                given, digest = EdgeInput(fetched[place][0]), fetched[place][1]
+            inputs.append(given)
+            digests.append((place, digest))
+        return tuple(inputs), sum_of_digests(digests)
 
     async def _synced(self, brief: JobBrief, outcome: Outcome) -> Outcome:
         """Wait for the disk, while the slot is free for the next attempt."""
@@ -169,15 +203,15 @@ class HeldAttempt:
             raise MachineError(
                 f"cannot write {brief.output}: its disk took over {limit:g} s, see --task-timeout"
             ) from None
-        waited, stages = clock() - started, outcome.stage_seconds
-        stages = stages | {"writing": stages.get("writing", 0.0) + waited}
-        return replace(outcome, seconds=outcome.seconds + waited, stage_seconds=stages)
+        waited, times = clock() - started, outcome.activity_seconds
+        times = times | {"writing": times.get("writing", 0.0) + waited}
+        return replace(outcome, seconds=outcome.seconds + waited, activity_seconds=times)
 
-    def _enter(self, progress: AttemptStatus) -> None:
-        self._progress, self._since = progress, asyncio.get_running_loop().time()
+    def _enter(self, status: AttemptStatus) -> None:
+        self._status, self._since = status, asyncio.get_running_loop().time()
 
     def _advance(self, advance: Advance) -> None:
-        self._progress = replace(self._progress, fraction=advance.fraction, counters=advance.counters)
+        self._status = replace(self._status, fraction=advance.fraction, counters=advance.counters)
 
 
 def _remove(prefix: str) -> None:

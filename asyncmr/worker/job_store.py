@@ -1,8 +1,9 @@
-"""What a worker keeps on disk for its jobs: their code, and the index of the map output that it holds."""
+"""What a worker keeps on disk for its jobs: their code, and the index of their shuffle files."""
 
 import os
 import shutil
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
@@ -30,13 +31,14 @@ def writing_scratch(path: str) -> Iterator[None]:
         ) from error
 
 
-class MapOutputs:
-    """The segments of each successful map attempt. The index is also logged, for a resumed run."""
+class ShuffleFiles:
+    """The segments of each attempt that has finished here. The index is also logged, for a resumed run."""
 
     def __init__(self, folder: str) -> None:
         self.folder, self._log = folder, f"{folder}/index"
         self._tables: dict[int, tuple[str, bytes]] = {}
-        self.size_bytes = 0
+        self._attempts: dict[int, list[int]] = defaultdict(list)  # By stage, as are the sizes.
+        self._sizes_bytes: dict[int, int] = defaultdict(int)
         with suppress(OSError), open(self._log, "r+b") as log:
             log.truncate(self._load(log))
 
@@ -50,11 +52,21 @@ class MapOutputs:
                 self._tables[attempt], sound_bytes = (prefix, table), entries.tell()
         return sound_bytes
 
-    def add(self, attempt: int, prefix: str, table: bytes, size_bytes: int) -> None:
+    @property
+    def size_bytes(self) -> int:
+        return sum(self._sizes_bytes.values())
+
+    def forget(self, stage: int) -> None:
+        self._sizes_bytes.pop(stage, None)
+        for attempt in self._attempts.pop(stage, ()):
+            del self._tables[attempt]
+
+    def add(self, stage: int, attempt: int, prefix: str, table: bytes, size_bytes: int) -> None:
         with writing_scratch(self._log), open(self._log, "ab") as log:
             log.write(msgpack.packb((attempt, prefix, table, _checksum(attempt, prefix, table))))
         self._tables[attempt] = prefix, table
-        self.size_bytes += size_bytes
+        self._attempts[stage].append(attempt)
+        self._sizes_bytes[stage] += size_bytes
 
     def segments(self, attempt: int, partition: int) -> list[Segment] | None:
         """None for an attempt that is not here, which is not the same as one with no segments."""

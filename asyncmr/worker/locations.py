@@ -1,6 +1,7 @@
-"""Follows the master's log of where a job's map output is, once for all of this worker's reducers."""
+"""Follows the master's log of where a job's shuffle files are, once for all of this worker's attempts."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,12 +20,12 @@ class Location:
 
 
 class LocationFollower:
-    """`changes` lists the maps as their entries in `where` change, so that a reducer reads each once."""
+    """Both go by stage. `changes` lists tasks as their entries in `where` change, so each is read once."""
 
     def __init__(self, link: MasterLink, job: str) -> None:
         self._link, self._job = link, job
-        self.where: dict[int, Location] = {}
-        self.changes: list[int] = []
+        self.where: dict[int, dict[int, Location]] = defaultdict(dict)
+        self.changes: dict[int, list[int]] = defaultdict(list)
         self.changed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def follow(self) -> None:
@@ -38,11 +39,11 @@ class LocationFollower:
                     self.where.clear()
                 cursor = piece.cursor
                 holders += piece.holders
-                for number, attempt, digest, holder in LOCATION.iter_unpack(piece.entries):
-                    self.changes.append(number)
+                for stage, number, attempt, digest, holder in LOCATION.iter_unpack(piece.entries):
+                    self.changes[stage].append(number)
                     if attempt:
-                        self.where[number] = Location(attempt, digest, *holders[holder])
+                        self.where[stage][number] = Location(attempt, digest, *holders[holder])
                     else:
-                        self.where.pop(number, None)
+                        self.where[stage].pop(number, None)
                 self.changed.set_result(None)
                 self.changed = asyncio.get_running_loop().create_future()

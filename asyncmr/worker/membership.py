@@ -12,7 +12,7 @@ from asyncmr.wire.workers import Complaint, Heartbeat, LeaseRequest, Orders, Rep
 from asyncmr.worker import machine
 from asyncmr.worker.attempts import HeldAttempt, JobHere
 from asyncmr.worker.fetcher import Peers
-from asyncmr.worker.job_store import MapOutputs
+from asyncmr.worker.job_store import ShuffleFiles
 from asyncmr.worker.pool import SlotPool
 
 log = logging.getLogger("asyncmr.worker")
@@ -32,7 +32,7 @@ class Membership:
         self._serving = True
         self._changed = asyncio.Event()
 
-    def outputs_of(self, job: str) -> MapOutputs | None:
+    def outputs_of(self, job: str) -> ShuffleFiles | None:
         return self._jobs[job].outputs if job in self._jobs else None
 
     async def run(self) -> None:
@@ -72,7 +72,7 @@ class Membership:
         beat = Heartbeat(
             self._id,
             self._seen,
-            tuple(held.progress() for held, _ in self._held.values()),
+            tuple(held.status() for held, _ in self._held.values()),
             self._draining,
             scratch_bytes=sum(job.outputs.size_bytes for job in self._jobs.values()),
             scratch_free_bytes=machine.free_disk_bytes(self._scratch),
@@ -107,9 +107,11 @@ class Membership:
         for held, task in dropped.values():
             if not held.reporting:
                 task.cancel()
-        for job in set(orders.jobs) - self._jobs.keys():
-            self._jobs[job] = JobHere(job, self._scratch, self._link, self._tasks)
-        for job in self._jobs.keys() - orders.jobs:
+        for job, stages in orders.jobs.items():
+            if job not in self._jobs:
+                self._jobs[job] = JobHere(job, self._scratch, self._link, self._tasks)
+            self._jobs[job].keep_only(stages)
+        for job in self._jobs.keys() - orders.jobs.keys():
             self._tasks.create_task(self._forget(self._jobs.pop(job), [task for _, task in dropped.values()]))
         for order in orders.new:
             if order.id > seen:
@@ -144,7 +146,7 @@ class Membership:
 
 
 def _log_outcome(order: Assignment, outcome: Outcome) -> None:
-    context = {"job": order.job, "task": f"{order.phase}-{order.number}", "attempt": order.attempt}
+    context = {"job": order.job, "task": f"{order.spec.name}-{order.number}", "attempt": order.attempt}
     if outcome.verdict == "done":
         log.info("done in %.2f s", outcome.seconds, extra=context)
     else:

@@ -66,10 +66,9 @@ class _Slot:
             except (Exception, SystemExit) as error:
                 text = format_user_frames(error).replace(f"{run.code_dir}/", "")
                 return Finished(Outcome("machine", f"cannot load the job's code\n{text}"))
-            self._attempt = RunningAttempt(
-                job.arrival.program, run, self._crash_note, job.seeding, job.values
-            )
-            return execute(self._attempt)
+            program = job.arrival.program
+            self._attempt = RunningAttempt(run, program.writers, self._crash_note, job.seeding, job.values)
+            return execute(program, self._attempt)
 
     def _watch(self) -> None:
         """Code that holds the GIL keeps this thread silent too, which rightly reads as no progress."""

@@ -18,7 +18,7 @@ from asyncmr.wire.execution import Segment
 from asyncmr.wire.http.serving import receive
 from asyncmr.wire.messages import LENGTH, Malformed, framed, pack, unpack
 from asyncmr.wire.workers import Delivery, Fetch
-from asyncmr.worker.job_store import MapOutputs, writing_scratch
+from asyncmr.worker.job_store import ShuffleFiles, writing_scratch
 
 _CHUNK = struct.Struct("<II")
 _CHUNK_BYTES = 2**20
@@ -26,7 +26,7 @@ _WORTH_COMPRESSING = 0.9
 
 
 async def serve_fetch(
-    request: web.Request, outputs_of: Callable[[str], MapOutputs | None]
+    request: web.Request, outputs_of: Callable[[str], ShuffleFiles | None]
 ) -> web.StreamResponse:
     fetch = await receive(request, Fetch)
     outputs = outputs_of(fetch.job)

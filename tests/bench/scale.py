@@ -16,8 +16,8 @@ from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.effects import Record
 from asyncmr.master.scheduler.facts import Started
 from asyncmr.wire.attempts import AttemptStatus, StagedFile
-from asyncmr.wire.jobs import MapInput
 from asyncmr.wire.messages import PYTHON_VERSION, pack, unpack
+from asyncmr.wire.stages import TaskInput
 from asyncmr.wire.workers import LOCATION, Heartbeat, Join, Report
 from tests.bench import light_workers
 from tests.master.specs import job_spec
@@ -59,7 +59,7 @@ class Simulation:
         for _ in range(WORKERS):
             self.join()
         inputs = [
-            MapInput(
+            TaskInput(
                 b"%*d" % (_SPLIT_BYTES, n),
                 2**26,
                 f"/data/logs/{n // 16:06}.txt",

@@ -130,7 +130,7 @@ def halve(path):
     [
         ("worker/**/*", halve),
         ("worker/job-*/index", zero_the_end),
-        ("worker/job-*/*[0-9]*", zero_the_end),
+        ("worker/job-*/*/*[0-9]*", zero_the_end),
         ("master/*-wal", halve),
         ("master/*", Path.unlink),
     ],

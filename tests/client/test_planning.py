@@ -1,14 +1,18 @@
 """Splitting, and the choice of M and R."""
 
 import pickle
+from types import SimpleNamespace
 
 import pytest
 
 import asyncmr as mr
+from asyncmr.api.job_plan import JobInput, plan_of
+from asyncmr.plan.inputs import ListedInput
+from asyncmr.plan.layout import lay_out
 from asyncmr.plan.options import Options
-from asyncmr.plan.splitting import choose_reducers, plan
+from asyncmr.plan.partitions import Outputs
+from asyncmr.plan.splitting import choose_reducers
 from asyncmr.storage import File
-from asyncmr.task.program import Feed, Program
 
 MB = 2**20
 SORT = mr.Job(reduce=mr.values)
@@ -16,8 +20,11 @@ SORT = mr.Job(reduce=mr.values)
 
 def planned(sizes, slots, job=SORT, suffix=".bin", reader=None, **options):
     reader = reader or mr.fixed(1)
-    files = [(0, reader, File(f"/in/{number:06}{suffix}", size, "1")) for number, size in enumerate(sizes)]
-    return plan(Program(job, (Feed(job.read),), job.write), files, Options(**options), slots)
+    files = [File(f"/in/{number:06}{suffix}", size, "1") for number, size in enumerate(sizes)]
+    listed = ListedInput("/in", reader, Outputs())
+    vars(listed)["found"] = SimpleNamespace(files=files, own=())
+    layout = lay_out(plan_of(job, [JobInput(listed, None)], job.write, ""), Options(**options), slots)
+    return SimpleNamespace(maps=layout.inputs[0], reducers=layout.stages[0].reducers, notes=layout.notes)
 
 
 @pytest.mark.parametrize("slots", [1, 2, 16, 400])
@@ -54,7 +61,7 @@ def test_what_is_given_is_kept_and_the_job_outranks_the_run():
 
 def test_a_large_file_that_cannot_be_split_gets_a_note():
     (note,) = planned([500 * MB, MB], 4, suffix=".gz", reader=mr.lines()).notes
-    assert "gzip file cannot be split" in note
+    assert "gzip file cannot be split" in note.title
 
 
 @pytest.mark.parametrize(("input_gb", "reducers"), [(1, 64), (4, 256), (10, 256), (21, 506), (1000, 1000)])

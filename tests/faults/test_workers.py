@@ -9,6 +9,7 @@ import sys
 import psutil
 import pytest
 
+from asyncmr.wire.jobs import Obstacle
 from tests.faults.trail import ids_job
 from tests.fleet import is_alive, wait_until
 
@@ -23,7 +24,7 @@ def test_random_keys_give_each_id_once_when_a_holder_dies_after_a_reduce_has_fin
             trail.hold()
 
     case.start(fleet.start(), 2, 4, job=ids_job(trail, before, random_keys=True))
-    fleet.wait_for(case.job, lambda status: status.reduces.done == 1)
+    fleet.wait_for(case.job, lambda status: status.stages[-1].done == 1)
     case.started(3, phase="reduce")
     finished = int((trail.folder / "finished").read_text())
     fleet.workers[0].kill()
@@ -126,7 +127,7 @@ def test_with_no_worker_a_job_says_what_it_waits_for_and_later_ends(fleet, case)
     trail = case.trail
     case.start(fleet.start(workers=1), 2, 2, lambda task: trail.hold()).started()
     fleet.workers[0].kill()
-    fleet.wait_for(case.job, lambda status: status.waiting_for.startswith("a worker"))
+    fleet.wait_for(case.job, lambda status: status.obstacle is Obstacle.NO_WORKER)
     trail.open()
     fleet.start_worker()
     case.check()

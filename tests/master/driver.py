@@ -46,7 +46,7 @@ class Driver:
 
     def attempts(self, worker, phase=None):
         held = self.scheduler.workers[worker].attempts.values()
-        return [attempt for attempt in held if phase in (None, attempt.task.phase)]
+        return [attempt for attempt in held if phase in (None, attempt.task.stage.name)]
 
     def lease(self, worker, phase=None):
         """The worker's oldest attempt."""
@@ -56,16 +56,21 @@ class Driver:
         return views.orders(self.scheduler, worker, seen)
 
     def finish(self, attempt, verdict="done", **fields):
-        """A reducer has read the maps' present output, unless its `digest` says otherwise."""
-        digest = self.scheduler.jobs[attempt.job].maps_digest if attempt.task.phase == "reduce" else 1
-        outcome = Outcome(verdict, **{"digest": digest, "seconds": 1.0, "counters": {"n": 1}} | fields)
+        """It has read its sources' present results, unless its `input_digest` says otherwise."""
+        usual = {
+            "digest": 1,
+            "input_digest": attempt.task.stage.input_digest,
+            "seconds": 1.0,
+            "counters": {"n": 1},
+        }
+        outcome = Outcome(verdict, **usual | fields)
         return self.event("report", Report(attempt.worker, 0, attempt.id, outcome))
 
     def finish_all(self, phase=None):
         def running():
             attempts = (each for job in self.scheduler.running_jobs.values() for each in job.running.values())
-            fitting = (each for each in attempts if phase in (None, each.task.phase))
-            return min(fitting, key=lambda each: each.task.phase == "reduce", default=None)
+            fitting = (each for each in attempts if phase in (None, each.task.stage.name))
+            return min(fitting, key=lambda each: each.task.stage.number, default=None)
 
         while attempt := running():
             self.finish(attempt)
@@ -76,7 +81,7 @@ class Driver:
 
     def beat(self, worker, **fields):
         def progress(attempt):
-            usual = "fetching" if attempt.task.phase == "reduce" else "running"
+            usual = "fetching" if attempt.task.stage.spec.fetches else "running"
             stage, fraction, since, rate = self._stages.get(attempt.id, (usual, 0.0, attempt.start.at, None))
             return AttemptStatus(attempt.id, stage, fraction, self.now - since, recent_rate=rate)
 

@@ -65,7 +65,7 @@ def test_a_worker_that_was_overtaken_is_not_the_one_to_back_another_up(cluster):
     for _ in range(2):
         cluster.wait(4)
         cluster.finish(cluster.lease("fast"))
-    assert job.complete and [attempt.worker for attempt in job.history].count("slow") == 1
+    assert not job.unfinished and [attempt.worker for attempt in job.history].count("slow") == 1
 
 
 def test_backups_can_be_turned_off(cluster):
@@ -80,21 +80,24 @@ def test_a_healthy_job_with_even_tasks_starts_none(cluster):
     cluster.join("a", "b", "c")
     job = cluster.submit(maps=7, reducers=4)
     while job.running:
-        wave = [cluster.attempts(name, "reduce" if job.maps.complete else "map")[:1] for name in "abc"]
-        for name in "abc" if job.maps.complete else "":
+        wave = [
+            cluster.attempts(name, "reduce" if job.stage_named["map"].complete else "map")[:1]
+            for name in "abc"
+        ]
+        for name in "abc" if job.stage_named["map"].complete else "":
             for place, attempt in enumerate(cluster.attempts(name)):
                 cluster.enter(attempt, "queued" if place else "running")
         cluster.wait(20)
         for attempt in [attempt for held in wave for attempt in held]:
             cluster.finish(attempt, seconds=20.0)
-    assert job.complete and not any(attempt.start.backup for attempt in job.history)
+    assert not job.unfinished and not any(attempt.start.backup for attempt in job.history)
 
 
 def test_a_slow_reducer_gets_a_backup_however_long_its_peers_fetched(cluster):
     cluster.join("a", "b")
     cluster.submit(maps=2, reducers=2)
     cluster.finish_all("map")
-    cluster.finish(cluster.lease("a"), stage_seconds={"fetching": 10.0})
+    cluster.finish(cluster.lease("a"), activity_seconds={"fetching": 10.0})
     cluster.enter(slow := cluster.lease("b"), "running")
     cluster.wait(4)
     assert cluster.lease("a").task is slow.task

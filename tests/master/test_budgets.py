@@ -1,11 +1,10 @@
 from asyncmr.master.scheduler import views
-from asyncmr.master.scheduler.job import SET_ASIDE_AFTER, SET_ASIDE_SECONDS
-from asyncmr.master.scheduler.verdicts import MAX_LOSSES
+from asyncmr.master.scheduler.retries import MAX_LOSSES, SET_ASIDE_AFTER, SET_ASIDE_SECONDS
 from asyncmr.wire.attempts import BadRecord
 
 
 def fail(cluster, verdict, **fields):
-    cluster.finish(cluster.job.maps.tasks[0].running[0], verdict, **fields)
+    cluster.finish(cluster.job.stage_named["map"].tasks[0].running[0], verdict, **fields)
 
 
 def crash_on(cluster, position):
@@ -26,7 +25,7 @@ def test_a_retry_waits_for_another_worker_and_says_so(cluster):
     job = cluster.submit(maps=1)
     cluster.submit(maps=1, name="other")
     fail(cluster, "user")
-    assert views.waiting_for(cluster.scheduler, job) == "a free slot on a worker where it has not failed"
+    assert str(views.obstacle(cluster.scheduler, job)) == "a free slot on a worker where it has not failed"
 
 
 def test_lost_machines_have_a_budget_of_their_own(cluster):
@@ -110,7 +109,7 @@ def test_one_stray_crash_does_not_make_each_bad_record_cost_an_attempt(cluster):
 def test_the_limit_on_skipping_is_the_whole_jobs(cluster):
     cluster.join("a", slots=2)
     job = cluster.submit(maps=2, skip_bad_records=1)
-    for task in 2 * job.maps.tasks:
+    for task in 2 * job.stage_named["map"].tasks:
         cluster.finish(task.running[0], "bad-records", bad_records=(BadRecord(0, "line 1", "x"),))
     assert "more bad records than the 1 allowed" in job.error
 
@@ -138,6 +137,6 @@ def test_a_worker_that_has_done_other_work_since_may_yet_do_the_task(cluster):
 def test_records_that_attempts_skip_by_themselves_count_against_the_whole_jobs_limit(cluster):
     cluster.join("a", slots=2)
     job = cluster.submit(maps=2, skip_bad_records=1)
-    for task in job.maps.tasks:
+    for task in job.stage_named["map"].tasks:
         cluster.finish(task.running[0], bad_records=(BadRecord(0, "line 1", "x"),))
     assert "on line 1: x" in job.error and "more bad records than the 1 allowed" in job.error

@@ -8,6 +8,7 @@ import pytest
 
 from asyncmr.errors import UsageError
 from asyncmr.master.journal import FORMAT_VERSION, Journal, JournalError
+from asyncmr.master.scheduler.finishing import files_to_commit
 from tests.master.driver import Driver
 
 VERSION_1 = Path(__file__).parent / "journal-version-1.sqlite"
@@ -37,7 +38,7 @@ def test_a_file_that_is_no_journal_is_named(tmp_path):
 def test_a_damaged_entry_is_named(tmp_path):
     with closing(sqlite3.connect(shutil.copy(VERSION_1, tmp_path / "journal.sqlite"))) as database, database:
         database.execute("UPDATE facts SET body = x'c1' WHERE serial = 3")
-    with closing(Journal(str(tmp_path))) as journal, pytest.raises(JournalError, match="another --state-dir"):
+    with pytest.raises(JournalError, match="another --state-dir"), closing(Journal(str(tmp_path))) as journal:
         Driver(journal)
 
 
@@ -47,7 +48,7 @@ def test_only_its_user_can_read_the_journal(tmp_path):
         assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "state").iterdir()} == {0o600}
 
 
-def test_a_version_1_journal_always_opens_and_its_job_goes_on(tmp_path):
+def test_a_version_1_journal_always_opens_and_its_running_job_is_to_be_submitted_again(tmp_path):
     """The file has every kind of entry. It is never made anew: a new version gets a file of its own."""
     shutil.copy(VERSION_1, tmp_path / "journal.sqlite")
     with closing(Journal(str(tmp_path))) as journal:
@@ -56,11 +57,10 @@ def test_a_version_1_journal_always_opens_and_its_job_goes_on(tmp_path):
         assert {name: job.state for name, job in jobs.items()} == {
             "succeeded": "succeeded",
             "failed": "failed",
-            "running": "running",
+            "running": "aborting",
         }
-        assert [file.name for file in jobs["succeeded"].files()] == ["part-00000.tsv"]
+        assert [file.name for file in files_to_commit(jobs["succeeded"])[0].files] == ["part-00000.tsv"]
         assert jobs["failed"].error == "map task 0 failed\nValueError"
         assert cluster.scheduler.clients["client"].presence.temp_dirs == ("/temp",)
-        assert [order.skips for order in cluster.orders("b").new if order.phase == "map"] == [(7,)]
-        cluster.finish_all()
-        assert (jobs["running"].state, jobs["running"].final_counters()["n"]) == ("committing", 5)
+        cluster.close(jobs["running"])
+        assert jobs["running"].state == "failed" and "submit it again" in jobs["running"].error

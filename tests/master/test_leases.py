@@ -3,6 +3,7 @@ import pytest
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import UnknownWorker
 from asyncmr.master.scheduler.effects import Close
+from asyncmr.wire.jobs import Obstacle
 from tests.master.driver import TIMEOUT_SECONDS
 
 
@@ -75,9 +76,9 @@ def test_the_masters_own_pause_evicts_nobody_and_starts_no_backup(cluster):
 
 def test_a_job_with_no_worker_says_what_it_waits_for(cluster):
     job = cluster.submit(maps=1)
-    assert views.waiting_for(cluster.scheduler, job).startswith("a worker")
+    assert views.obstacle(cluster.scheduler, job) is Obstacle.NO_WORKER
     cluster.join("a")
-    assert views.waiting_for(cluster.scheduler, job) == ""
+    assert views.obstacle(cluster.scheduler, job) is None
 
 
 def test_cancelling_takes_a_job_out_of_its_workers_orders(cluster):
@@ -85,7 +86,7 @@ def test_cancelling_takes_a_job_out_of_its_workers_orders(cluster):
     job = cluster.submit(maps=3)
     assert Close("job") in cluster.event("cancel", "job", "why")
     cluster.close(job)
-    assert (job.state, cluster.orders("a").attempts, cluster.orders("a").jobs) == ("cancelled", (), ())
+    assert (job.state, cluster.orders("a").attempts, cluster.orders("a").jobs) == ("cancelled", (), {})
 
 
 def test_a_job_that_commits_is_past_cancelling(cluster):

@@ -1,5 +1,7 @@
 from collections import Counter
 
+from asyncmr.master.scheduler.stage import NO_SETBACKS
+
 
 def test_a_small_job_spreads_over_the_workers(cluster):
     cluster.join("a", "b", slots=4)
@@ -41,7 +43,7 @@ def test_a_reducer_that_waits_for_a_slot_moves_to_a_free_one(cluster):
     cluster.enter(second, "queued")
     cluster.join("b")
     cluster.wait(2)
-    assert cluster.lease("b").task is second.task and second.task.trouble is None
+    assert cluster.lease("b").task is second.task and second.task.setbacks == NO_SETBACKS
     assert len(job.running) == 2
 
 
@@ -49,7 +51,7 @@ def test_maps_run_on_the_hosts_that_their_splits_name(cluster):
     cluster.join("a", "b")
     job = cluster.submit(maps=4, hosts=[("b",), ("b",), ("a",), ("a",)])
     cluster.finish_all()
-    assert [task.winner.worker for task in job.maps.tasks] == ["b", "b", "a", "a"]
+    assert [task.winner.worker for task in job.stage_named["map"].tasks] == ["b", "b", "a", "a"]
     assert job.final_counters()["local_map_tasks"] == 4
 
 
@@ -91,7 +93,10 @@ def test_a_worker_that_leaves_costs_its_tasks_nothing(cluster):
     job = cluster.submit(maps=2, reducers=1)
     cluster.finish(cluster.lease("a"))
     cluster.event("leave", "a")
-    assert job.maps.idle == 2 and not any(task.trouble for task in job.maps.tasks + job.reduces.tasks)
+    assert job.stage_named["map"].idle == 2 and not any(
+        task.setbacks != NO_SETBACKS
+        for task in job.stage_named["map"].tasks + job.stage_named["reduce"].tasks
+    )
 
 
 def test_the_partitions_that_a_map_found_heavy_are_reduced_first(cluster):

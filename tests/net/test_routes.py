@@ -13,14 +13,16 @@ from contextlib import closing
 import msgpack
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 from yarl import URL
 
 import asyncmr as mr
 from asyncmr.master.status.sign_in import SIGN_IN_PATH, view_key
-from asyncmr.wire.jobs import Code, JobSpec, MapInput, Settings
+from asyncmr.wire.jobs import Code
 from asyncmr.wire.messages import MAX_JOB_BYTES, MAX_REQUEST_BYTES, PROTOCOL_HEADER, PYTHON_VERSION, pack
 from asyncmr.wire.workers import Fetch, Join
 from tests.fleet import TOKEN, Fleet
+from tests.master.specs import job_spec
 from tests.worker.gated import GatedJob
 
 AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
@@ -188,8 +190,6 @@ def test_a_code_bundle_over_the_limit_gets_a_413(fleet, tmp_path):
     url = master.wait_for_log(r"listening on (\S+)")[1]
     for size, status in ((501, 413), (500, 200)):
         bundle = Code(bytes(500), {"file": bytes(size)}, "digest", PYTHON_VERSION)
-        spec = JobSpec(
-            "job", "job", "client", bundle, [MapInput(b"", 0, "")], 1, f"{tmp_path}/out", Settings()
-        )
+        spec = replace(job_spec("job", 1, 1, output=f"{tmp_path}/out"), code=bundle)
         assert send(url, "POST", "/v1/jobs", pack(spec), AUTHORIZED)[0] == status
         assert (tmp_path / "out").exists() == (status == 200)

@@ -6,29 +6,13 @@ from pathlib import Path
 import pytest
 
 import asyncmr as mr
-from asyncmr.output.commit import Claim
-from asyncmr.plan.default_reader import default_reader, describe_reader
+from asyncmr.plan.default_reader import default_reader
 from tests.partitions.tables import read, save
 from tests.user import write
 
 pytestmark = pytest.mark.usefixtures("here")
 
 ROWS = [{"id": "=1+1", "note": " a;b,c ", "day": 1}, {"id": "é", "note": "", "day": 2}]
-
-
-@pytest.fixture
-def saved(monkeypatch):
-    """Writes an output whose receipt describes its reader."""
-
-    def run(records, output, writer):
-        with monkeypatch.context() as patches:
-            readers = {"": describe_reader(writer.reader())}
-            patches.setattr(
-                "asyncmr.client.sequential.claim_for", lambda out, job, *_: Claim(out, job, False, readers)
-            )
-            return save(records, output, writer)
-
-    return run
 
 
 def edit_receipt(output, **changes):
@@ -76,17 +60,17 @@ def test_mixed_kinds_are_refused_with_a_file_of_each(sources):
     ],
     ids=repr,
 )
-def test_an_output_is_read_as_it_was_written(writer, records, saved):
-    result = saved(records, "out", writer)
+def test_an_output_is_read_as_it_was_written(writer, records):
+    result = save(records, "out", writer)
     assert read("out", default_reader("out")) == records
     assert default_reader(*result.files) == default_reader("out")
     assert default_reader(result) == result.reader
 
 
-def test_outputs_share_a_reader_unless_their_options_for_reading_differ(saved):
-    saved(ROWS, "a", mr.csv())
-    saved(ROWS, "b", mr.csv(compression="gzip"))
-    saved(ROWS, "c", mr.csv(delimiter=";"))
+def test_outputs_share_a_reader_unless_their_options_for_reading_differ():
+    save(ROWS, "a", mr.csv())
+    save(ROWS, "b", mr.csv(compression="gzip"))
+    save(ROWS, "c", mr.csv(delimiter=";"))
     assert [row["id"] for row in read(["a", "b"], default_reader("a", "b"))] == ["=1+1", "é"] * 2
     with pytest.raises(
         mr.UsageError, match=r"delimiter=','.*, but .*/c/part-00000\.csv needs .*delimiter=';'"
@@ -102,22 +86,22 @@ def test_a_receipt_of_the_first_release_falls_back_on_the_extension():
     assert read("out", default_reader("out")) == [("a", "1")]
 
 
-def test_only_a_result_is_unpickled(saved):
-    result = saved([("a", 1)], "out", mr.pairs())
+def test_only_a_result_is_unpickled():
+    result = save([("a", 1)], "out", mr.pairs())
     assert default_reader(result) == mr.pairs()
     write({"loose.pairs": ""})
-    saved(["a"], "text", mr.lines())
+    save(["a"], "text", mr.lines())
     edit_receipt("text", reader={"format": "pairs"})
     for source in ("out", "loose.pairs", "text"):
         with pytest.raises(mr.UsageError, match=r"pass mr\.pairs\(\)"):
             default_reader(source)
 
 
-def test_a_reader_that_a_receipt_cannot_rebuild_is_asked_for(saved):
+def test_a_reader_that_a_receipt_cannot_rebuild_is_asked_for():
     class Shouted(mr.lines):
         pass
 
-    saved(["a"], "out", Shouted())
+    save(["a"], "out", Shouted())
     with pytest.raises(mr.UsageError, match="Shouted, which is not built in"):
         default_reader("out")
     edit_receipt("out", reader={"format": "lines", "newer_option": 1})

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import asyncmr as mr
 from asyncmr.task import combining
+from asyncmr.task.sinks.shuffling import ShuffleSink
 from tests.oracle import exactly
 
 LAYOUTS = [{"maps": 1}, {"maps": 2}, {"maps": 5, "memory": "1KB"}]
@@ -133,7 +134,7 @@ def test_ordered_values_combine_to_one():
 @pytest.mark.parametrize("memory", ["20KB", "8MB"])
 @pytest.mark.parametrize("neighbour", [0.5, Decimal(1)])
 def test_a_reducer_adds_floats_from_left_to_right_wherever_its_blocks_end(memory, neighbour, monkeypatch):
-    monkeypatch.setattr("asyncmr.task.map_output.combiner_of", lambda attempt: None)
+    monkeypatch.setattr("asyncmr.api.job_plan.ShuffleSink", lambda *_: ShuffleSink())  # With no combiner.
     chance = random.Random(1)
     numbers = [chance.random() for _ in range(3000)]
     pairs = [("a", neighbour), *(("b", number) for number in numbers)]

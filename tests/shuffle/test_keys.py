@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import asyncmr as mr
 from asyncmr.errors import ContractError
 from asyncmr.shuffle import key_rule, keys, partition
-from asyncmr.task.mapping import blocks_of
+from asyncmr.task.streams import blocks_of
 from tests.oracle import AWKWARD, Point, Size, any_key, exactly, key_kinds, rank
 
 key_lists = key_kinds.flatmap(lambda kind: st.lists(kind, min_size=1, max_size=30))

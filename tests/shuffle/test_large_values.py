@@ -22,7 +22,7 @@ def large_from(size_bytes):
     """Gives the mock that counts the values parked."""
     with (
         patch("asyncmr.shuffle.block.LARGE_VALUE_BYTES", size_bytes),
-        patch("asyncmr.task.map_output.LARGE_VALUE_BYTES", size_bytes),
+        patch("asyncmr.task.sinks.shuffling.LARGE_VALUE_BYTES", size_bytes),
         patch("asyncmr.task.combining._PIECE_BYTES", size_bytes),
         patch.object(LargeValues, "set_aside", autospec=True, side_effect=LargeValues.set_aside) as set_aside,
     ):

@@ -13,7 +13,7 @@ from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.external_sort import ExternalSort
 from asyncmr.shuffle.groups import Census, Groups
 from asyncmr.shuffle.ordering import sort_order
-from asyncmr.task.mapping import blocks_of
+from asyncmr.task.streams import blocks_of
 from tests.oracle import exactly, grouped, key_kinds, rank, runs_of
 
 SHAPES = {

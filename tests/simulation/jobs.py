@@ -1,11 +1,12 @@
 """Random jobs: what their attempts come to, and what the only right end of each is."""
 
+from asyncmr.master.scheduler.verdicts import MAX_LOSSES
 from msgspec.structs import replace
 
-from asyncmr.master.scheduler.verdicts import MAX_LOSSES
 from asyncmr.wire.attempts import BadRecord, Outcome, StagedFile, TableSchema, add_digest
-from asyncmr.wire.jobs import MapInput, Settings
+from asyncmr.wire.jobs import Settings
 from asyncmr.wire.messages import unpack
+from asyncmr.wire.stages import TaskInput
 from asyncmr.wire.tables import Mending
 from tests.master.specs import job_spec
 
@@ -30,7 +31,7 @@ class Job:
         self.doomed, self.cancelled, self.commit_fails = limit < bad, False, False
         settings = Settings(skip_bad_records=limit, backups=random.random() < 0.9)
         hosts = [(f"m{random.randrange(3)}",) for _ in range(maps)] if random.random() < 0.2 else ()
-        sample = MapInput(b"", 1, "/in") if reducers and maps and random.random() < 0.15 else None
+        sample = TaskInput(b"", 1, "/in") if reducers and maps and random.random() < 0.15 else None
         self.spec = job_spec(name, maps, reducers, settings=settings, hosts=hosts, sample=sample)
         self.read = {}  # For each reduce attempt that has succeeded, the digest of each map that it read.
         self._tripped = set()

@@ -1,13 +1,13 @@
 from collections import Counter
 
 import pytest
+from asyncmr.master.scheduler.tasks import TaskSet
 
 from asyncmr.master.journal import Journal
 from asyncmr.master.scheduler import recovery, verdicts
 from asyncmr.master.scheduler.facts import Dropped
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
-from asyncmr.master.scheduler.tasks import TaskSet
 from tests.simulation.__main__ import run_batch
 from tests.simulation.world import FAULT_NAMES, World
 

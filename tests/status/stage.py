@@ -5,18 +5,18 @@ from msgspec.structs import replace
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.status.jobs import job_document
 from asyncmr.master.status.statistics import Statistics
-from asyncmr.wire.attempts import AttemptStatus, Outcome
-from asyncmr.wire.jobs import Code, JobSpec, MapInput, Settings
+from asyncmr.wire.attempts import AttemptStatus, Outcome, StagedFile, Written
 from asyncmr.wire.messages import PYTHON_VERSION
+from asyncmr.wire.stages import TaskInput
 from asyncmr.wire.workers import Heartbeat, Join, Report
+from tests.master.specs import graph_spec, job_stages
 
 MB = 2**20
 
 
-def job_spec(maps, reducers, job="job", output="/out", **fields):
-    code = Code(b"", {}, "0", PYTHON_VERSION)
-    inputs = [MapInput(b"", MB, f"/in/{number}") for number in range(maps)]
-    return replace(JobSpec(job, job, "client", code, inputs, reducers, output, Settings()), **fields)
+def job_spec(maps, reducers, job="job", output="/out", sample=None, **fields):
+    inputs = [TaskInput(b"", MB, f"/in/{number}") for number in range(maps)]
+    return replace(graph_spec(job, *job_stages(inputs, reducers, sample), output=output), **fields)
 
 
 class Stage:
@@ -38,23 +38,28 @@ class Stage:
         spec = job_spec(maps, reducers, **fields)
         self.decide(self.scheduler.submit, spec)
         self.job = self.scheduler.jobs[spec.id]
-        self.statistics = Statistics(self.job)
+        self.statistics = Statistics()
 
     def running(self, phase):
-        return list(self.job.phases[phase].running.values())
+        return list(self.job.stage_named[phase].running.values())
 
     def advance(self, attempt, stage="running", **fields):
         beat = Heartbeat(attempt.worker, 0, (AttemptStatus(attempt.id, stage, **fields),))
         self.decide(self.scheduler.heartbeat, beat)
 
     def finish(self, attempt, verdict="done", **fields):
-        usual = Outcome(verdict, input_bytes=MB, output_bytes=MB, seconds=self.now - attempt.start.at)
-        if attempt.task.phase == "reduce":
-            usual = replace(usual, digest=self.job.maps_digest)
+        stage = attempt.task.stage
+        usual = Outcome(
+            verdict, input_bytes=MB, input_digest=stage.input_digest, seconds=self.now - attempt.start.at
+        )
+        if stage.readers:
+            usual = replace(usual, shuffle_bytes=MB)
+        else:
+            usual = replace(usual, written=(Written(files=(StagedFile("staged", "part", MB, 1, ""),)),))
         self.decide(self.scheduler.report, Report(attempt.worker, 0, attempt.id, replace(usual, **fields)))
 
     def finish_all(self, phase, step_seconds=1.0, fields=lambda attempt: {}):
-        while running := self.job.phases[phase].running:
+        while running := self.job.stage_named[phase].running:
             self.now += step_seconds
             attempt = next(iter(running.values()))
             self.finish(attempt, **fields(attempt))

@@ -103,7 +103,7 @@ def test_a_task_that_never_gets_going_and_a_fetch_that_never_ends():
     [
         ({"sorted_runs": 3}, "merged-from-disk", "4 of 4 reducers merged from disk: more memory would help"),
         (
-            {"stage_seconds": {"writing": 8, "merging": 2}},
+            {"activity_seconds": {"writing": 8, "merging": 2}},
             "bottleneck",
             "Writing takes 80% of the tasks' time",
         ),

@@ -4,14 +4,14 @@ import pytest
 from asyncmr.master.status.encoding import json_bytes
 from asyncmr.master.status.metrics import exposition
 from asyncmr.master.status.pages import page
-from asyncmr.wire.jobs import MapInput
+from asyncmr.wire.stages import TaskInput
 from tests.status.stage import Stage
 
 SHAPES = {
     "no input": {"maps": 0, "reducers": 0},
     "no input, with reducers": {"maps": 0, "reducers": 2},
     "map-only": {"maps": 2, "reducers": 0},
-    "sampled": {"maps": 2, "reducers": 3, "sample": MapInput(b"", 1, "/in")},
+    "sampled": {"maps": 2, "reducers": 3, "sample": TaskInput(b"", 1, "/in")},
 }
 
 
@@ -30,11 +30,11 @@ def test_a_job_can_be_shown_at_every_moment_of_its_life(shape, step_seconds):
 
     show()
     while stage.job.running:
-        attempt = next(each for phase in stage.job.phases for each in stage.running(phase))
+        attempt = next(each for phase in stage.job.stage_named for each in stage.running(phase))
         stage.advance(attempt, fraction=0.5)
         stage.now += step_seconds
         show()
-        stage.finish(attempt, input_bytes=0, output_bytes=0, seconds=max(0, step_seconds))
+        stage.finish(attempt, input_bytes=0, shuffle_bytes=0, seconds=max(0, step_seconds))
         show()
     stage.decide(stage.scheduler.closed, stage.job.id, "")
     show()

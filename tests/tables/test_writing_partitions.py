@@ -116,7 +116,7 @@ def test_too_many_partitions_are_refused_as_soon_as_they_are_seen():
 
 
 async def test_the_limit_on_partitions_is_the_whole_jobs(monkeypatch):
-    monkeypatch.setattr("asyncmr.master.scheduler.verdicts.MAX_PARTITIONS", 3)
+    monkeypatch.setattr("asyncmr.master.scheduler.retries.MAX_PARTITIONS", 3)
     write({f"in/{number}": f"{number}\n" for number in range(4)})
     job = mr.Job(map=lambda line: [{"id": line, "n": 1}], write=mr.csv(partition_by="id"))
     async with mr.Cluster.local(slots=1) as cluster:

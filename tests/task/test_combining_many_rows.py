@@ -30,7 +30,7 @@ VALUES = {
 def test_folding_as_keys_come_gives_what_python_does(keys, values, name, monkeypatch):
     absorbed, absorb = [], HotKeys.absorb
     monkeypatch.setattr(HotKeys, "absorb", lambda *call: absorbed.append(len(call[1])) or absorb(*call))
-    monkeypatch.setattr("asyncmr.task.map_output._COMBINED_AT_ONCE_BYTES", 16 * 1024)
+    monkeypatch.setattr("asyncmr.task.sinks.shuffling._COMBINED_AT_ONCE_BYTES", 16 * 1024)
     rng = random.Random(1)
     pairs = [
         (KEYS[keys](int(rng.paretovariate(0.4)) % 5000), VALUES[values](rng, row)) for row in range(12_000)

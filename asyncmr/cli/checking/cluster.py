@@ -8,18 +8,19 @@ from functools import partial
 from typing import Any, Unpack
 
 from asyncmr.api.cluster import Cluster
-from asyncmr.api.job import Job, function_name
+from asyncmr.api.job import Job
+from asyncmr.api.job_plan import Inputs, JobInput, inputs_of
 from asyncmr.cli.checking.findings import Finding
-from asyncmr.cli.checking.sample import Item, take_sample
+from asyncmr.cli.checking.sample import Item, Reading, take_sample
 from asyncmr.cli.checking.step import check_step, map_names
 from asyncmr.cli.checking.trials import Lab, Trial
 from asyncmr.client.sequential import Sequential
 from asyncmr.errors import UsageError
 from asyncmr.formats.pairs import Pairs
-from asyncmr.plan.inputs import Inputs, ListedInput, sources_of
 from asyncmr.plan.options import Keywords, PathName
 from asyncmr.plan.result import Result
 from asyncmr.storage import absolute
+from asyncmr.task.functions import function_name
 
 # A loop's first round often starts from values that are all alike; its third shows nothing new.
 _ROUNDS_CHECKED = 2
@@ -45,8 +46,9 @@ class CheckingCluster(Cluster):
         # Trials write to folders of their own, which hold nothing to keep.
         options = replace(self._lab.options.updated(keywords), overwrite_partitions=False)
         lab = replace(self._lab, options=replace(options, single_file=False))
-        sources = [self._redirected(source) for source in sources_of(job, inputs)]
-        feeds, items = [source.feeds[0] for source in sources], self._sample(job, sources)
+        sources = [self._redirected(source) for source in inputs_of(job, inputs)]
+        feeds = [Reading(each.listed.readers[0], each.map) for each in sources]
+        items = self._sample(job, sources)
         halves = [items[: len(items) // 2], items[len(items) // 2 :]]
         whole = job if output is not None else replace(job, write=Pairs())
         writing = lab if output is None else replace(lab, options=options)
@@ -70,10 +72,12 @@ class CheckingCluster(Cluster):
             self.findings += 1
             self._report(f"\n{finding}\n")
 
-    def _sample(self, job: Job[Any, Any], sources: Sequence[ListedInput]) -> list[Item]:
+    def _sample(self, job: Job[Any, Any], sources: Sequence[JobInput]) -> list[Item]:
         """What earlier steps made of a sample is taken whole, since its records may need each other."""
-        given = sum(not self._is_own(source.name) for source in sources)
-        counts = [None if self._is_own(each.name) else -(-self._sample_records // given) for each in sources]
+        given = sum(not self._is_own(source.listed.name) for source in sources)
+        counts = [
+            None if self._is_own(each.listed.name) else -(-self._sample_records // given) for each in sources
+        ]
         samples = self._lab.isolated(
             lambda: [take_sample(job, source, feed, counts[feed]) for feed, source in enumerate(sources)]
         )
@@ -89,13 +93,15 @@ class CheckingCluster(Cluster):
         path = absolute(output)
         return path if self._is_own(path) else self._outputs.setdefault(path, own)
 
-    def _redirected(self, source: ListedInput) -> ListedInput:
+    def _redirected(self, source: JobInput) -> JobInput:
         """A step that reads what an earlier one wrote finds it where it really went."""
-        if isinstance(source.origin, str):
-            path = absolute(source.origin)
+        if isinstance(source.listed.origin, str):
+            path = absolute(source.listed.origin)
             for asked, own in self._outputs.items():
                 if f"{path}/".startswith(f"{asked}/"):
-                    return replace(source, origin=own + path.removeprefix(asked))
+                    return replace(
+                        source, listed=replace(source.listed, origin=own + path.removeprefix(asked))
+                    )
         return source
 
     def _is_own(self, path: str) -> bool:

@@ -5,13 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from asyncmr.api.job import Job, function_name
+from asyncmr.api.job import Job
 from asyncmr.cli.checking.comparing import differ
 from asyncmr.cli.checking.findings import Finding, contrast, rows
 from asyncmr.cli.checking.rounding import is_rounding
 from asyncmr.cli.checking.sample import Item
 from asyncmr.cli.checking.shrinking import shrink
 from asyncmr.cli.checking.trials import PAIRS, Answer, Lab, Trial
+from asyncmr.task.functions import function_name
 from asyncmr.task.plain_calls import results
 
 _Placed: TypeAlias = list[tuple[int, Item]]

@@ -13,10 +13,9 @@ from asyncmr.api.job import Job
 from asyncmr.cli.checking.comparing import differ
 from asyncmr.cli.checking.findings import Finding, contrast, rows
 from asyncmr.cli.checking.rounding import is_rounding
-from asyncmr.cli.checking.sample import Item
+from asyncmr.cli.checking.sample import Item, Reading
 from asyncmr.cli.checking.shrinking import shrink
 from asyncmr.cli.checking.trials import Answer, Failure, Lab, Trial
-from asyncmr.task.program import Feed
 
 _Evidence: TypeAlias = tuple[Answer, Answer]
 _Placed: TypeAlias = list[tuple[int, "Unit"]]
@@ -43,7 +42,7 @@ class CheckedFunction:
     role: str
     noun: str
     job: Job[Any, Any]
-    feeds: Sequence[Feed]
+    feeds: Sequence[Reading]
     finish: Callable[[list[Any]], Answer] | None = None
     divisible: bool = True
 

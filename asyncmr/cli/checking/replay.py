@@ -9,16 +9,15 @@ from typing import Any
 import pyarrow as pa
 
 from asyncmr.api.job import Input
-from asyncmr.cli.checking.sample import Item
+from asyncmr.cli.checking.sample import Item, Reading
 from asyncmr.formats.base import Batch, Reader, Split
 from asyncmr.storage import File
-from asyncmr.task.program import Feed
 
 _PLACEHOLDER = File(os.devnull, 0, "")
 
 
 def replay_inputs(
-    tasks: Sequence[Sequence[Item]], feeds: Sequence[Feed], stand_in: str
+    tasks: Sequence[Sequence[Item]], feeds: Sequence[Reading], stand_in: str
 ) -> tuple[list[Input], int]:
     """Inputs that hold the items, and how many map tasks keep the given tasks apart.
 

@@ -1,6 +1,6 @@
 """Takes records from all over a step's input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import inf
@@ -10,6 +10,7 @@ import cloudpickle
 import pyarrow as pa
 
 from asyncmr.api.job import Job
+from asyncmr.api.job_plan import JobInput
 from asyncmr.errors import InputError
 from asyncmr.formats.base import Reader, Split
 from asyncmr.plan.inputs import ListedInput
@@ -17,6 +18,14 @@ from asyncmr.plan.inputs import ListedInput
 _PLACES = 32
 _SAMPLE_BYTES = 4 * 2**20
 _BATCH_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How one of a job's inputs is read, and the map that it has in place of the job's."""
+
+    reader: Reader
+    map: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +46,10 @@ class Item:
         return isinstance(self.record, pa.Array | pa.RecordBatch)
 
 
-def take_sample(job: Job[Any, Any], source: ListedInput, feed: int, count: int | None) -> list[Item]:
+def take_sample(job: Job[Any, Any], given: JobInput, feed: int, count: int | None) -> list[Item]:
     """Up to `count` records in input order, as runs from places at even distances; or all, for None."""
-    reader = source.feeds[0].reader
-    batched = job.map_batches is not None and source.feed.map is None
+    source, reader = given.listed, given.listed.readers[0]
+    batched = job.map_batches is not None and given.map is None
     try:
         splits = _choose_splits(source, whole=count is None)
         limits = (inf, inf) if count is None else (count, _SAMPLE_BYTES / max(len(splits), 1))
@@ -59,7 +68,7 @@ def take_sample(job: Job[Any, Any], source: ListedInput, feed: int, count: int |
 def _choose_splits(source: ListedInput, whole: bool) -> Sequence[Split]:
     total_bytes = sum(file.size_bytes for file in source.files)
     target_bytes = max(1, total_bytes if whole else total_bytes // _PLACES)
-    splits = [split for file in source.files for split in source.feeds[0].reader.split(file, target_bytes)]
+    splits = [split for file in source.files for split in source.readers[0].split(file, target_bytes)]
     if whole or len(splits) <= 2 * _PLACES:
         return splits
     ends = list(accumulate(split.size_bytes + 1 for split in splits))

@@ -6,23 +6,23 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from asyncmr.api.job import Job, function_name
+from asyncmr.api.job import Job
 from asyncmr.cli.checking.combiner import check_combiner
 from asyncmr.cli.checking.findings import Finding
 from asyncmr.cli.checking.purity import CheckedFunction, Unit, check_purity
-from asyncmr.cli.checking.sample import Item
+from asyncmr.cli.checking.sample import Item, Reading
 from asyncmr.cli.checking.skew import check_skew
 from asyncmr.cli.checking.trials import PAIRS, Failure, Lab
 from asyncmr.shuffle import key_rule
 from asyncmr.shuffle import reducers as built_in
 from asyncmr.task.batched import PerColumn
-from asyncmr.task.program import Feed
+from asyncmr.task.functions import function_name
 
 _SOME_REDUCERS = 7
 
 
 def check_step(
-    lab: Lab, job: Job[Any, Any], feeds: Sequence[Feed], items: list[Item], is_final: bool
+    lab: Lab, job: Job[Any, Any], feeds: Sequence[Reading], items: list[Item], is_final: bool
 ) -> Iterator[Finding | str | None]:
     """Findings, and notes on what was left out. Without `is_final`, another step reads the output."""
     reducers = job.reducers or lab.options.reducers
@@ -61,13 +61,13 @@ def check_step(
         yield check_skew(lab, from_pairs, groups)
 
 
-def map_names(job: Job[Any, Any], feeds: Sequence[Feed]) -> list[str]:
+def map_names(job: Job[Any, Any], feeds: Sequence[Reading]) -> list[str]:
     functions = (feed.map or job.map or job.map_split or job.map_batches for feed in feeds)
     return list(dict.fromkeys(function_name(each) for each in functions if each is not None))
 
 
 def _map_stage(
-    lab: Lab, job: Job[Any, Any], feeds: Sequence[Feed], from_pairs: Job[Any, Any] | None, is_final: bool
+    lab: Lab, job: Job[Any, Any], feeds: Sequence[Reading], from_pairs: Job[Any, Any] | None, is_final: bool
 ) -> CheckedFunction:
     role = f"map {' or '.join(map_names(job, feeds))}"
     if from_pairs is None:

@@ -17,18 +17,18 @@ from asyncmr.api.cluster import Cluster, CommandContext, run_here
 from asyncmr.api.job import Job
 from asyncmr.cli.checking.isolation import isolated
 from asyncmr.cli.checking.replay import replay_inputs
-from asyncmr.cli.checking.sample import Item
+from asyncmr.cli.checking.sample import Item, Reading
 from asyncmr.client.sequential import Sequential
 from asyncmr.client.shipping import Shipper
 from asyncmr.errors import AsyncmrError
 from asyncmr.formats.pairs import Pairs
 from asyncmr.plan.options import Options
 from asyncmr.plan.result import Result
-from asyncmr.task.program import Feed, Program
+from asyncmr.task.program import UserParts
 
 T = TypeVar("T")
 
-PAIRS = (Feed(Pairs()),)
+PAIRS = (Reading(Pairs()),)
 """The feeds of a job whose records are pairs already."""
 
 
@@ -45,8 +45,11 @@ class Trial:
     """A job with its input, as a list of items for each map task."""
 
     job: Job[Any, Any]
-    feeds: Sequence[Feed]
+    feeds: Sequence[Reading]
     tasks: Sequence[Sequence[Item]]
+
+    def user_parts(self) -> UserParts:
+        return ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +109,7 @@ class Lab:
         return run_here(run())
 
     def _reimported(self, trial: Trial) -> Trial:
-        code = Shipper(self.host.job_module).pack(Program(trial.job, tuple(trial.feeds), Pairs()), [])
+        code = Shipper(self.host.job_module).pack(Trial(trial.job, trial.feeds, []), [])
         files = (name.removesuffix(".py") for name in code.files if name.endswith(".py"))
         modules = {name.removesuffix("/__init__").replace("/", ".") for name in files} - {
             self.host.job_module
@@ -116,7 +119,7 @@ class Lab:
         tasks = pickle.dumps(trial.tasks)
         for name in modules:
             sys.modules.pop(name, None)
-        program: Program = pickle.loads(code.program).program
+        program: Trial = pickle.loads(code.program).program
         return Trial(program.job, program.feeds, pickle.loads(tasks))
 
 

@@ -1,6 +1,27 @@
 """The scheduler: a state machine with no I/O and no clock. Events and the time go in, effects come out.
 
-`core` takes the events. `recovery` decides what follows from an attempt's end or a loss, and `dispatch`
-what starts next. `ledger` records each decision as a fact, and `job` is the only place where a fact
-changes a job. A restart applies the journal's facts through the same code.
+A job is a graph of stages, and a stage is a set of tasks. The scheduler does not know what they compute.
+Its rules:
+
+1. A task can run once every task of the stages that it reads has finished. A task that reads a partition
+   may start earlier, to fetch, and holds no slot until then.
+2. The first attempt at a task to finish wins, and its result *stands*.
+3. Shuffle files can be lost. Their task runs again only if a later task still has to read them, and it may
+   need lost files itself: so recovery goes back as far as it has to.
+4. If a task that ran again leaves something different, no result of the stages that read it stands any
+   more. They run again and may differ in turn: so recovery goes forward as far as it has to.
+5. Once all that read a stage have finished, its shuffle files are deleted. If they have to be made again
+   after all, they are then kept, so that a second loss costs only what was lost.
+6. The job is complete when every task's result stands.
+
+Deciding and recording are apart. `core` takes the events, and these modules decide what follows:
+
+    recovery   from the end of an attempt, or the loss of files or of a worker
+    retries    whose fault a failure was, which records to skip, and when to give up
+    lineage    which stages have to run, and which files can go
+    finishing  whether the outputs need more work before the commit
+    dispatch   which worker starts which task, with `placement` and `stragglers`
+
+Each decision becomes one of the `facts`. `ledger` hands the fact to the journal and to `job`, the only
+place where a fact changes a job. A restart applies the journal's facts there again, and decides nothing.
 """

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from asyncmr.master.scheduler import dispatch, recovery, retention, verdicts
+from asyncmr.master.scheduler import dispatch, lineage, recovery, retention
 from asyncmr.master.scheduler.clients import Clients
 from asyncmr.master.scheduler.effects import Close, Effect, ForgetJob, SaveJob, SaveMember
 from asyncmr.master.scheduler.facts import Closed, Closing, Fact
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
 from asyncmr.master.scheduler.members import KnownClient, KnownWorker, LostWorker
-from asyncmr.master.scheduler.tasks import Attempt
+from asyncmr.master.scheduler.stage import Attempt
 from asyncmr.wire.attempts import AttemptStatus, Outcome
 from asyncmr.wire.jobs import JobSpec, Presence
 from asyncmr.wire.workers import Complaint, Heartbeat, Join, Report
@@ -64,9 +64,9 @@ class Scheduler:
                 self.running_jobs[job.id] = job
                 for attempt in job.running.values():
                     self.workers[attempt.worker].attempts[attempt.id] = attempt
-                    attempt.stage_since = now
+                    attempt.state_since = now
                 for worker in self._ledger.workers_of(job):
-                    worker.jobs.add(job.id)
+                    worker.jobs[job.id] = {stage.number for stage in job.stages if worker.id in stage.workers}
             elif not job.ended:
                 self._ledger.effects.append(Close(job.id))
         self._ledger.more_work = True
@@ -77,8 +77,7 @@ class Scheduler:
             job = self.jobs[spec.id] = self.running_jobs[spec.id] = ScheduledJob(spec, now, self._ledger.base)
             self._ledger.effects.append(SaveJob(spec, now))
             self._ledger.more_work = True
-            if job.complete:
-                self._ledger.close(job, "succeeded", "", now)
+            recovery.go_on_if_finished(self._ledger, job, now)
         return self._settle(now)
 
     def cancel(self, job: str, reason: str, now: float) -> list[Effect]:
@@ -136,7 +135,7 @@ class Scheduler:
         if beat.draining and not worker.draining:
             worker.draining = self._ledger.more_work = True
             self.placement.remove(worker)
-        held = {progress.id: progress for progress in beat.held}
+        held = {status.id: status for status in beat.held}
         for attempt in list(worker.attempts.values()):
             if attempt.outcome is not None:  # Its job has just failed, on an earlier one.
                 continue
@@ -150,7 +149,7 @@ class Scheduler:
     def report(self, report: Report, now: float) -> list[Effect]:
         worker = self._worker(report.worker, now)
         if attempt := worker.attempts.get(report.attempt):
-            outcome = verdicts.judged(self.jobs[attempt.job], attempt, report.outcome)
+            outcome = recovery.checked(self.jobs[attempt.job], attempt, report.outcome)
             recovery.finish(self._ledger, attempt, outcome, now)
         return self._settle(now, worker)
 
@@ -191,7 +190,7 @@ class Scheduler:
                 member.seen_at = min(now, member.seen_at + pause)
             for job in self.running_jobs.values():
                 for attempt in job.running.values():
-                    attempt.stage_since = min(now, attempt.stage_since + pause)
+                    attempt.state_since = min(now, attempt.state_since + pause)
 
     def _worker(self, worker_id: str, now: float) -> KnownWorker:
         if worker_id not in self.workers:
@@ -207,16 +206,18 @@ class Scheduler:
     def _lose(self, worker: KnownWorker, why: str, now: float, planned: bool = False) -> None:
         self.lost_workers.append(recovery.lose(self._ledger, worker, why, now, planned))
 
-    def _advance(self, attempt: Attempt, progress: AttemptStatus, now: float) -> None:
-        if progress.stage != (attempt.progress.stage if attempt.progress else "fetching"):
-            attempt.stage_since = now - progress.seconds
-        attempt.progress, attempt.progress_at, attempt.log = progress, now, progress.log or attempt.log
-        if progress.stage != "fetching":
-            self.jobs[attempt.job].fetching.discard(attempt.id)
+    def _advance(self, attempt: Attempt, status: AttemptStatus, now: float) -> None:
+        if status.state != (attempt.status.state if attempt.status else "fetching"):
+            attempt.state_since = now - status.seconds
+        attempt.status, attempt.status_at, attempt.log = status, now, status.log or attempt.log
+        if status.state != "fetching":
+            self.jobs[attempt.job].note_fetched(attempt)
 
     def _settle(self, now: float, worker: KnownWorker | None = None) -> list[Effect]:
         """Hand out what the event has made possible; the worker that spoke is always considered."""
         ledger = self._ledger
+        for job in self.running_jobs.values():
+            lineage.review(ledger, job, now)
         if ledger.more_work:
             ledger.more_work = False
             dispatch.fill_all(ledger, now)

@@ -3,6 +3,7 @@
 from asyncmr.master.scheduler import stragglers
 from asyncmr.master.scheduler.ledger import Ledger
 from asyncmr.master.scheduler.members import KnownWorker
+from asyncmr.master.scheduler.stage import Attempt
 
 
 def fill(ledger: Ledger, worker: KnownWorker, now: float) -> None:
@@ -28,8 +29,11 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
     placement = ledger.placement
     free = {worker.id: worker for worker in placement.candidates.values() if placement.has_room(worker)}
     for job in ledger.running_jobs.values() if free else ():
-        needy = dict.fromkeys(stragglers.slow_attempts(job, now, heartbeat_seconds), False)
-        needy |= dict.fromkeys(stragglers.queued_attempts(job, now), True)
+        needy: dict[Attempt, bool] = {}
+        for stage in job.active:
+            if job.settings.backups:
+                needy |= dict.fromkeys(stragglers.slow_attempts(stage, now, heartbeat_seconds), False)
+            needy |= dict.fromkeys(stragglers.queued_attempts(stage), True)
         for attempt, is_queued in needy.items():
             # A slow worker is free as soon as it is overtaken, and would waste a task's one backup.
             unfit = job.overtaken | {attempt.worker}
@@ -42,7 +46,6 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
             if is_queued:
                 ledger.withdraw(attempt, "Moved to a worker with a free slot", now)
             ledger.start(job, attempt.task, worker, now)
-            ledger.more_work |= not job.maps.complete  # A new reducer may need maps that were lost.
             if not placement.has_room(worker):
                 del free[worker.id]
 

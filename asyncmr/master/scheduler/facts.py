@@ -1,10 +1,16 @@
-"""What has happened to a job. The journal stores these, so a change needs a new journal version."""
+"""What has happened to a job, or was decided about it.
+
+The journal stores these, so a change needs a new journal version. `stage` is a stage's place in its job,
+and `number` a task's place in its stage.
+"""
 
 from typing import Literal, TypeAlias
 
-from asyncmr.wire.attempts import Outcome
-from asyncmr.wire.jobs import Phase
+from msgspec import field
+
+from asyncmr.wire.attempts import BadRecord, Outcome
 from asyncmr.wire.messages import Message
+from asyncmr.wire.stages import StageSpec, TaskInput
 
 FinalState: TypeAlias = Literal["succeeded", "failed", "cancelled"]
 
@@ -12,7 +18,7 @@ FinalState: TypeAlias = Literal["succeeded", "failed", "cancelled"]
 class Started(Message, frozen=True, tag=True):
     at: float
     attempt: int
-    phase: Phase
+    stage: int
     number: int
     worker: str
     worker_name: str
@@ -22,23 +28,107 @@ class Started(Message, frozen=True, tag=True):
 
 
 class Ended(Message, frozen=True, tag=True):
+    """If its verdict is "done", the attempt has won."""
+
     at: float
     attempt: int
     outcome: Outcome
 
 
-class Dropped(Message, frozen=True, tag=True):
-    """A finished map's output is gone. A `planned` loss costs the task nothing.
+class Setbacks(Message, frozen=True):
+    """What has gone wrong for a task so far.
 
-    If its holder is still there, it was `unreachable`, or the output was `damaged` or missing.
+    failures         attempts that failed by the task's own fault
+    losses           attempts and files that were lost by a machine's fault
+    changed_outputs  how often it ran again on the same input, gave something else, and so undid later work
+    failed_on        failures by worker, whoever's fault they were
+    unable           failures by the workers that could not do it at all, and have finished nothing since
+    crashed_in       for each of the last crashes, the range of record positions in which it came
+    is_hunting       a crash has named no record, and none has been convicted since
+    excused_up_to    attempts up to this number began before the last bad record was found, and may meet it
     """
 
+    failures: int = 0
+    losses: int = 0
+    changed_outputs: int = 0
+    failed_on: dict[str, int] = field(default_factory=dict)
+    unable: dict[str, int] = field(default_factory=dict)
+    crashed_in: tuple[tuple[int, int], ...] = ()
+    is_hunting: bool = False
+    excused_up_to: int = 0
+
+
+class Charged(Message, frozen=True, tag=True):
+    """A task's setbacks are now these. `blamed_worker` is the one on which it has just failed, if any."""
+
+    stage: int
+    number: int
+    setbacks: Setbacks
+    blamed_worker: str = ""
+
+
+class Accused(Message, frozen=True, tag=True):
+    """The records at `suspects` have failed for the first time. The `convicted` are to be skipped."""
+
+    stage: int
+    number: int
+    suspects: tuple[int, ...] = ()
+    convicted: tuple[BadRecord, ...] = ()
+
+
+class SetAside(Message, frozen=True, tag=True):
+    """Other workers are preferred to this one for a while."""
+
+    worker: str
+    until: float
+
+
+class Dropped(Message, frozen=True, tag=True):
+    """A finished task's shuffle files are gone, or their holder is `unreachable`."""
+
     at: float
+    stage: int
     number: int
     error: str
-    planned: bool = False
     unreachable: bool = False
-    damaged: bool = False
+
+
+class Outdated(Message, frozen=True, tag=True):
+    """What a stage reads has changed, so none of its results stands."""
+
+    stage: int
+
+
+class Released(Message, frozen=True, tag=True):
+    """A stage's shuffle files are to be deleted."""
+
+    stage: int
+
+
+class Reopened(Message, frozen=True, tag=True):
+    """A released stage's files are needed after all, so all its tasks have to run again."""
+
+    stage: int
+
+
+class Extended(Message, frozen=True, tag=True):
+    """A stage is added to the job."""
+
+    spec: StageSpec
+    inputs: list[TaskInput]
+
+
+class TaskFailure(Message, frozen=True):
+    """Why a job gave up on a task: a headline, the record at fault if one is known, and the rest."""
+
+    headline: str
+    record: str
+    detail: str
+    attempt: int = 0
+
+    def __str__(self) -> str:
+        record = f": {self.record[:200]}" if self.record else ""
+        return f"{self.headline}{record}\n{self.detail}"
 
 
 class Closing(Message, frozen=True, tag=True):
@@ -46,11 +136,24 @@ class Closing(Message, frozen=True, tag=True):
 
     at: float
     result: FinalState
-    error: str = ""
+    error: str | TaskFailure = ""
 
 
 class Closed(Message, frozen=True, tag=True):
     at: float
 
 
-Fact: TypeAlias = Started | Ended | Dropped | Closing | Closed
+Fact: TypeAlias = (
+    Started
+    | Ended
+    | Charged
+    | Accused
+    | SetAside
+    | Dropped
+    | Outdated
+    | Released
+    | Reopened
+    | Extended
+    | Closing
+    | Closed
+)

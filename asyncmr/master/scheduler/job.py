@@ -1,27 +1,23 @@
-"""One job's state, which changes only by applying facts.
+"""One job's state, which changes by applying facts. This is bookkeeping alone: nothing is decided here.
 
 task:  idle -> running -> done;  running -> idle when its last attempt fails or is lost
-       done -> idle when a map's output is lost, or when a reducer read output that has changed
+       done -> idle when its shuffle files are gone, or when what it read has changed
 job:   running -> committing -> succeeded;  running, committing -> aborting -> failed, cancelled
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import assert_never
 
 from msgspec.structs import replace
 
-from asyncmr.master.scheduler.facts import Closed, Closing, Dropped, Ended, Fact, Started
+from asyncmr.master.scheduler import facts
 from asyncmr.master.scheduler.locations import LocationLog
-from asyncmr.master.scheduler.tasks import Attempt, Task, TaskSet
-from asyncmr.wire.attempts import BadRecord, Outcome, StagedFile, TableSchema, add_digest
-from asyncmr.wire.jobs import BUILT_IN_COUNTERS, ENDED, Counters, JobSpec, JobState, Phase, add_counters
-from asyncmr.wire.tables import Mending, Parts, partitions_of
-
-SET_ASIDE_AFTER = 3
-SET_ASIDE_SECONDS = 120.0
-_TELLING_MAPS = 16
-_KEPT_CRASHES = 32
+from asyncmr.master.scheduler.stage import Attempt, Stage, Suspicions, Task
+from asyncmr.wire.attempts import BadRecord, Outcome, add_digest
+from asyncmr.wire.jobs import BUILT_IN_COUNTERS, ENDED, Counters, JobSpec, JobState, add_counters
+from asyncmr.wire.stages import StageSpec, TaskInput
+from asyncmr.wire.tables import partitions_of
 
 
 class ScheduledJob:
@@ -29,38 +25,30 @@ class ScheduledJob:
         self.spec, self.id, self.settings = spec, spec.id, spec.settings
         self.submitted_at, self.ended_at = at, 0.0
         self.state: JobState = "running"
-        self.closing: Closing | None = None
-        self.input_bytes = sum(each.size_bytes for each in spec.maps)
-        self.sample = TaskSet("sample", int(spec.sample is not None))
-        self.maps = TaskSet("map", len(spec.maps), spec.maps)
-        self.reduces = TaskSet("reduce", spec.reducers)
-        self.phases: dict[Phase, TaskSet] = {"sample": self.sample, "map": self.maps, "reduce": self.reduces}
-        self.phases |= {"schema": TaskSet("schema", 0), "mend": TaskSet("mend", 0)}
-        self.last_phase = self.reduces if spec.reducers else self.maps
-        self.parts: Parts | None = None  # Once the last phase is complete.
-        self.mendings: list[Mending] = []
-        self.partitions: set[str] = set()
-        self.boundaries: bytes | None = None if spec.sample else b""
+        self.closing: facts.Closing | None = None
+        self.stages: list[Stage] = []
+        self.stage_named: dict[str, Stage] = {}
+        self.unfinished = 0  # Tasks with no standing result.
+        self.changed: set[int] = set()  # Stages that `lineage` has to look at again.
+        self.active: list[Stage] = []  # It lists here those that run, or could.
+        for stage, inputs in zip(spec.stages, spec.inputs, strict=True):
+            self._add_stage(stage, inputs)
+        self.input_bytes = sum(each.size_bytes for stage in self.counted_stages for each in stage.inputs)
         self.running: dict[int, Attempt] = {}
         self.history: list[Attempt] = []  # Attempts that have ended, in that order.
-        self.fetching: set[int] = set()  # Reduce attempts not known to have all their input.
-        self.maps_complete_at = at
-        self.locations = LocationLog(cursor_base)
-        self.outputs: dict[str, dict[int, Task]] = defaultdict(dict)  # By worker, then attempt.
-        self.maps_digest = 0
-        self.changed_outputs = 0
         self.last_attempt = 0
-        self.workers: dict[str, None] = {}  # All that have had an attempt, in that order.
+        self.locations = LocationLog(cursor_base)
+        self.shuffle_files: dict[str, dict[int, Task]] = defaultdict(dict)  # By worker, then attempt.
+        self.partitions: set[tuple[int, str]] = set()  # The folders written so far, by output.
         self.done_counters: Counters = {}
         self._final_counters: Counters | None = None
         self.skipped = 0
         self.log_bytes = 0
+        self.workers: dict[str, None] = {}  # All that have had an attempt, in that order.
         self.unreachable: set[str] = set()
         self.overtaken: set[str] = set()  # Workers that have lost to a backup, and not won since.
         self.set_aside_until: dict[str, float] = {}
-        self._failing: dict[str, set[Task]] = defaultdict(set)
-        if self.last_phase.complete:
-            self._gather_parts()
+        self.failed_since_win: dict[str, dict[Task, None]] = defaultdict(dict)  # By worker.
 
     @property
     def ended(self) -> bool:
@@ -68,46 +56,49 @@ class ScheduledJob:
 
     @property
     def error(self) -> str:
-        return self.closing.error if self.closing else ""
+        return str(self.closing.error) if self.closing else ""
 
     @property
-    def complete(self) -> bool:
-        return self.last_phase.complete and self.phases["schema"].complete and self.phases["mend"].complete
+    def counted_stages(self) -> list[Stage]:
+        return [stage for stage in self.stages if stage.spec.counted]
 
-    @property
-    def needs_maps(self) -> bool:
-        """Lost map output is made again only for a reducer that lacks its input."""
-        return self.sample.complete and bool(not self.spec.reducers or self.reduces.idle or self.fetching)
-
-    def apply(self, fact: Fact) -> None:
+    def apply(self, fact: facts.Fact) -> None:
         match fact:
-            case Started():
+            case facts.Started():
                 self._start(fact)
-            case Ended():
+            case facts.Ended():
                 self._end(fact)
-            case Dropped():
+            case facts.Charged():
+                self._charge(fact)
+            case facts.Accused():
+                self._accuse(fact)
+            case facts.SetAside():
+                self.set_aside_until[fact.worker] = fact.until
+            case facts.Dropped():
                 self._drop(fact)
-            case Closing():
-                self.closing = fact
+            case facts.Outdated():
+                self._outdate(self._changing(fact.stage))
+            case facts.Released():
+                self._release(self._changing(fact.stage))
+            case facts.Reopened():
+                self._reopen(self._changing(fact.stage))
+            case facts.Extended():
+                self._add_stage(fact.spec, fact.inputs)
+            case facts.Closing():
+                self.closing, self.active = fact, []
                 self.state = "committing" if fact.result == "succeeded" else "aborting"
-            case Closed():
-                assert self.closing is not None
-                self.state, self.ended_at = self.closing.result, fact.at
-                self.spec = without_code(self.spec)
-                self.outputs.clear()
+            case facts.Closed():
+                self._close(fact)
             case _:
                 assert_never(fact)
 
-    def files(self) -> list[StagedFile]:
-        """Those of a complete job."""
-        assert self.parts is not None
-        return self.parts.files(_outcomes(self.phases["mend"]))
-
-    def table(self) -> TableSchema | None:
-        return self.parts.table if self.parts else None
+    def note_fetched(self, attempt: Attempt) -> None:
+        """A heartbeat says so. That is not journaled: after a restart, the next heartbeat says it again."""
+        if attempt.is_fetching:
+            self._changing(attempt.task.stage.number).fetching.remove(attempt.id)
 
     def skipped_records(self) -> list[BadRecord]:
-        return [bad for task in (*self.maps.tasks, *self.reduces.tasks) for bad in task.skipped_records()]
+        return [bad for _, outcome in self._winners() for bad in outcome.bad_records]
 
     def final_counters(self) -> Counters:
         """Added up in task order, so that float counters do not depend on who finished first."""
@@ -116,176 +107,151 @@ class ScheduledJob:
             for _, outcome in self._winners():
                 add_counters(total, outcome.counters)
             if local := sum(winner.start.local for winner, _ in self._winners()):
-                total |= {"map_tasks": len(self.maps.tasks), "local_map_tasks": local}
+                reading_files = sum(len(stage.inputs) for stage in self.counted_stages)
+                total |= {"map_tasks": reading_files, "local_map_tasks": local}
             self._final_counters = total
         return self._final_counters
 
     def _winners(self) -> Iterator[tuple[Attempt, Outcome]]:
-        for task in (*self.maps.tasks, *self.reduces.tasks):
-            if task.winner and task.winner.outcome:
-                yield task.winner, task.winner.outcome
+        for stage in self.counted_stages:
+            for task in stage.tasks:
+                if task.winner and task.winner.outcome:
+                    yield task.winner, task.winner.outcome
 
-    def _start(self, fact: Started) -> None:
-        tasks = self.phases[fact.phase]
-        task = tasks.tasks[fact.number]
+    def _changing(self, stage: int) -> Stage:
+        self.changed.add(stage)
+        return self.stages[stage]
+
+    def _add_stage(self, spec: StageSpec, inputs: Sequence[TaskInput]) -> None:
+        stage = self.stage_named[spec.name] = Stage(
+            len(self.stages), spec, inputs, self.stages, self.submitted_at
+        )
+        self.stages.append(stage)
+        self.changed.add(stage.number)
+        self.unfinished += spec.tasks
+
+    def _start(self, fact: facts.Started) -> None:
+        stage = self._changing(fact.stage)
+        task = stage.tasks[fact.number]
         if task.idle:
-            tasks.take(task)
+            stage.take(task)
         task.attempts += 1
-        attempt = Attempt(self.id, task, task.attempts, fact, stage_since=fact.at)
-        attempt.skips = tuple(task.trouble.skips) if task.trouble else ()
+        attempt = Attempt(self.id, task, task.attempts, fact, state_since=fact.at)
+        attempt.skips = tuple(task.suspicions.convicted) if task.suspicions else ()
         task.running += (attempt,)
         self.workers[fact.worker], self.last_attempt = None, fact.attempt
-        self.running[attempt.id] = tasks.running[attempt.id] = attempt
-        if fact.phase == "reduce":
-            self.fetching.add(attempt.id)
+        self.running[attempt.id] = stage.running[attempt.id] = attempt
+        if stage.readers:
+            stage.workers.add(fact.worker)
+        if stage.spec.fetches:
+            stage.fetching.add(attempt.id)
 
-    def _end(self, fact: Ended) -> None:
+    def _end(self, fact: facts.Ended) -> None:
         attempt, outcome = self.running.pop(fact.attempt), fact.outcome
-        task, tasks = attempt.task, self.phases[attempt.task.phase]
-        del tasks.running[attempt.id]
-        self.fetching.discard(attempt.id)
-        attempt.outcome, attempt.ended_at, attempt.progress, attempt.log = outcome, fact.at, None, ""
+        task, stage = attempt.task, self._changing(attempt.task.stage.number)
+        del stage.running[attempt.id]
+        stage.fetching.discard(attempt.id)
+        attempt.outcome, attempt.ended_at, attempt.status, attempt.log = outcome, fact.at, None, ""
         task.running = tuple(other for other in task.running if other is not attempt)
         self.history.append(attempt)
         self.log_bytes += len(outcome.stdout) + len(outcome.stderr)
         if outcome.verdict == "done":
             self._win(attempt, outcome)
-            return
-        if outcome.verdict != "withdrawn":
-            self._charge(attempt, outcome)
-        if task.idle:
-            tasks.requeue(task)
+        elif task.idle:
+            stage.requeue(task)
 
     def _win(self, attempt: Attempt, outcome: Outcome) -> None:
-        task, tasks = attempt.task, self.phases[attempt.task.phase]
-        before = task.winner.outcome if task.winner else None
-        task.done, task.winner = True, attempt
-        tasks.done += 1
-        tasks.recent.append(outcome)
-        for failed in self._failing.pop(attempt.worker, ()):
-            del failed.troubled().unable[attempt.worker]
+        task, stage = attempt.task, attempt.task.stage
+        if before := task.result:
+            add_counters(self.done_counters, before.counters, -1)
+            stage.digest = add_digest(stage.digest, task.number, before.digest, -1)
+        add_counters(self.done_counters, outcome.counters)
+        stage.digest = add_digest(stage.digest, task.number, outcome.digest)
+        if not task.stands:
+            stage.standing += 1
+            self.unfinished -= 1
+        task.winner, task.stands, task.done = attempt, True, True
+        stage.done += 1
+        stage.completed_at = attempt.ended_at
+        stage.recent.append(outcome)
+        self.failed_since_win.pop(attempt.worker, None)
         self.overtaken.discard(attempt.worker)
         self.overtaken.update(rival.worker for rival in task.running if rival.id < attempt.id)
         self._count_skipped(task, len(outcome.bad_records))
-        add_counters(self.done_counters, outcome.counters)
-        if before:
-            add_counters(self.done_counters, before.counters, -1)
-        if task.phase == "sample":
-            self.boundaries = outcome.boundaries
-        elif task.phase == "schema":
-            self._plan_mending(outcome)
-        elif tasks is self.last_phase:
-            self.partitions |= partitions_of(outcome)
-            if tasks.complete:
-                self._gather_parts()
-        elif task.phase == "map" and self.spec.reducers:
-            self.outputs[attempt.worker][attempt.id] = task
-            self.locations.add(attempt, outcome.digest)
-            self.maps_complete_at = attempt.ended_at
-            if tasks.done <= _TELLING_MAPS:  # A large partition that started last would end the job alone.
-                self.reduces.put_first(outcome.heavy_partitions)
-            self.maps_digest = add_digest(self.maps_digest, task.number, outcome.digest)
-            if before:
-                self.maps_digest = add_digest(self.maps_digest, task.number, before.digest, -1)
-                if before.digest != outcome.digest:
-                    self._start_reducing_again(task)
+        self.partitions |= partitions_of(outcome)
+        if stage.readers:
+            self.shuffle_files[attempt.worker][attempt.id] = task
+            self.locations.add(attempt, outcome.digest, completes_stage=stage.complete)
 
-    def _gather_parts(self) -> None:
-        """From here on no map or reduce runs again, so the loss of map output does not matter."""
-        self.outputs.clear()
-        outcomes = _outcomes(self.maps) + _outcomes(self.reduces)
-        self.parts = Parts([each for each in outcomes if each.files], bool(self.settings.single_file))
-        if self.parts.need_schema_task:
-            self.phases["schema"] = TaskSet("schema", 1)
-        else:
-            self._plan_mending(None)
+    def _charge(self, fact: facts.Charged) -> None:
+        task = self.stages[fact.stage].tasks[fact.number]
+        task.setbacks = fact.setbacks
+        if task.idle and fact.setbacks.failed_on:
+            task.stage.queue_as_retry(task)
+        if fact.blamed_worker:
+            self.failed_since_win[fact.blamed_worker][task] = None
 
-    def _plan_mending(self, common: Outcome | None) -> None:
-        assert self.parts is not None
-        self.parts.common = common
-        self.mendings = self.parts.mendings()
-        self.phases["mend"] = TaskSet("mend", len(self.mendings))
+    def _accuse(self, fact: facts.Accused) -> None:
+        task = self.stages[fact.stage].tasks[fact.number]
+        suspicions = task.suspicions = task.suspicions or Suspicions()
+        suspicions.latest = frozenset(fact.suspects)
+        suspicions.suspects |= suspicions.latest
+        suspicions.convicted |= {bad.position: bad for bad in fact.convicted}
+        self._count_skipped(task, len(suspicions.convicted))
 
-    def _start_reducing_again(self, changed: Task) -> None:
-        """A map's output has changed. Reducers that still run are checked by their digest as they end."""
-        self.changed_outputs += 1
-        changed.troubled().changed_outputs += self.reduces.done > 0
-        if not self.reduces.done and not self.settings.skip_bad_records:
-            return
-        for task in self.reduces.tasks:
-            self._count_skipped(task, 0)
-            if task.trouble:  # Its keys have other positions now.
-                task.trouble.skips, task.trouble.suspects, task.trouble.new_suspects = {}, set(), set()
-            if task.done:
-                self._undo(task)
-
-    def _drop(self, fact: Dropped) -> None:
-        task = self.maps.tasks[fact.number]
-        assert task.winner is not None
-        del self.outputs[task.winner.worker][task.winner.id]
-        self.locations.remove(task.number)
-        if fact.unreachable:
+    def _drop(self, fact: facts.Dropped) -> None:
+        task = self._changing(fact.stage).tasks[fact.number]
+        if fact.unreachable and task.winner:
             self.unreachable.add(task.winner.worker)
-        if fact.damaged or fact.unreachable:
-            task.troubled().failed_on[task.winner.worker] += 1
-        if not fact.planned:
-            task.troubled().losses += 1
         self._undo(task)
 
+    def _outdate(self, stage: Stage) -> None:
+        if stage.is_released:
+            self._reopen(stage)
+        self.unfinished += stage.standing
+        stage.standing = 0
+        for task in stage.tasks:
+            task.stands, task.suspicions = False, None  # Its records have other positions now.
+            self._count_skipped(task, 0)
+            self._undo(task)
+
+    def _release(self, stage: Stage) -> None:
+        stage.is_released, stage.workers = True, set()
+        for task in stage.tasks:
+            self._forget_files(task)
+
+    def _reopen(self, stage: Stage) -> None:
+        stage.is_released, stage.was_reopened = False, True
+        for task in stage.tasks:
+            self._undo(task)
+
     def _undo(self, task: Task) -> None:
-        task.done = False
-        self.phases[task.phase].done -= 1
-        if task.idle:
-            self.phases[task.phase].requeue(task)
-
-    def _charge(self, attempt: Attempt, outcome: Outcome) -> None:
-        task, trouble = attempt.task, attempt.task.troubled()
-        if outcome.verdict == "crash" and outcome.culprit:
-            trouble.crashed_in = (*trouble.crashed_in, outcome.culprit.stretch)[-_KEPT_CRASHES:]
-        # A first crash names no record; if records may be skipped, the attempt that looks for it comes free.
-        first_crash = outcome.verdict == "crash" and not outcome.accused() and not trouble.unexplained
-        trouble.unexplained |= first_crash
-        if outcome.verdict in ("user", "crash", "bad-records"):
-            del trouble.unable[attempt.worker]  # It got as far as the user's code.
-        if outcome.verdict in ("machine", "lost", "damaged", "stale"):
-            trouble.losses += 1
-            if outcome.verdict == "machine":
-                trouble.unable[attempt.worker] += 1
-        elif self.settings.skip_bad_records and (self._note_suspects(task, outcome) or first_crash):
-            trouble.uninformed = task.attempts
+        if not task.done:
             return
-        elif attempt.number <= trouble.uninformed:
-            return  # A backup has met the same record as the attempt beside it.
-        else:
-            trouble.failures += 1
-        if outcome.verdict in ("user", "crash", "machine", "bug"):
-            trouble.failed_on[attempt.worker] += 1
-            self._failing[attempt.worker].add(task)
-            if len(self._failing[attempt.worker]) >= SET_ASIDE_AFTER:
-                self.set_aside_until[attempt.worker] = attempt.ended_at + SET_ASIDE_SECONDS
+        if task.stage.readers:
+            self._forget_files(task)
+            self.locations.remove(task)
+        task.done = False
+        task.stage.done -= 1
+        if task.idle:
+            task.stage.requeue(task)
 
-    def _note_suspects(self, task: Task, outcome: Outcome) -> bool:
-        """Skip the records that fail for a second time. Whether the attempt brought that any closer."""
-        trouble, accused = task.troubled(), outcome.accused()
-        twice = (bad for bad in accused if bad.failed_twice or bad.position in trouble.suspects)
-        convicted = [bad for bad in twice if bad.position not in trouble.skips]
-        new = {bad.position for bad in accused} - trouble.suspects
-        trouble.suspects |= new
-        trouble.skips |= {bad.position: bad for bad in convicted}
-        trouble.unexplained &= not convicted
-        self._count_skipped(task, len(trouble.skips))
-        # A fault that strikes a different record each time is the task's, and must use up its attempts.
-        unconfirmed, trouble.new_suspects = trouble.new_suspects - trouble.skips.keys(), new
-        return bool(convicted or (new and not unconfirmed))
+    def _forget_files(self, task: Task) -> None:
+        if task.winner:
+            self.shuffle_files[task.winner.worker].pop(task.winner.id, None)
 
     def _count_skipped(self, task: Task, count: int) -> None:
-        if task.phase != "sample":  # A map task meets the same records.
+        if task.stage.spec.counted:
             self.skipped += count - task.skipped
             task.skipped = count
 
-
-def _outcomes(tasks: TaskSet) -> list[Outcome]:
-    return [task.winner.outcome for task in tasks.tasks if task.winner and task.winner.outcome]
+    def _close(self, fact: facts.Closed) -> None:
+        assert self.closing is not None
+        self.state, self.ended_at = self.closing.result, fact.at
+        self.spec = without_code(self.spec)
+        for stage, inputs in zip(self.stages, self.spec.inputs, strict=False):
+            stage.inputs = inputs
+        self.shuffle_files.clear()
 
 
 def without_code(spec: JobSpec) -> JobSpec:
@@ -293,6 +259,5 @@ def without_code(spec: JobSpec) -> JobSpec:
     return replace(
         spec,
         code=replace(spec.code, program=b"", files={}, surroundings=b"", sizes=()),
-        maps=[replace(each, splits=b"") for each in spec.maps],
-        sample=spec.sample and replace(spec.sample, splits=b""),
+        inputs=[[replace(each, splits=b"") for each in inputs] for inputs in spec.inputs],
     )

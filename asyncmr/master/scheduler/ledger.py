@@ -1,13 +1,13 @@
-"""The scheduler's books. Each change is made here together with the effects that it calls for."""
+"""All that the scheduler knows. Each change is made here, together with the effects that it calls for."""
 
 from msgspec.structs import replace
 
 from asyncmr.master.scheduler.effects import Close, Effect, Record, Wake
-from asyncmr.master.scheduler.facts import Closing, Ended, Fact, FinalState, Started
+from asyncmr.master.scheduler.facts import Closing, Ended, Fact, FinalState, Started, TaskFailure
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.members import KnownWorker
 from asyncmr.master.scheduler.placement import Placement, is_local
-from asyncmr.master.scheduler.tasks import Attempt, Task
+from asyncmr.master.scheduler.stage import Attempt, Task
 from asyncmr.wire.attempts import Outcome
 
 _BOOT_SHIFT = 40
@@ -36,50 +36,54 @@ class Ledger:
 
     def start(self, job: ScheduledJob, task: Task, worker: KnownWorker, now: float) -> None:
         join, attempt = worker.join, self.next_serial()
-        backup, local = bool(task.running), is_local(job, task, worker)
+        backup, local = bool(task.running), is_local(task, worker)
         self.record(
             job,
-            Started(now, attempt, task.phase, task.number, join.id, join.name, join.address, backup, local),
+            Started(
+                now, attempt, task.stage.number, task.number, join.id, join.name, join.address, backup, local
+            ),
         )
         worker.attempts[attempt] = job.running[attempt]
-        worker.jobs.add(job.id)
-        self._reorder(worker)
+        stages_held = worker.jobs.setdefault(job.id, set())
+        if task.stage.readers:
+            stages_held.add(task.stage.number)
+        self.send_new_orders(worker)
 
     def end(self, attempt: Attempt, outcome: Outcome, now: float) -> None:
         worker = self.workers[attempt.worker]
         del worker.attempts[attempt.id]
-        progress = attempt.progress
-        if progress and progress.stage == "running" and outcome.verdict in ("lost", "withdrawn"):
+        status = attempt.status
+        if status and status.state == "running" and outcome.verdict in ("lost", "withdrawn"):
             # No report will say where it ran, for how long, or what it printed.
-            seconds = now - attempt.stage_since
-            outcome = replace(outcome, slot=progress.slot, seconds=seconds, stderr=attempt.log)
+            seconds = now - attempt.state_since
+            outcome = replace(outcome, slot=status.slot, seconds=seconds, stderr=attempt.log)
         self.record(self.jobs[attempt.job], Ended(now, attempt.id, outcome))
         self.placement.reconsider(worker)
         self.more_work |= outcome.verdict != "done"
-        self._reorder(worker)
+        self.send_new_orders(worker)
 
     def withdraw(self, attempt: Attempt, why: str, now: float) -> None:
         self.end(attempt, Outcome("withdrawn", why), now)
 
-    def close(self, job: ScheduledJob, result: FinalState, error: str, now: float) -> None:
+    def close(self, job: ScheduledJob, result: FinalState, error: str | TaskFailure, now: float) -> None:
         for attempt in list(job.running.values()):
             self.withdraw(attempt, "The job ended", now)
         self.record(job, Closing(now, result, error))
         del self.running_jobs[job.id]
         for worker in self.workers_of(job):
-            worker.jobs.discard(job.id)
-            self._reorder(worker)
+            del worker.jobs[job.id]
+            self.send_new_orders(worker)
         self.effects.append(Close(job.id))
 
     def workers_of(self, job: ScheduledJob) -> list[KnownWorker]:
         """Those that have had an attempt of the job, and are still there."""
         return [self.workers[worker] for worker in job.workers if worker in self.workers]
 
-    def open_up(self) -> None:
+    def reconsider_workers(self) -> None:
         """What a worker has room for has changed for all. Only this costs a pass over all workers."""
         self.placement.reconsider_all()
         self.more_work = True
 
-    def _reorder(self, worker: KnownWorker) -> None:
+    def send_new_orders(self, worker: KnownWorker) -> None:
         worker.version = self.next_serial()
         self.effects.append(Wake(worker.id))

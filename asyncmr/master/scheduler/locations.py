@@ -1,16 +1,19 @@
-"""Where a job's map output is, as a log that each worker follows once for all its reducers."""
+"""Where a job's shuffle files are, as a log that each worker follows once for all its attempts."""
 
-from asyncmr.master.scheduler.tasks import Attempt
+from asyncmr.master.scheduler.stage import Attempt, Task
 from asyncmr.wire.workers import LOCATION, Locations
 
 _PIECE_ENTRIES = 100_000
 
 
 class LocationLog:
-    """Cursors count from `base`, which is new at each start of the master."""
+    """Cursors count from `base`, which is new at each start of the master.
+
+    `awaited_cursor` is that after the last entry which completed a stage: tasks are waiting for that one.
+    """
 
     def __init__(self, base: int) -> None:
-        self._base = base
+        self._base = self.awaited_cursor = base
         self._entries = bytearray()
         self._holder_numbers: dict[str, int] = {}
         self._holders: list[tuple[str, str]] = []
@@ -20,14 +23,17 @@ class LocationLog:
     def cursor(self) -> int:
         return self._base + len(self._holders_before) - 1
 
-    def add(self, attempt: Attempt, digest: int) -> None:
+    def add(self, attempt: Attempt, digest: int, completes_stage: bool) -> None:
         if attempt.worker not in self._holder_numbers:
             self._holder_numbers[attempt.worker] = len(self._holders)
             self._holders.append((attempt.worker, attempt.start.address))
-        self._append(attempt.task.number, attempt.id, digest, self._holder_numbers[attempt.worker])
+        task = attempt.task
+        self._append(task.stage.number, task.number, attempt.id, digest, self._holder_numbers[attempt.worker])
+        if completes_stage:
+            self.awaited_cursor = self.cursor
 
-    def remove(self, number: int) -> None:
-        self._append(number, 0, 0, 0)
+    def remove(self, task: Task) -> None:
+        self._append(task.stage.number, task.number, 0, 0, 0)
 
     def since(self, cursor: int) -> Locations:
         start = cursor - self._base if self._base <= cursor <= self.cursor else 0

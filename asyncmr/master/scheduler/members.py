@@ -2,21 +2,21 @@
 
 from dataclasses import dataclass, field
 
-from asyncmr.master.scheduler.tasks import Attempt
+from asyncmr.master.scheduler.stage import Attempt
 from asyncmr.wire.jobs import Presence
 from asyncmr.wire.workers import Heartbeat, Join
 
 
 @dataclass(slots=True, eq=False)
 class KnownWorker:
-    """`version` is that of its orders; `jobs` are those for which it may have files."""
+    """`version` is that of its orders; `jobs` gives, for each job it knows, the stages it has files of."""
 
     join: Join
     seen_at: float
     version: int
     draining: bool = False
     attempts: dict[int, Attempt] = field(default_factory=dict)
-    jobs: set[str] = field(default_factory=set)
+    jobs: dict[str, set[int]] = field(default_factory=dict)
     heartbeat: Heartbeat | None = None
 
     @property
@@ -30,7 +30,7 @@ class KnownWorker:
 
 @dataclass(frozen=True, slots=True)
 class LostWorker:
-    """With the attempts that it ran, and the number of finished maps whose output it held."""
+    """With the attempts that it ran, and the number of finished tasks whose shuffle files it held."""
 
     join: Join
     at: float

@@ -1,8 +1,8 @@
 """Which task a worker runs next.
 
-The job with the fewest running attempts goes first, and equals take turns, which shares the slots
-fairly. A reducer that still waits for maps takes no slot, so it can fetch early and never starves the
-maps that it needs.
+The job that takes the fewest slots goes first, and equals take turns, which shares the slots fairly.
+Within a job, the earliest stage goes first. A task that still waits for an earlier stage takes no slot, so
+it can fetch early and never starves the tasks that it needs.
 """
 
 from collections import Counter
@@ -11,8 +11,7 @@ from math import ceil
 
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.members import KnownWorker
-from asyncmr.master.scheduler.tasks import Attempt, Task, places
-from asyncmr.wire.jobs import Phase
+from asyncmr.master.scheduler.stage import NO_SETBACKS, Attempt, Stage, Task, places
 
 _EARLY_REDUCERS_PER_SLOT = 4
 
@@ -46,10 +45,10 @@ class Placement:
         self.candidates = dict(self.workers)
 
     def has_work(self) -> bool:
-        return any(tasks.idle for job in self._jobs.values() for tasks in job.phases.values())
+        return any(stage.idle for job in self._jobs.values() for stage in job.active)
 
     def busy(self, worker: KnownWorker) -> int:
-        return sum(not self._waits_for_maps(attempt) for attempt in worker.attempts.values())
+        return sum(not _waits_for_sources(attempt) for attempt in worker.attempts.values())
 
     def has_room(self, worker: KnownWorker) -> bool:
         return self.busy(worker) < worker.slots
@@ -64,7 +63,7 @@ class Placement:
             task = self._next_for_a_slot(job, worker, now, local_only)
             if task is None:
                 continue
-            if busy < worker.slots or self._may_fetch_ahead(job, task, worker, busy):
+            if busy < worker.slots or self._may_fetch_ahead(task.stage, worker, busy):
                 return job, task
             break
         if local_only:
@@ -78,69 +77,69 @@ class Placement:
 
     def may_run(self, job: ScheduledJob, task: Task, worker: KnownWorker, now: float) -> bool:
         """A task goes to the workers with the least against them: failures at it, and being set aside."""
-        if not (task.trouble or job.set_aside_until or job.unreachable):
+        if task.setbacks is NO_SETBACKS and not (job.set_aside_until or job.unreachable):
             return True
-        marks = Counter(_barred(job, task.phase, now))
-        marks.update(task.trouble.failed_on if task.trouble else ())
+        marks = Counter(_barred(job, task.stage, now))
+        marks.update(task.setbacks.failed_on)
         if not marks[worker.id]:
             return True
         present = [count for name, count in marks.items() if name in self.workers]
         return len(present) == len(self.workers) and marks[worker.id] == min(present)
 
-    def _waits_for_maps(self, attempt: Attempt) -> bool:
-        job = self._jobs[attempt.job]
-        return attempt.id in job.fetching and not job.maps.complete
-
     def _next_for_a_slot(
         self, job: ScheduledJob, worker: KnownWorker, now: float, local_only: bool
     ) -> Task | None:
-        if job.parts:
-            phase: Phase = "mend" if job.phases["schema"].complete else "schema"
-        elif job.maps.complete and job.sample.complete:
-            phase = "reduce"
-        else:
-            phase = "map" if job.needs_maps else "sample"
-        return self._next(job, phase, worker, now, local_only)
+        for stage in job.active:
+            if stage.supply == "all" and (task := self._next(job, stage, worker, now, local_only)):
+                return task
+        return None
 
     def _next(
-        self, job: ScheduledJob, phase: Phase, worker: KnownWorker, now: float, local_only: bool = False
+        self, job: ScheduledJob, stage: Stage, worker: KnownWorker, now: float, local_only: bool = False
     ) -> Task | None:
-        tasks = job.phases[phase]
-        if not tasks.idle:
+        if not (stage.idle and stage.should_run):
             return None
-        task = tasks.next_local(worker.join.hosts, worker.join.local_paths)
+        task = stage.next_local(worker.join.hosts, worker.join.local_paths)
         if task is None and not local_only:
-            task = tasks.next_idle(lambda retry: self.may_run(job, retry, worker, now))
+            task = stage.next_idle(lambda retry: self.may_run(job, retry, worker, now))
         return task if task and self.may_run(job, task, worker, now) else None
 
-    def _may_fetch_ahead(self, job: ScheduledJob, task: Task, worker: KnownWorker, busy: int) -> bool:
+    def _may_fetch_ahead(self, stage: Stage, worker: KnownWorker, busy: int) -> bool:
         """While reducers are plenty, the next one fetches as the one before it runs."""
-        return task.phase == "reduce" and busy < 2 * worker.slots and job.reduces.idle > self.slots
+        return stage.spec.reads_partitions and busy < 2 * worker.slots and stage.idle > self.slots
 
     def _next_early_reducer(self, job: ScheduledJob, worker: KnownWorker, now: float) -> Task | None:
-        if job.maps.complete or not job.maps.done or not job.reduces.idle:
-            return None
-        held = sum(each.job == job.id and each.task.phase == "reduce" for each in worker.attempts.values())
-        share = ceil(job.spec.reducers * worker.slots / self.slots)
-        if held >= min(share, _EARLY_REDUCERS_PER_SLOT * worker.slots):
-            return None
-        return self._next(job, "reduce", worker, now)
+        for stage in job.active:
+            if stage.supply != "some" or not stage.idle or not stage.spec.reads_partitions:
+                continue
+            held = sum(each.task.stage is stage for each in worker.attempts.values())
+            share = ceil(len(stage.tasks) * worker.slots / self.slots)
+            has_room = held < min(share, _EARLY_REDUCERS_PER_SLOT * worker.slots)
+            if has_room and (task := self._next(job, stage, worker, now)):
+                return task
+        return None
 
 
-def is_local(job: ScheduledJob, task: Task, worker: KnownWorker) -> bool:
-    if task.phase != "map":
-        return False
-    source, join = job.spec.maps[task.number], worker.join
-    if not source.hosts and not join.local_paths:
+def is_local(task: Task, worker: KnownWorker) -> bool:
+    source, join = task.input, worker.join
+    if source is None or not task.stage.spec.counted or not (source.hosts or join.local_paths):
         return False
     return not {*join.hosts, *join.local_paths}.isdisjoint(places(source))
 
 
+def slots_taken(job: ScheduledJob) -> int:
+    return len(job.running) - sum(len(stage.fetching) for stage in job.active if stage.supply != "all")
+
+
+def _waits_for_sources(attempt: Attempt) -> bool:
+    return attempt.task.stage.supply != "all" and attempt.is_fetching
+
+
 def _share(job: ScheduledJob) -> tuple[int, int]:
-    waiting = 0 if job.maps.complete else len(job.fetching)
-    return len(job.running) - waiting, job.last_attempt
+    return slots_taken(job), job.last_attempt
 
 
-def _barred(job: ScheduledJob, phase: Phase, now: float) -> set[str]:
+def _barred(job: ScheduledJob, stage: Stage, now: float) -> set[str]:
+    """A worker that others cannot reach can still run a task that leaves nothing for them to fetch."""
     barred = {worker for worker, until in job.set_aside_until.items() if until > now}
-    return barred | job.unreachable if phase == "map" else barred
+    return barred | job.unreachable if stage.readers else barred

@@ -1,88 +1,153 @@
-"""What follows from the end of an attempt, and from the loss of map output or of a worker."""
+"""What follows from the end of an attempt, and from the loss of shuffle files or of a worker."""
 
 from collections.abc import Set
+from typing import Literal
 
-from asyncmr.master.scheduler import verdicts
+from msgspec.structs import replace
+
+from asyncmr.master.scheduler import finishing, retries
 from asyncmr.master.scheduler.effects import SaveMember, Wake
-from asyncmr.master.scheduler.facts import Dropped
+from asyncmr.master.scheduler.facts import Dropped, Outdated
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
 from asyncmr.master.scheduler.members import KnownWorker, LostWorker
-from asyncmr.master.scheduler.tasks import Attempt, Task
+from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.wire.attempts import Outcome
+
+_OUTDATED = "It read map output that a later attempt has replaced with a different one"
+# A job keeps this much of what its attempts print, and as much again for those that fail.
+_LOG_BYTES = 16 * 2**20
+# This many of a stage's first results are asked which partitions are the largest.
+_RESULTS_ASKED = 16
+
+
+def checked(job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> Outcome:
+    """A worker's report as the job will remember it."""
+    task = attempt.task
+    if job.log_bytes > _LOG_BYTES * (1 if outcome.verdict == "done" else 2):
+        outcome = replace(outcome, stdout="", stderr="")
+    if outcome.verdict == "machine" and attempt.start.worker_name:
+        return replace(outcome, error=f"On the worker {attempt.start.worker_name}: {outcome.error}")
+    had_input = outcome.verdict in ("done", "user", "crash", "bad-records")
+    if had_input and outcome.input_digest != task.stage.input_digest:
+        return Outcome("stale", _OUTDATED, seconds=outcome.seconds, slot=outcome.slot)
+    if outcome.verdict == "done" and task.suspicions:
+        return outcome.with_tracebacks(task.suspicions.convicted)
+    return outcome
 
 
 def finish(ledger: Ledger, attempt: Attempt, outcome: Outcome, now: float) -> None:
     job, task = ledger.jobs[attempt.job], attempt.task
-    changes_before = job.changed_outputs
-    ledger.end(attempt, outcome, now)
     if outcome.verdict == "done":
-        for rival in task.running:
-            ledger.withdraw(rival, "Another attempt finished first", now)
-        if job.changed_outputs > changes_before:
-            _withdraw_outdated_reducers(ledger, job, now)
-        tasks = job.phases[task.phase]
-        if job.parts and not job.complete and tasks.complete:
-            for needless in list(job.maps.running.values()):
-                ledger.withdraw(needless, "Every reducer has finished", now)
-            ledger.open_up()
-        elif task.phase != "reduce" and (tasks.complete or tasks.done == 1):
-            ledger.open_up()
-    elif outcome.verdict == "damaged":
-        drop_damaged(ledger, job, set(outcome.damaged_maps), outcome.error, now)
+        _win(ledger, job, attempt, outcome, now)
+    else:
+        ledger.end(attempt, outcome, now)
+        if outcome.verdict != "withdrawn":
+            retries.charge_failure(ledger, job, attempt, outcome, now)
+        if outcome.verdict == "damaged":
+            drop_damaged(ledger, job, set(outcome.damaged_sources), outcome.error, now)
     if job.state != "running":
         return
-    if reason := verdicts.reason_to_give_up(job, task, outcome, ledger.placement.workers):
+    if reason := retries.reason_to_give_up(job, task, outcome, ledger.placement.workers):
         ledger.close(job, "failed", reason, now)
-    elif job.complete:
+    else:
+        go_on_if_finished(ledger, job, now)
+
+
+def go_on_if_finished(ledger: Ledger, job: ScheduledJob, now: float) -> None:
+    """Once every task's result stands, the job either gets one more stage or is committed."""
+    if job.unfinished:
+        return
+    if stage := finishing.next_stage(job):
+        # The new stage works from these results, so nothing may replace them.
+        for needless in list(job.running.values()):
+            ledger.withdraw(needless, "Every task that reads its output has finished", now)
+        ledger.record(job, stage)
+    else:
         ledger.close(job, "succeeded", "", now)
 
 
+def _win(ledger: Ledger, job: ScheduledJob, attempt: Attempt, outcome: Outcome, now: float) -> None:
+    task, stage, before = attempt.task, attempt.task.stage, attempt.task.result
+    retries.clear_worker(ledger, job, attempt.worker)
+    ledger.end(attempt, outcome, now)
+    for rival in task.running:
+        ledger.withdraw(rival, "Another attempt finished first", now)
+    if stage.done <= _RESULTS_ASKED and outcome.heavy_partitions:
+        _put_heavy_partitions_first(stage, outcome.heavy_partitions)
+    if before and before.digest != outcome.digest:
+        # A task whose own input has changed is expected to differ.
+        if before.input_digest == outcome.input_digest and any(each.standing for each in stage.dependents):
+            retries.charge_change(ledger, job, task)
+        for dependent in stage.dependents:
+            _outdate(ledger, job, dependent, stage, now)
+
+
+def _put_heavy_partitions_first(source: Stage, partitions: tuple[int, ...]) -> None:
+    """A large partition that started last would end its stage alone."""
+    for reader in source.readers:
+        for edge in reader.spec.edges:
+            if edge.source == source.number and edge.kind == "partition":
+                reader.put_first([partition - edge.first_partition for partition in partitions])
+
+
+def _outdate(ledger: Ledger, job: ScheduledJob, stage: Stage, changed: Stage, now: float) -> None:
+    """An attempt that still fetches takes the new files, unless it was told positions of keys in the old."""
+    has_summaries = any(edge.source == changed.number and edge.kind == "summary" for edge in stage.spec.edges)
+    for attempt in list(stage.running.values()):
+        if has_summaries or attempt.skips or not attempt.is_fetching:
+            ledger.withdraw(attempt, _OUTDATED, now)
+    if stage.standing or (job.settings.skip_bad_records and any(task.suspicions for task in stage.tasks)):
+        ledger.record(job, Outdated(stage.number))
+    ledger.more_work = True
+
+
 def lose(ledger: Ledger, worker: KnownWorker, why: str, now: float, planned: bool = False) -> LostWorker:
-    """Requeue what the worker was running, and the maps whose output it held."""
-    attempts, error, outputs = tuple(worker.attempts.values()), f"The worker {worker.join.name} {why}", 0
+    """Requeue what the worker was running, and the tasks whose shuffle files it held."""
+    attempts, error, held = tuple(worker.attempts.values()), f"The worker {worker.join.name} {why}", 0
     ledger.placement.remove(worker)
     for attempt in attempts:
         if attempt.outcome is None:
             finish(ledger, attempt, Outcome("withdrawn" if planned else "lost", error), now)
     for job in list(ledger.running_jobs.values()):
-        for task in list(job.outputs.get(worker.id, {}).values()):
-            outputs += 1
-            _drop(ledger, job, task, Dropped(now, task.number, error, planned))
+        for task in list(job.shuffle_files.get(worker.id, {}).values()):
+            held += 1
+            _drop(ledger, job, task, "left" if planned else "lost", error, now)
     del ledger.workers[worker.id]
     ledger.effects += [SaveMember(worker.id, None), Wake(worker.id)]
     ledger.more_work = True  # A task may have been kept for this worker.
-    return LostWorker(worker.join, now, planned, attempts, outputs, why)
+    return LostWorker(worker.join, now, planned, attempts, held, why)
 
 
 def drop_damaged(ledger: Ledger, job: ScheduledJob, attempts: Set[int], error: str, now: float) -> None:
-    """Give up the output of these map attempts, where it still counts."""
-    for held in list(job.outputs.values()):
+    """Give up the files of these attempts, where they still count."""
+    for held in list(job.shuffle_files.values()):
         for task in [held[attempt] for attempt in sorted(held.keys() & attempts)]:
-            _drop(ledger, job, task, Dropped(now, task.number, error, damaged=True))
+            _drop(ledger, job, task, "damaged", error, now)
 
 
 def drop_unreachable(ledger: Ledger, job: ScheduledJob, attempts: Set[int], error: str, now: float) -> None:
-    """Give up all that the holders of these map attempts have of the job."""
-    for held in [held for held in job.outputs.values() if not held.keys().isdisjoint(attempts)]:
+    """Give up all that the holders of these attempts' files have of the job."""
+    for held in [held for held in job.shuffle_files.values() if not held.keys().isdisjoint(attempts)]:
         for task in list(held.values()):
-            _drop(ledger, job, task, Dropped(now, task.number, error, unreachable=True))
+            _drop(ledger, job, task, "unreachable", error, now)
 
 
-def _drop(ledger: Ledger, job: ScheduledJob, task: Task, fact: Dropped) -> None:
+def _drop(
+    ledger: Ledger,
+    job: ScheduledJob,
+    task: Task,
+    cause: Literal["left", "lost", "damaged", "unreachable"],
+    error: str,
+    now: float,
+) -> None:
+    """A worker that has left as planned costs the task nothing."""
     if job.state != "running":
         return
-    if job.maps.complete:
-        ledger.open_up()  # Reducers that fetch now wait for maps, and hold no slot.
-    ledger.record(job, fact)
+    assert task.winner is not None
+    ledger.record(job, Dropped(now, task.stage.number, task.number, error, cause == "unreachable"))
+    if cause != "left":
+        retries.charge_loss(ledger, job, task, "" if cause == "lost" else task.winner.worker)
     ledger.more_work = True
-    if reason := verdicts.reason_to_give_up(job, task, Outcome("lost", fact.error), ledger.placement.workers):
-        ledger.close(job, "failed", reason, fact.at)
-
-
-def _withdraw_outdated_reducers(ledger: Ledger, job: ScheduledJob, now: float) -> None:
-    """One that still fetches takes the new output, unless it was told positions of keys in the old."""
-    for attempt in list(job.reduces.running.values()):
-        if attempt.id not in job.fetching or attempt.skips:
-            ledger.withdraw(attempt, verdicts.OUTDATED, now)
-    ledger.more_work = True
+    if reason := retries.reason_to_give_up(job, task, Outcome("lost", error), ledger.placement.workers):
+        ledger.close(job, "failed", reason, now)

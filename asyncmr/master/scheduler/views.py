@@ -1,14 +1,15 @@
 """What the scheduler's state means to a worker and to a client. Nothing here changes it."""
 
+from collections.abc import Iterable
 from itertools import islice
 
 from asyncmr.master.scheduler.core import Scheduler, UnknownWorker
 from asyncmr.master.scheduler.job import ScheduledJob
-from asyncmr.master.scheduler.tasks import Attempt, Task, TaskSet
+from asyncmr.master.scheduler.placement import slots_taken
+from asyncmr.master.scheduler.stage import Attempt, Stage
 from asyncmr.wire.attempts import Assignment
-from asyncmr.wire.jobs import Counters, JobStatus, PhaseStatus, add_counters
-from asyncmr.wire.messages import pack
-from asyncmr.wire.workers import JobBrief, Orders
+from asyncmr.wire.jobs import Counters, JobStatus, Obstacle, StageStatus, add_counters
+from asyncmr.wire.workers import JobBrief, Orders, Summaries
 
 _PRINTED_CHARACTERS = 2000
 
@@ -17,56 +18,43 @@ def orders(scheduler: Scheduler, worker_id: str, seen: int) -> Orders:
     worker = scheduler.workers.get(worker_id)
     if worker is None:
         raise UnknownWorker(worker_id)
-    jobs = [scheduler.jobs[job] for job in sorted(worker.jobs)]
-    new = [attempt for attempt in worker.attempts.values() if attempt.id > seen]
+    held = (
+        task for job in worker.jobs for task in scheduler.jobs[job].shuffle_files.get(worker_id, {}).values()
+    )
     return Orders(
         worker.version,
-        new=tuple(_assignment(scheduler.jobs[attempt.job], attempt) for attempt in new),
+        new=tuple(assignment(attempt) for attempt in worker.attempts.values() if attempt.id > seen),
         attempts=tuple(worker.attempts),
-        jobs=tuple(job.id for job in jobs),
+        jobs={job: tuple(sorted(stages)) for job, stages in worker.jobs.items()},
         serving=worker.draining
         and bool(scheduler.placement.workers)
-        and any(job.needs_maps and job.outputs.get(worker_id) for job in jobs),
+        and any(task.stage.is_needed for task in held),
         heartbeat_seconds=scheduler.heartbeat_seconds,
     )
 
 
-def _assignment(job: ScheduledJob, attempt: Attempt) -> Assignment:
-    task, trouble = attempt.task, attempt.task.trouble
+def assignment(attempt: Attempt) -> Assignment:
+    task, stage = attempt.task, attempt.task.stage
     return Assignment(
         attempt.id,
-        job.id,
-        task.phase,
+        attempt.job,
+        stage.number,
+        stage.spec,
         task.number,
         attempt.number,
-        splits=_input(job, task),
+        splits=task.input.splits if task.input else b"",
         skips=attempt.skips,
-        crashed_in=trouble.crashed_in if trouble else (),
+        crashed_in=task.setbacks.crashed_in,
+        source_digests=tuple(source.digest for source in stage.sources),
     )
-
-
-def _input(job: ScheduledJob, task: Task) -> bytes:
-    if task.phase == "map":
-        return job.spec.maps[task.number].splits
-    if task.phase == "sample" and job.spec.sample:
-        return job.spec.sample.splits
-    if task.phase == "schema" and job.parts:
-        return job.parts.evidence()
-    return pack(job.mendings[task.number]) if task.phase == "mend" else b""
 
 
 def brief(job: ScheduledJob) -> JobBrief:
-    spec = job.spec
-    return JobBrief(
-        job.id,
-        spec.client,
-        spec.code,
-        len(spec.maps),
-        spec.reducers,
-        spec.output,
-        spec.settings,
-        job.boundaries,
-    )
+    return JobBrief(job.id, job.spec.client, job.spec.code, job.spec.output, job.settings)
+
+
+def summaries(stage: Stage) -> Summaries:
+    return Summaries(stage.digest, tuple(result.summary for result in stage.results()))
 
 
 def status(scheduler: Scheduler, job: ScheduledJob, now: float) -> JobStatus:
@@ -74,23 +62,22 @@ def status(scheduler: Scheduler, job: ScheduledJob, now: float) -> JobStatus:
         job.id,
         job.spec.name,
         job.state,
-        phase_status(job.maps),
-        phase_status(job.reduces),
+        tuple(map(stage_status, job.counted_stages)),
         counters(job),
         seconds=(job.ended_at or now) - job.submitted_at,
         input_bytes=job.input_bytes,
         error=job.error,
-        waiting_for=waiting_for(scheduler, job),
+        obstacle=obstacle(scheduler, job),
         printed=_printed(job) if job.ended and job.log_bytes else "",
     )
 
 
-def phase_status(tasks: TaskSet) -> PhaseStatus:
-    total = len(tasks.tasks)
-    partly = sum(attempt.progress.fraction for attempt in _leaders(tasks) if attempt.progress)
-    return PhaseStatus(
-        total, total - tasks.done - tasks.idle, tasks.done, (tasks.done + partly) / total if total else 1.0
-    )
+def stage_status(stage: Stage) -> StageStatus:
+    total = len(stage.tasks)
+    partly = sum(attempt.status.fraction for attempt in _leaders(stage.running.values()) if attempt.status)
+    fraction = (stage.done + partly) / total if total else 1.0
+    running = total - stage.done - stage.idle
+    return StageStatus(stage.name, total, running, stage.done, fraction, stage.spec.operators)
 
 
 def counters(job: ScheduledJob) -> Counters:
@@ -98,27 +85,27 @@ def counters(job: ScheduledJob) -> Counters:
     if job.state == "succeeded":
         return job.final_counters()
     total = dict(job.done_counters)
-    for attempt in (*_leaders(job.maps), *_leaders(job.reduces)):
-        if attempt.progress and attempt.task.winner is None:
-            add_counters(total, attempt.progress.counters)
+    for attempt in _leaders(job.running.values()):
+        if attempt.status and attempt.task.winner is None and attempt.task.stage.spec.counted:
+            add_counters(total, attempt.status.counters)
     return total
 
 
-def waiting_for(scheduler: Scheduler, job: ScheduledJob) -> str:
-    if job.state != "running":
-        return ""
-    if not scheduler.placement.workers:
-        return "a worker: start one with `python -m asyncmr.worker --master URL`"
-    if len(job.running) > (0 if job.maps.complete else len(job.fetching)):
-        return ""
+def obstacle(scheduler: Scheduler, job: ScheduledJob) -> Obstacle | None:
     placement = scheduler.placement
-    is_avoiding = any(map(placement.has_room, placement.candidates.values()))
-    return "a free slot" + " on a worker where it has not failed" * is_avoiding
+    if job.state != "running":
+        return None
+    if not placement.workers:
+        return Obstacle.NO_WORKER
+    if slots_taken(job):
+        return None
+    has_free_slot = any(map(placement.has_room, placement.candidates.values()))
+    return Obstacle.NO_FIT_SLOT if has_free_slot else Obstacle.NO_SLOT
 
 
-def _leaders(tasks: TaskSet) -> list[Attempt]:
+def _leaders(attempts: Iterable[Attempt]) -> list[Attempt]:
     """The oldest attempt of each running task, so that a backup does not count twice."""
-    return [attempt for attempt in tasks.running.values() if attempt is attempt.task.running[0]]
+    return [attempt for attempt in attempts if attempt is attempt.task.running[0]]
 
 
 def _printed(job: ScheduledJob) -> str:

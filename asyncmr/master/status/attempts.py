@@ -3,7 +3,7 @@
 from typing import Any
 
 from asyncmr.master.scheduler.job import ScheduledJob
-from asyncmr.master.scheduler.tasks import Attempt, Task
+from asyncmr.master.scheduler.stage import Attempt, Task
 from asyncmr.wire.attempts import BadRecord
 
 _STATES = {"done": "succeeded", "withdrawn": "withdrawn", "lost": "lost"}
@@ -21,7 +21,7 @@ _CAUSES = {
 
 
 def task_name(task: Task) -> str:
-    return f"{task.phase}-{task.number}"
+    return f"{task.stage.name}-{task.number}"
 
 
 def attempt_name(attempt: Attempt) -> str:
@@ -29,8 +29,8 @@ def attempt_name(attempt: Attempt) -> str:
 
 
 def find_task(job: ScheduledJob, name: str) -> Task | None:
-    phase, _, number = name.partition("-")
-    tasks = next((each.tasks for known, each in job.phases.items() if known == phase), [])
+    stage, _, number = name.rpartition("-")
+    tasks = job.stage_named[stage].tasks if stage in job.stage_named else []
     is_number = number.isascii() and number.isdigit() and len(number) < 10
     return tasks[int(number)] if is_number and int(number) < len(tasks) else None
 
@@ -40,20 +40,20 @@ def has_failed(attempt: Attempt) -> bool:
 
 
 def is_in_slot(attempt: Attempt) -> bool:
-    return attempt.progress is not None and attempt.progress.stage == "running"
+    return attempt.status is not None and attempt.status.state == "running"
 
 
 def attempt_summary(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str, Any]:
-    task, outcome, progress = attempt.task, attempt.outcome, attempt.progress
+    task, outcome, status = attempt.task, attempt.outcome, attempt.status
     if outcome:
         state = _STATES.get(outcome.verdict, "failed")
         seconds, fraction = outcome.seconds, float(outcome.verdict == "done")
     else:
-        state = progress.stage if progress else "starting"
-        seconds, fraction = now - attempt.stage_since, progress.fraction if progress else 0.0
+        state = status.state if status else "starting"
+        seconds, fraction = now - attempt.state_since, status.fraction if status else 0.0
     return {
         "name": attempt_name(attempt),
-        "phase": task.phase,
+        "phase": task.stage.name,
         "task": task.number,
         "attempt": attempt.number,
         "state": state,
@@ -65,20 +65,20 @@ def attempt_summary(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str
         "started_at": attempt.start.at,
         "seconds": seconds,
         "fraction": fraction,
-        "input": job.spec.maps[task.number].path if task.phase == "map" else None,
+        "input": task.input.path if task.input and task.stage.spec.counted else None,
     }
 
 
 def attempt_document(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str, Any]:
     """While an attempt runs the master has only `output_tail`, the end of both streams."""
     outcome = attempt.outcome
-    measured = outcome or attempt.progress
+    measured = outcome or attempt.status
     return attempt_summary(job, attempt, now) | {
         "error": outcome.error if outcome else "",
         "record": record_document(outcome.culprit) if outcome and outcome.culprit else None,
         "input_bytes": measured.input_bytes if measured else 0,
-        "output_bytes": outcome.output_bytes if outcome else 0,
-        "stage_seconds": outcome.stage_seconds if outcome else {},
+        "output_bytes": outcome.shuffle_bytes + outcome.written_bytes if outcome else 0,
+        "stage_seconds": outcome.activity_seconds if outcome else {},
         "counters": measured.counters if measured else {},
         "stdout": outcome.stdout if outcome else "",
         "stderr": outcome.stderr if outcome else "",

@@ -21,7 +21,7 @@ class Gatherer:
     async def read(self, job: ScheduledJob, patience_seconds: float = float("inf")) -> Statistics:
         """The job's statistics: up to date, unless that would take longer than `patience_seconds`."""
         if job not in self._statistics:
-            self._statistics[job] = Statistics(job)
+            self._statistics[job] = Statistics()
         statistics, deadline = self._statistics[job], time.monotonic() + patience_seconds
         while True:
             statistics.advance(job, _SLICE_ATTEMPTS)

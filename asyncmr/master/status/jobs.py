@@ -9,10 +9,10 @@ import msgspec
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.job import ScheduledJob
-from asyncmr.master.scheduler.tasks import TaskSet
+from asyncmr.master.scheduler.stage import Stage
 from asyncmr.master.status.attempts import attempt_name, attempt_summary, is_in_slot, record_document
 from asyncmr.master.status.findings import findings
-from asyncmr.master.status.forecast import current_phase, seconds_left
+from asyncmr.master.status.forecast import current_stage, seconds_left
 from asyncmr.master.status.partitions import partitions_document
 from asyncmr.master.status.rates import Rates
 from asyncmr.master.status.statistics import Statistics
@@ -25,23 +25,23 @@ _NEIGHBOURING_STEPS = 50
 
 
 def job_summary(scheduler: Scheduler, job: ScheduledJob, now: float) -> dict[str, Any]:
-    running, waiting_for = job.state == "running", views.waiting_for(scheduler, job)
+    running, obstacle = job.state == "running", views.obstacle(scheduler, job)
     left = seconds_left(job, now) if running else None
-    outlook = "" if left is None else f"about {duration(max(1, left))} left in {current_phase(job)}"
+    outlook = "" if left is None else f"about {duration(max(1, left))} left in {current_stage(job).name}"
     return {
         "id": job.id,
         "name": job.spec.name,
         "driver": job.spec.client,
         "state": job.state,
         "queued": running and not job.running and not job.history,
-        "waiting_for": waiting_for,
-        "outlook": f"waiting for {waiting_for.partition(':')[0]}" if waiting_for else outlook,
+        "waiting_for": str(obstacle or ""),
+        "outlook": f"waiting for {obstacle.waiting_for}" if obstacle else outlook,
         "submitted_at": job.submitted_at,
         "ended_at": job.ended_at or None,
         "seconds": _seconds(job, now),
-        "phase": current_phase(job) if running else None,
+        "phase": current_stage(job).name if running else None,
         "phase_seconds_left": left,
-        "phases": {name: _tasks(tasks) for name, tasks in job.phases.items() if tasks.tasks or name == "map"},
+        "phases": {stage.name: _tasks(stage) for stage in job.stages if stage.tasks or stage.spec.counted},
         "input_bytes": job.input_bytes,
         "output": job.settings.single_file or job.spec.output,
         "error": job.error,
@@ -52,17 +52,17 @@ def job_document(
     scheduler: Scheduler, job: ScheduledJob, statistics: Statistics, now: float
 ) -> dict[str, Any]:
     document, counters = job_summary(scheduler, job, now), views.counters(job)
-    for name, phase in statistics.phases.items():
-        if name in document["phases"]:
-            document["phases"][name] |= {
-                "quartile_seconds": phase.quartiles(),
-                "slowest": attempt_name(phase.slowest) if phase.slowest else None,
-                "stage_seconds": dict(phase.stage_seconds),
-            }
+    for name, phase in document["phases"].items():
+        totals = statistics.of(job.stage_named[name])
+        phase["quartile_seconds"] = totals.quartiles()
+        phase["slowest"] = attempt_name(totals.slowest) if totals.slowest else None
+        phase["stage_seconds"] = dict(totals.activity_seconds)
     rates, timeline = _with_running_attempts(job, statistics, now)
     per_second = rates.bytes_per_second(document["seconds"])
-    skipped = (record_document(bad) for task in statistics.skipping for bad in task.skipped_records())
-    longest = sorted(job.running.values(), key=lambda each: (each.id in job.fetching, each.stage_since))
+    skipped = (
+        record_document(bad) for outcome in statistics.skipping.values() for bad in outcome.bad_records
+    )
+    longest = sorted(job.running.values(), key=lambda each: (each.is_fetching, each.state_since))
     return document | {
         "findings": [asdict(each) for each in findings(scheduler, job, statistics, now)],
         "data": data_document(job, statistics, counters),
@@ -93,28 +93,32 @@ def data_document(
     job: ScheduledJob, statistics: Statistics, counters: Counters
 ) -> dict[str, dict[str, float]]:
     """Shuffled records are those that the maps emitted; `reduced_records` is what combining left."""
-    maps, reduces = statistics.phases["map"], statistics.phases["reduce"]
+    totals = {stage: statistics.of(stage) for stage in job.counted_stages}
     partly_read = sum(
-        each.progress.fraction * job.spec.maps[each.task.number].size_bytes
-        for each in job.maps.running.values()
-        if each.progress and each is each.task.running[0] and each.task.winner is None
+        each.status.fraction * each.task.input.size_bytes
+        for each in job.running.values()
+        if each.status and each.task.input and each.task.stage.spec.counted
+        if each is each.task.running[0] and each.task.winner is None
     )
     data = {
         "input": {
-            "bytes": maps.input_bytes + round(partly_read),
+            "bytes": sum(each.input_bytes for stage, each in totals.items() if stage.inputs)
+            + round(partly_read),
             "records": counters.get("map_input_records", 0),
         },
         "shuffle": {
-            "bytes": maps.output_bytes,
+            "bytes": sum(each.shuffle_bytes for each in totals.values()),
             "records": counters.get("map_output_records", 0),
-            "reduced_records": reduces.input_rows,
+            "reduced_records": sum(each.input_rows for each in totals.values()),
         },
         "output": {
-            "bytes": (reduces if job.spec.reducers else maps).output_bytes,
+            "bytes": sum(each.written_bytes for each in totals.values()),
             "records": counters.get("output_records", 0),
         },
     }
-    return {flow: amounts for flow, amounts in data.items() if flow != "shuffle" or job.spec.reducers}
+    if not any(stage.readers for stage in job.stages):
+        del data["shuffle"]
+    return data
 
 
 def steps_of(scheduler: Scheduler, driver: str) -> list[ScheduledJob]:
@@ -134,17 +138,20 @@ def _seconds(job: ScheduledJob, now: float) -> float:
     return max(0.0, (job.ended_at or now) - job.submitted_at)
 
 
-def _tasks(tasks: TaskSet) -> dict[str, Any]:
-    return msgspec.structs.asdict(views.phase_status(tasks)) | {"idle": tasks.idle}
+def _tasks(stage: Stage) -> dict[str, Any]:
+    """The API calls a stage a phase."""
+    status = msgspec.structs.asdict(views.stage_status(stage))
+    del status["name"]
+    return status | {"idle": stage.idle}
 
 
 def _with_running_attempts(job: ScheduledJob, statistics: Statistics, now: float) -> tuple[Rates, Timeline]:
     rates, timeline, end = statistics.rates.copy(), statistics.timeline.copy(), _seconds(job, now)
     for attempt in job.running.values():
-        if (progress := attempt.progress) is None or not is_in_slot(attempt):
+        if (status := attempt.status) is None or not is_in_slot(attempt):
             continue
-        start = min(end, max(0.0, attempt.stage_since - job.submitted_at))
-        timeline.add(attempt, progress.slot, start, end)
-        if attempt.task.phase == "map":
-            rates.add("input", start, end, progress.fraction * job.spec.maps[attempt.task.number].size_bytes)
+        start = min(end, max(0.0, attempt.state_since - job.submitted_at))
+        timeline.add(attempt, status.slot, start, end)
+        if attempt.task.input and attempt.task.stage.spec.counted:
+            rates.add("input", start, end, status.fraction * attempt.task.input.size_bytes)
     return rates, timeline

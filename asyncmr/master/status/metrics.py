@@ -83,8 +83,8 @@ def _set_job(gauges: _Gauges, job: ScheduledJob, statistics: Statistics, summary
         gauges.set("job_progress_ratio", tasks["fraction"], phase=phase, **labels)
         for state in ("idle", "running", "done"):
             gauges.set("job_tasks", tasks[state], phase=phase, state=state, **labels)
-        for stage, seconds in statistics.phases[phase].stage_seconds.items():
-            gauges.set("job_stage_seconds", seconds, phase=phase, stage=stage, **labels)
+        for activity, seconds in statistics.of(job.stage_named[phase]).activity_seconds.items():
+            gauges.set("job_stage_seconds", seconds, phase=phase, stage=activity, **labels)
     for flow, amounts in data_document(job, statistics, counters).items():
         gauges.set("job_bytes", amounts["bytes"], flow=flow, **labels)
         gauges.set("job_records", amounts["records"], flow=flow, **labels)

@@ -24,6 +24,8 @@ class Rates:
 
     def add(self, flow: Flow, start: float, end: float, size_bytes: float) -> None:
         """Spread the bytes evenly from `start` to `end`."""
+        if not size_bytes:
+            return
         if end >= self.bin_seconds * _BINS:
             self._reach(end)
         steps, first, last = self._steps[flow], start / self.bin_seconds, end / self.bin_seconds

@@ -4,24 +4,27 @@ import heapq
 from collections import Counter, defaultdict
 
 from asyncmr.master.scheduler.job import ScheduledJob
-from asyncmr.master.scheduler.tasks import Attempt, Task
+from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.master.status.attempts import has_failed
 from asyncmr.master.status.rates import Rates
 from asyncmr.master.status.timeline import Timeline
 from asyncmr.wire.attempts import Outcome
-from asyncmr.wire.jobs import Phase
 
 _HOT_KEYS = 10
 _UNSORTED_TIMES = 20_000
 
 
-class PhaseStatistics:
+class StageStatistics:
     """The totals count each task once, by its latest successful attempt."""
 
-    def __init__(self, tasks: int) -> None:
+    def __init__(self, stage: Stage) -> None:
+        tasks = len(stage.tasks)
+        partitions = tasks if stage.spec.reads_partitions else 0
+        self.partition_bytes, self.partition_rows = [0] * partitions, [0] * partitions
         self.counted: list[Attempt | None] = [None] * tasks
-        self.input_bytes = self.output_bytes = self.input_rows = self.tasks_on_disk = self.reruns = 0
-        self.stage_seconds: dict[str, float] = defaultdict(float)
+        self.input_bytes = self.shuffle_bytes = self.written_bytes = 0
+        self.input_rows = self.tasks_on_disk = self.reruns = 0
+        self.activity_seconds: dict[str, float] = defaultdict(float)
         self._sorted_seconds: list[float] = []
         self._new_seconds: list[float] = []
         self.slowest: Attempt | None = None
@@ -29,13 +32,14 @@ class PhaseStatistics:
 
     def count(self, attempt: Attempt, outcome: Outcome) -> Attempt | None:
         """Returns the attempt that this one replaces."""
-        # How many mend tasks there are is known only late.
-        self.counted += [None] * (attempt.task.number + 1 - len(self.counted))
         replaced, self.counted[attempt.task.number] = self.counted[attempt.task.number], attempt
         if replaced and replaced.outcome:
             self.reruns += 1
             self._add(replaced.outcome, -1)
         self._add(outcome, 1)
+        if self.partition_bytes:
+            self.partition_bytes[attempt.task.number] = outcome.input_bytes
+            self.partition_rows[attempt.task.number] = outcome.input_rows
         self._new_seconds.append(outcome.seconds)
         if len(self._new_seconds) >= _UNSORTED_TIMES:
             self._sort_times()
@@ -57,7 +61,8 @@ class PhaseStatistics:
 
     def _add(self, outcome: Outcome, sign: int) -> None:
         self.input_bytes += sign * outcome.input_bytes
-        self.output_bytes += sign * outcome.output_bytes
+        self.shuffle_bytes += sign * outcome.shuffle_bytes
+        self.written_bytes += sign * outcome.written_bytes
         self.input_rows += sign * outcome.input_rows
         self.tasks_on_disk += sign * (outcome.sorted_runs > 0)
 
@@ -65,14 +70,10 @@ class PhaseStatistics:
 class Statistics:
     """Of the first `seen` attempts in a job's history. It holds no reference to the job."""
 
-    def __init__(self, job: ScheduledJob) -> None:
+    def __init__(self) -> None:
         self.seen = 0
-        self.phases: dict[Phase, PhaseStatistics] = {
-            phase: PhaseStatistics(len(tasks.tasks)) for phase, tasks in job.phases.items()
-        }
+        self._stages: dict[int, StageStatistics] = {}
         self.rates, self.timeline = Rates(), Timeline()
-        self.partition_bytes = [0] * job.spec.reducers
-        self.partition_rows = [0] * job.spec.reducers
         self.verdicts: Counter[str] = Counter()
         self.backups = self.backups_won = 0
         self.failed: list[Attempt] = []
@@ -81,6 +82,11 @@ class Statistics:
         self._hot_keys: dict[tuple[int, str], int] = {}
         self._uncounted: dict[Task, list[Attempt]] = defaultdict(list)
 
+    def of(self, stage: Stage) -> StageStatistics:
+        if stage.number not in self._stages:
+            self._stages[stage.number] = StageStatistics(stage)
+        return self._stages[stage.number]
+
     def advance(self, job: ScheduledJob, most: int) -> None:
         for attempt in job.history[self.seen : self.seen + most]:
             self.seen += 1
@@ -88,8 +94,8 @@ class Statistics:
                 self._add(job, attempt, attempt.outcome)
 
     def attempts_at(self, task: Task) -> list[Attempt]:
-        counted = self.phases[task.phase].counted[task.number : task.number + 1]
-        found = {*self._uncounted.get(task, ()), *counted, task.winner, *task.running}
+        counted = self.of(task.stage).counted[task.number]
+        found = {*self._uncounted.get(task, ()), counted, task.winner, *task.running}
         return sorted(filter(None, found), key=lambda attempt: attempt.number)
 
     def hot_keys(self) -> list[tuple[tuple[int, str], int]]:
@@ -97,14 +103,14 @@ class Statistics:
         return heapq.nlargest(_HOT_KEYS, self._hot_keys.items(), key=lambda item: item[1])
 
     def _add(self, job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> None:
-        task, phase = attempt.task, self.phases[attempt.task.phase]
+        task, totals = attempt.task, self.of(attempt.task.stage)
         # A master that restarts under a clock that was set back has times before the job's own.
         end = max(0.0, attempt.ended_at - job.submitted_at)
         start = end - outcome.seconds if 0 <= outcome.seconds < end else 0.0
         self.verdicts[outcome.verdict] += 1
         self.backups += attempt.start.backup
-        for stage, seconds in outcome.stage_seconds.items():
-            phase.stage_seconds[stage] += seconds
+        for activity, seconds in outcome.activity_seconds.items():
+            totals.activity_seconds[activity] += seconds
         if outcome.seconds or outcome.verdict != "withdrawn":
             self.timeline.add(attempt, outcome.slot, start, end)
         if outcome.stdout or outcome.stderr or has_failed(attempt):
@@ -115,20 +121,18 @@ class Statistics:
                 self.failed.append(attempt)
             return
         self.backups_won += attempt.start.backup
-        if replaced := phase.count(attempt, outcome):
+        if replaced := totals.count(attempt, outcome):
             self._uncounted[task].append(replaced)
             self.skipping.pop(task, None)
         if outcome.bad_records:
             self.skipping[task] = outcome
-        if task.phase == "map":
-            self.rates.add("input", start, end, outcome.input_bytes)
-            self.rates.add("shuffle" if job.spec.reducers else "output", start, end, outcome.output_bytes)
-        elif task.phase == "reduce":
-            self._add_partition(task.number, outcome)
-            self.rates.add("output", start, end, outcome.output_bytes)
+        if task.stage.spec.counted:
+            self.rates.add("input", start, end, outcome.input_bytes if task.input else 0)
+            self.rates.add("shuffle", start, end, outcome.shuffle_bytes)
+            self.rates.add("output", start, end, outcome.written_bytes)
+            self._add_hot_keys(task.number, outcome)
 
-    def _add_partition(self, number: int, outcome: Outcome) -> None:
-        self.partition_bytes[number], self.partition_rows[number] = outcome.input_bytes, outcome.input_rows
+    def _add_hot_keys(self, number: int, outcome: Outcome) -> None:
         for key, rows in outcome.hot_keys:
             self._hot_keys[number, key] = rows
         if len(self._hot_keys) > 20 * _HOT_KEYS:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from asyncmr.master.scheduler.tasks import Attempt
+from asyncmr.master.scheduler.stage import Attempt
 from asyncmr.master.status.attempts import attempt_name, has_failed
 
 MAX_LANES = 64
@@ -47,7 +47,7 @@ class Timeline:
             if len(self._lanes) >= MAX_LANES:
                 return
             self._lanes.add(lane)
-        key = lane, int(start / self._cell_seconds), attempt.task.phase, _kind(attempt)
+        key = lane, int(start / self._cell_seconds), _phase(attempt), _kind(attempt)
         self._merge([(key, _Bar(start, end, end - start, attempt))])
         while len(self._bars) > MAX_BARS:
             bars, self._bars = self._bars, {}
@@ -87,3 +87,11 @@ def _kind(attempt: Attempt) -> str:
     if attempt.outcome and attempt.outcome.verdict == "withdrawn":
         return "withdrawn"
     return "retry" if attempt.number > 1 else "first"
+
+
+def _phase(attempt: Attempt) -> str:
+    """A plan may have thousands of stages, so those that run operators are drawn as maps or reduces."""
+    stage = attempt.task.stage
+    if not stage.spec.operators:
+        return stage.name
+    return "reduce" if stage.spec.reads_partitions else "map"

@@ -1,25 +1,9 @@
 """Where a reduce task is in its input."""
 
-from dataclasses import dataclass
 from operator import length_hint
-from typing import Any
 
 from asyncmr.shuffle.groups import Census, Groups
-from asyncmr.task.attempt import show
-from asyncmr.wire.attempts import BadRecord
-
-
-@dataclass(frozen=True, slots=True)
-class KeyMark:
-    """A negative position marks a key that cannot be skipped."""
-
-    position: int
-    key: Any
-    noun: str = "the key"
-    path: None = None
-
-    def describe(self, exactly: bool = True) -> BadRecord:
-        return BadRecord(self.position, self.noun, show(self.key))
+from asyncmr.task.attempt import KeyMark
 
 
 class KeyCursor:

@@ -3,7 +3,8 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from itertools import compress, count
+from dataclasses import dataclass
+from itertools import count
 from typing import Any, BinaryIO, cast
 
 from msgspec.structs import replace
@@ -12,15 +13,17 @@ from asyncmr import columns
 from asyncmr.errors import ContractError, InputError
 from asyncmr.formats.base import Batch
 from asyncmr.formats.hive.writing import Folders
-from asyncmr.formats.layout import Partitioned
+from asyncmr.formats.layout import Partitioned, partition_columns
 from asyncmr.formats.table_writer import TableWriter
 from asyncmr.output.staging import EXTRA, StagedStream
 from asyncmr.process import progress
-from asyncmr.task import partitioning
 from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.evidence import Evidence, digest_of, file_writer
-from asyncmr.task.file_sizes import FileCutter
-from asyncmr.wire.attempts import Outcome, StagedFile
+from asyncmr.task.program import Sink
+from asyncmr.task.sinks import partitioning
+from asyncmr.task.sinks.evidence import Evidence, digest_of, file_writer
+from asyncmr.task.sinks.file_sizes import FileCutter
+from asyncmr.task.streams import Stream
+from asyncmr.wire.attempts import StagedFile, Written
 
 _MAX_FILES = 100_000
 
@@ -29,67 +32,89 @@ _Content = Callable[[Callable[[], int]], Iterator[Any]]
 
 
 class TimedStream(StagedStream):
-    def __init__(self, attempt: RunningAttempt, staged: str) -> None:
+    def __init__(self, attempt: RunningAttempt, kind: str = "part") -> None:
         order = attempt.run.assignment
-        super().__init__(attempt.run.output, order.job, f"{order.id}-{staged}")
+        super().__init__(attempt.run.output, order.job, f"{order.id}-{kind}-{attempt.files_staged[kind]}")
+        attempt.files_staged[kind] += 1
         self._attempt = attempt
 
     def write(self, data: Any) -> int:
-        with self._attempt.stage("writing"):
+        with self._attempt.doing("writing"):
             progress.current.steps += 1
             return super().write(data)
 
     def finish(self, name: str, records: int) -> StagedFile:
-        with self._attempt.stage("writing"):
+        with self._attempt.doing("writing"):
             return super().finish(name, records)
 
 
-def write_records(attempt: RunningAttempt, records: Iterator[Any]) -> Outcome:
-    parts, writer = _Parts(attempt), attempt.program.writer
-    if parts.folders:
-        blocks = attempt.timed("user code", partitioning.blocks_of_records(parts.folders, records))
-        parts.add_partitions(blocks)
-    elif writer.max_file_bytes:
-        with attempt.stage("writing"):
-            parts.add("", attempt.timed("user code", columns.collect_records(records)))
-    else:
-        parts.add_file(parts.name(""), lambda _: records, of_batches=False)
-    return parts.outcome()
+@dataclass(frozen=True, slots=True)
+class OutputSink(Sink):
+    """Writes to the job's output numbered `output`. `place` numbers it among its stage's output sinks."""
 
+    output: int = 0
+    place: int = 0
 
-def write_batches(attempt: RunningAttempt, batches: Iterator[Batch]) -> Outcome:
-    parts, batches = _Parts(attempt), attempt.timed("user code", batches)
-    with attempt.stage("writing"):
-        if parts.folders:
-            parts.add_partitions(partitioning.blocks_of_batches(parts.folders, batches))
+    def take(self, attempt: RunningAttempt, stream: Stream) -> None:
+        parts, before = _Parts(attempt, self), attempt.counts.setdefault("output_records", 0)
+        if stream.is_columnar:
+            parts.add_batches(attempt.timed("user code", stream.batches()))
         else:
-            parts.add("", batches)
-    return parts.outcome()
+            parts.add_records(stream.records())
+        attempt.products.written.append(parts.written())
+        if not attempt.spec.reads_partitions:
+            attempt.count("map_output_records", int(attempt.counts["output_records"] - before))
+
+    def budget_bytes(self, attempt: RunningAttempt) -> int:
+        """The rows of a partitioned table are sorted by their folder."""
+        return (
+            attempt.run.settings.budget_bytes // 4 if partition_columns(attempt.writers[self.output]) else 0
+        )
 
 
 class _Parts:
     """A task has one, or one for each partition that it has rows for, or more with `max_file_bytes`."""
 
-    def __init__(self, attempt: RunningAttempt) -> None:
-        given = attempt.program.writer
+    def __init__(self, attempt: RunningAttempt, sink: OutputSink) -> None:
+        self._sink = sink
+        self._number = attempt.spec.first_parts[sink.place] + attempt.run.assignment.number
+        self._given_writer = given = attempt.writers[sink.output]
         self._attempt, self._writer = attempt, file_writer(given)
         self.folders = Folders(given) if isinstance(given, Partitioned) and given.partition_by else None
         self._cutter = FileCutter(self._writer, given.max_file_bytes) if given.max_file_bytes else None
         self._files: list[StagedFile] = []
         self._descriptions: dict[str, bytes] = {}
         self._evidence: dict[bytes, None] = {}
-        attempt.counts["output_records"] = 0
 
-    def name(self, folder: str, number: int | None = None) -> str:
-        run = self._attempt.run
-        stem = f"part-{run.assignment.number:0{run.part_digits}}" + (
-            "" if number is None else f"-{number:05}"
-        )
+    def add_records(self, records: Iterator[Any]) -> None:
+        attempt = self._attempt
+        if self.folders:
+            self._add_partitions(
+                attempt.timed("user code", partitioning.blocks_of_records(self.folders, records))
+            )
+        elif self._cutter:
+            with attempt.doing("writing"):
+                self.add("", attempt.timed("user code", columns.collect_records(records)))
+        else:
+            self.add_file(self.name(""), lambda _: records, of_batches=False)
+
+    def add_batches(self, batches: Iterator[Batch]) -> None:
+        with self._attempt.doing("writing"):
+            if self.folders:
+                self._add_partitions(partitioning.blocks_of_batches(self.folders, batches))
+            else:
+                self.add("", batches)
+
+    def name(self, folder: str, piece: int | None = None) -> str:
+        stem = f"part-{self._number:0{self._attempt.spec.part_digits}}"
+        if piece is not None:
+            stem += f"-{piece:05}"
         return os.path.join(folder, stem + self._writer.extension)
 
-    def add_partitions(self, blocks: Iterable[Any]) -> None:
-        with self._attempt.stage("writing"):
-            for folder, batches in partitioning.by_folder(self._attempt, blocks):
+    def _add_partitions(self, blocks: Iterable[Any]) -> None:
+        attempt = self._attempt
+        with attempt.doing("writing"):
+            for folder, batches in partitioning.by_folder(attempt, blocks, self._sink.budget_bytes(attempt)):
                 self.add(folder, batches)
 
     def add(self, folder: str, batches: Iterator[Batch]) -> None:
@@ -107,8 +132,8 @@ class _Parts:
         if len(self._files) == _MAX_FILES:
             raise InputError(f"a task may write {_MAX_FILES:,} files: raise max_file_bytes=")
         attempt, writer, schema = self._attempt, self._writer, ""
-        before, first_number = attempt.counts["output_records"], next(attempt.record_numbers)
-        with TimedStream(attempt, f"part-{len(self._files)}") as stream:
+        before, tallied = attempt.counts["output_records"], attempt.records_written.count
+        with TimedStream(attempt) as stream:
             file = cast(BinaryIO, stream)
             if isinstance(writer, TableWriter):
                 with writer.part(file, attempt.run.scratch) as table:
@@ -128,28 +153,26 @@ class _Parts:
                 raise ContractError(
                     f"the writer {type(writer).__name__} returned before the last record: write them all"
                 )
-            attempt.count("output_records", next(attempt.record_numbers) - first_number - 1)
+            attempt.count("output_records", attempt.records_written.count - tallied)
             finished = stream.finish(name, int(attempt.counts["output_records"] - before))
         self._files.append(replace(finished, schema=schema))
 
     def _counted(self, items: Iterator[Any], of_batches: bool) -> Iterator[Any]:
-        """Records are counted by drawing a number for each, which runs no Python code."""
-        return map(self._count_batch, items) if of_batches else compress(items, self._attempt.record_numbers)
+        return map(self._count_batch, items) if of_batches else self._attempt.records_written.counting(items)
 
     def _count_batch(self, batch: Batch) -> Batch:
         self._attempt.count("output_records", len(batch))
         return batch
 
-    def outcome(self) -> Outcome:
-        outcome, evidence = Outcome("done"), Evidence(descriptions=self._descriptions)
+    def written(self) -> Written:
+        written, evidence = Written(), Evidence(descriptions=self._descriptions)
         if isinstance(self._writer, TableWriter):
             evidence.of_files = self._writer.merged(list(self._evidence))
         if self.folders:
             evidence.partitions = self.folders.types
         if any(self._descriptions) or (self.folders and self._files):
-            outcome = evidence.outcome(self._attempt.program.writer)
-        size_bytes = sum(file.size_bytes for file in self._files)
-        return replace(outcome, files=tuple(self._files), output_bytes=size_bytes)
+            written = evidence.conclusion(self._given_writer)
+        return replace(written, output=self._sink.output, part=self._number, files=tuple(self._files))
 
 
 def stage_side_files(attempt: RunningAttempt) -> list[StagedFile]:
@@ -157,8 +180,8 @@ def stage_side_files(attempt: RunningAttempt) -> list[StagedFile]:
     for folder, _, names in sorted(os.walk(own_folder)):
         for name in sorted(names):
             path = os.path.join(folder, name)
-            with open(path, "rb") as source, TimedStream(attempt, f"extra-{len(staged)}") as stream:
+            with open(path, "rb") as source, TimedStream(attempt, "extra") as stream:
                 shutil.copyfileobj(source, stream)
-                target = f"{EXTRA}/{task.phase}-{task.number:05}/{os.path.relpath(path, own_folder)}"
+                target = f"{EXTRA}/{attempt.spec.name}-{task.number:05}/{os.path.relpath(path, own_folder)}"
                 staged.append(stream.finish(target, 0))
     return staged

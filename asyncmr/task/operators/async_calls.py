@@ -60,13 +60,16 @@ class _Call(NamedTuple):
 
 
 def async_calls(
-    attempt: RunningAttempt, function: Callable[..., Any], items: Iterable[Any], spread: bool
+    attempt: RunningAttempt,
+    function: Callable[..., Any],
+    items: Iterable[Any],
+    spread: bool,
+    concurrency: int,
 ) -> Iterator[Any]:
     slot_values = attempt.progress.slot_values
     if _JobLoop not in slot_values:
         slot_values[_JobLoop] = _JobLoop(slot_values)
     runner: _JobLoop = slot_values[_JobLoop]
-    concurrency = attempt.job.concurrency
     turns = asyncio.Semaphore(concurrency)
     pending: deque[_Call] = deque()
     pending_input_bytes = pending_output_bytes = 0

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from asyncmr.formats.base import Batch
 from asyncmr.task import bad_records
 from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.records import Records
+from asyncmr.task.sources.files import SplitReader
 
 Call = Callable[[Batch], Iterable[Any]]
 
 
 def batch_calls(
-    attempt: RunningAttempt, call: Call, records: Records, batches: Iterable[Batch]
+    attempt: RunningAttempt, call: Call, records: SplitReader, batches: Iterable[Batch]
 ) -> Iterator[Any]:
     for batch in batches:
         if attempt.retrying is not None and attempt.mark().position > attempt.retrying[-1]:
@@ -29,7 +29,7 @@ def batch_calls(
 
 
 class _BatchInHand:
-    def __init__(self, attempt: RunningAttempt, call: Call, records: Records, batch: Batch) -> None:
+    def __init__(self, attempt: RunningAttempt, call: Call, records: SplitReader, batch: Batch) -> None:
         self._attempt, self._call, self._records, self._batch = attempt, call, records, batch
         self._position = attempt.mark().position
 

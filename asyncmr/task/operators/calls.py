@@ -4,28 +4,34 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from asyncmr.api.job import function_name, is_async
 from asyncmr.task import bad_records
 from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.functions import function_name, is_async
 from asyncmr.task.plain_calls import plain_calls, results
 
 
 def calls(
-    attempt: RunningAttempt, role: str, function: Callable[..., Any], items: Iterable[Any]
+    attempt: RunningAttempt, role: str, function: Callable[..., Any], items: Iterable[Any], concurrency: int
 ) -> Iterator[Any]:
     """`plain_calls`, or whatever else the function and the attempt need."""
     attempt.function = f"{role} function {function_name(function)}"
-    outputs = _outputs(attempt, function, items, spread=role == "reduce")
+    outputs = _outputs(attempt, function, items, role == "reduce", concurrency)
     return bad_records.watching_draws(attempt, outputs) if bad_records.is_skipping(attempt) else outputs
 
 
 def _outputs(
-    attempt: RunningAttempt, function: Callable[..., Any], items: Iterable[Any], spread: bool
+    attempt: RunningAttempt,
+    function: Callable[..., Any],
+    items: Iterable[Any],
+    spread: bool,
+    concurrency: int,
 ) -> Iterator[Any]:
     if is_async(function):
-        from asyncmr.task.async_calls import async_calls  # Loads asyncio, which most slots never need.
+        from asyncmr.task.operators.async_calls import (
+            async_calls,
+        )  # Loads asyncio, which most slots never need.
 
-        return async_calls(attempt, function, items, spread)
+        return async_calls(attempt, function, items, spread, concurrency)
     items = bad_records.admitted(attempt, items)
     if not bad_records.is_skipping(attempt):
         return plain_calls(function, items, spread)

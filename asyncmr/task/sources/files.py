@@ -1,23 +1,84 @@
-"""A map task's input: the records of its splits, and which of them is in hand."""
+"""A task's splits of the input files: their records, and which of them is in hand."""
 
-from collections.abc import Callable, Iterable, Iterator
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 from operator import length_hint
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
 from asyncmr.errors import InputError, MachineError
 from asyncmr.formats.base import Batch, Reader, Split, Unreadable
+from asyncmr.formats.lines import Lines
 from asyncmr.formats.pairs import Pairs
 from asyncmr.process import progress
 from asyncmr.task import bad_records
 from asyncmr.task.attempt import RunningAttempt, show
-from asyncmr.task.program import TaskSplits
+from asyncmr.task.program import Operator, Source, through
+from asyncmr.task.streams import ChainedStream, Stream
 from asyncmr.wire.attempts import BadRecord, too_many_bad_records
 
 _BATCH_BYTES = 2 * 2**20
+
+
+TaskSplits: TypeAlias = list[tuple[int, Split]]
+"""A task's splits, each with the number of its feed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    """How some of a stage's files are read, and the operators that only their records pass through."""
+
+    reader: Reader
+    operators: tuple[Operator, ...] = ()
+
+    @property
+    def passes_columns(self) -> bool:
+        """Whether its stored columns come out as they are, with no function to see them."""
+        return isinstance(self.reader, Pairs) and not self.operators
+
+
+@dataclass(frozen=True, slots=True)
+class FileSource(Source):
+    feeds: tuple[Feed, ...]
+
+    @contextmanager
+    def open(self, attempt: RunningAttempt, budget_bytes: int) -> Iterator[Stream]:
+        splits: TaskSplits = pickle.loads(attempt.run.assignment.splits)
+        reading = SplitReader(attempt, self.feeds, splits)
+        yield reading.stream()
+        attempt.products.input_bytes += reading.input_bytes
+
+    def user_parts(self) -> Iterator[tuple[str, object]]:
+        for feed in self.feeds:
+            for operator in feed.operators:
+                yield from operator.user_parts()
+            yield "the reader", feed.reader
+
+
+@dataclass(frozen=True, slots=True)
+class SplitStream(Stream):
+    """The records of some of a task's splits."""
+
+    attempt: RunningAttempt
+    reading: "SplitReader"
+    splits: TaskSplits
+    holds_columns: bool
+
+    @property
+    def is_columnar(self) -> bool:
+        return self.holds_columns
+
+    def records(self) -> Iterator[Any]:
+        """Without those that are to be skipped."""
+        self.attempt.function = "input (the job has no map)"
+        return iter(bad_records.admitted(self.attempt, self.reading.records(self.splits)))
+
+    def batches(self) -> Iterator[Batch]:
+        return self.reading.columns(self.splits) if self.holds_columns else Stream.batches(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,20 +105,36 @@ class RecordMark:
         return BadRecord(self.position, f"{self.path}, {where}", show(self.record), self.path)
 
 
-class Records:
+class SplitReader:
     """Reads a chunk at a time; the list iterator over the chunk tells the record in hand for free."""
 
-    def __init__(self, attempt: RunningAttempt, splits: TaskSplits) -> None:
-        self._attempt = attempt
+    def __init__(self, attempt: RunningAttempt, feeds: Sequence[Feed], splits: TaskSplits) -> None:
+        self._attempt, self._feeds, self._splits = attempt, feeds, splits
+        attempt.cursor = self
         self.input_bytes = sum(split.stored_bytes for _, split in splits)
         self.failure: Exception | None = None
         self._done_bytes = 0
-        self._traffic_before = 0
+        self._read_bytes_before = 0
         self._reader: Reader | None = None
         self._split: Split | None = None
         self._index = self._position = 0  # Where the chunk in hand starts, in its split and in the task.
         self._chunk: Any = []
         self._iterator: Iterator[Any] | None = None
+
+    def stream(self) -> Stream:
+        """Neighbouring splits with the same operators run as one, so `map_split` is called once."""
+
+        def treatment(numbered: tuple[int, Split]) -> tuple[int, bool]:
+            feed = self._feeds[numbered[0]]
+            return id(feed.operators), feed.passes_columns
+
+        parts = []
+        for _, alike in groupby(self._splits, treatment):
+            splits = list(alike)
+            feed = self._feeds[splits[0][0]]
+            stream = SplitStream(self._attempt, self, splits, feed.passes_columns)
+            parts.append(through(feed.operators, self._attempt, stream))
+        return parts[0] if len(parts) == 1 else ChainedStream(parts)
 
     def records(self, splits: TaskSplits) -> Iterator[Any]:
         def in_hand(chunk: list[Any]) -> Iterator[Any]:
@@ -80,10 +157,11 @@ class Records:
     def _read(self, splits: TaskSplits, read: Callable[[Reader, Split], Iterable[Any]]) -> Iterator[Any]:
         attempt = self._attempt
         for feed, split in splits:
-            reader = attempt.program.feeds[feed].reader
+            reader = self._feeds[feed].reader
             self._reader = reader.forgiving() if bad_records.is_skipping(attempt) else reader
-            self._split, self._index, self._traffic_before = split, 0, progress.current.read_bytes
+            self._split, self._index, self._read_bytes_before = split, 0, progress.current.read_bytes
             attempt.progress.path = split.path
+            attempt.file_read_as_lines = split.path if type(reader) is Lines else ""
             try:
                 for chunk in attempt.timed("reading", read(self._reader, split)):
                     if type(chunk) is Unreadable:
@@ -135,7 +213,7 @@ class Records:
 
     def fraction(self) -> float:
         split, chunk, iterator = self._split, self._chunk, self._iterator
-        read = min(progress.current.read_bytes - self._traffic_before, split.stored_bytes) if split else 0
+        read = min(progress.current.read_bytes - self._read_bytes_before, split.stored_bytes) if split else 0
         seen = self._index + len(chunk)
         unused = length_hint(iterator) / seen if iterator is not None and seen > 0 else 0.0
         return max(0.0, min(1.0, (self._done_bytes + read * (1 - unused)) / max(self.input_bytes, 1)))

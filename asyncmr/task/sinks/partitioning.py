@@ -12,19 +12,13 @@ from asyncmr import columns
 from asyncmr.columns.kinds import kind_of
 from asyncmr.formats.base import Batch
 from asyncmr.formats.hive.writing import Folders
-from asyncmr.formats.layout import partition_columns
 from asyncmr.shuffle import keys
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.external_sort import ExternalSort
 from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.mapping import blocks_of
+from asyncmr.task.streams import blocks_of
 
 _PIECE_BYTES = 2**20
-
-
-def sort_budget_bytes(attempt: RunningAttempt) -> int:
-    """The share of the slot's budget that this takes."""
-    return attempt.run.settings.budget_bytes // 4 if partition_columns(attempt.program.writer) else 0
 
 
 def blocks_of_records(folders: Folders, records: Iterator[Any]) -> Iterator[Block]:
@@ -47,9 +41,11 @@ def blocks_of_batches(folders: Folders, batches: Iterable[Batch]) -> Iterator[Bl
             yield from blocks_of_records(folders, columns.records(batch))
 
 
-def by_folder(attempt: RunningAttempt, blocks: Iterable[Block]) -> Iterator[tuple[str, Iterator[Batch]]]:
+def by_folder(
+    attempt: RunningAttempt, blocks: Iterable[Block], budget_bytes: int
+) -> Iterator[tuple[str, Iterator[Batch]]]:
     """Each folder with its rows, in the order in which they came."""
-    with closing(ExternalSort(sort_budget_bytes(attempt), f"{attempt.scratch_prefix}folders-")) as sort:
+    with closing(ExternalSort(budget_bytes, f"{attempt.scratch_prefix}folders-")) as sort:
         for block in blocks:
             sort.add(block)
         for folder, stretches in groupby(_stretches(sort.sorted()), itemgetter(0)):

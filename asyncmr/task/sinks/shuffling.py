@@ -1,25 +1,24 @@
-"""A map task's buffer: combines, partitions, and appends to the slot's spill file for each reducer."""
+"""The way into a shuffle: combines, partitions, and appends to the slot's spill file for each reducer."""
 
-from array import array
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_64_intdigest
 
-from asyncmr.api.job import by_range, function_name
 from asyncmr.shuffle import partition, reducers, spill
 from asyncmr.shuffle.block import LARGE_VALUE_BYTES, MAX_FOOTPRINT_BYTES, Block
 from asyncmr.shuffle.buffer import Buffer
 from asyncmr.shuffle.hot_keys import HotKeys
 from asyncmr.shuffle.recutting import Recutter
-from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.batched import PerColumn
+from asyncmr.task.attempt import KeyMark, RunningAttempt
+from asyncmr.task.batched import Partitioning, PerColumn
 from asyncmr.task.combining import combine
-from asyncmr.task.key_cursor import KeyMark
-from asyncmr.wire.attempts import Outcome
-from asyncmr.wire.execution import Finished, spill_path
+from asyncmr.task.functions import function_name
+from asyncmr.task.program import Sink, UserParts
+from asyncmr.task.streams import Stream
+from asyncmr.wire.execution import spill_path
 
 # With nothing to combine, a buffer only has to make segments worth their overhead, and a small one
 # stays in the processor's cache.
@@ -29,53 +28,73 @@ _FOOTPRINT_BYTES_PER_REDUCER = 2**20
 _COMBINED_AT_ONCE_BYTES = 768 * 1024
 # A job whose types keep changing would spend its time on making tables.
 _MAX_TABLES = 4
-_HEAVY_PARTITIONS = 8
 
 
-def combiner_of(attempt: RunningAttempt) -> Callable[..., Any] | None:
-    reduce = attempt.job.reduce
-    if reduce is reducers.count:
-        return reducers.sum
-    return reduce if isinstance(reduce, reducers.Fold) else attempt.job.combine
+@dataclass(frozen=True, slots=True)
+class ShuffleSink(Sink):
+    """Takes `(key, value)` pairs into the stage's shuffle numbered `shuffle`.
+
+    Without a `partition` function, keys go by their hash. The boundaries of ranges are a summary that the
+    stage reads. If it `counts`, each value is replaced by a 1.
+    """
+
+    shuffle: int = 0
+    partition: Callable[[Any, int], int] | Partitioning | None = None
+    combiner: Callable[..., Any] | None = None
+    counts: bool = False
+
+    def take(self, attempt: RunningAttempt, stream: Stream) -> None:
+        buffer = ShuffleBuffer(attempt, self)
+        for block in stream.blocks():
+            buffer.add(block)
+            del block  # It may be large, and so may the next.
+        buffer.spill_all()
+
+    def budget_bytes(self, attempt: RunningAttempt) -> int:
+        """It shares with the sort, in a stage that comes after another shuffle."""
+        return attempt.run.settings.budget_bytes // (2 if attempt.spec.reads_partitions else 1)
+
+    def user_parts(self) -> UserParts:
+        return [("the combine function", self.combiner), ("the partition function", self.partition)]
 
 
-class MapOutput:
+class ShuffleBuffer:
     """Flushes depend on the rows and their sizes alone, so that two attempts write the same segments."""
 
-    def __init__(self, attempt: RunningAttempt) -> None:
-        self._attempt, self._run = attempt, attempt.run
-        self._combiner = combiner_of(attempt)
+    def __init__(self, attempt: RunningAttempt, sink: ShuffleSink) -> None:
+        self._attempt, self._run, self._sink = attempt, attempt.run, sink
+        self._first_partition = sum(attempt.spec.shuffles[: sink.shuffle])
+        self._reducers = attempt.spec.shuffles[sink.shuffle]
+        self._budget_bytes = sink.budget_bytes(attempt)
+        self._combiner = sink.combiner
         self._combines = self._combiner is not None
         self._partitioner = self._choose_partitioner()
-        self._held = Buffer(self._run.settings.budget_bytes)
+        self._held = Buffer(self._budget_bytes)
         self._fresh = Recutter(min(_COMBINED_AT_ONCE_BYTES, self._limit_bytes() // 8))
         self._hot: HotKeys | None = None
         self._tables_left = _MAX_TABLES
-        self._segments = array("Q")  # Four numbers each; with R in the thousands there are many.
 
     def _choose_partitioner(self) -> partition.Partitioner:
-        chosen, count = self._attempt.job.partition, self._run.reducers
-        if chosen is by_range:
-            return partition.by_range(self._run.boundaries)
+        chosen = self._sink.partition
+        if isinstance(chosen, Partitioning):
+            return partition.by_range(b"".join(self._attempt.summaries()))
         if isinstance(chosen, PerColumn):
-            return partition.by_column(chosen, count)
-        return (
-            partition.by_function(chosen, count, self._blame)
-            if callable(chosen)
-            else partition.by_hash(count)
-        )
+            return partition.by_column(chosen, self._reducers)
+        if chosen is None:
+            return partition.by_hash(self._reducers)
+        return partition.by_function(chosen, self._reducers, self._blame)
 
     def _blame(self, key: Any) -> None:
         self._attempt.blamed = KeyMark(-1, key)
 
     def add(self, block: Block) -> None:
         self._attempt.count("map_output_records", len(block))
-        if self._attempt.job.reduce is reducers.count:
+        if self._sink.counts:
             block = Block(block.keys, pa.array(np.ones(len(block), np.int64)))
         for piece in block.pieces(LARGE_VALUE_BYTES):
             if piece.is_large_row:  # Straight to disk, behind the rows that came before it.
-                self._spill_all()
-                with self._attempt.stage("spilling"):
+                self.spill_all()
+                with self._attempt.doing("spilling"):
                     self._spill(piece)
             elif self._combines:
                 for even in self._fresh.add(piece.with_values()):
@@ -88,7 +107,7 @@ class MapOutput:
             self._empty_hot_keys()  # If combining was given up, the table's rows came before these.
             self._hold(block)
             return
-        with self._attempt.stage("combining"):
+        with self._attempt.doing("combining"):
             if self._hot and not self._hot.takes(block):
                 self._empty_hot_keys()
             elif self._hot:
@@ -98,7 +117,7 @@ class MapOutput:
                 self._hot = HotKeys.suiting(self._combiner.name, block, self._limit_bytes() // 8)
             self._hold(block)
 
-    def _spill_all(self) -> None:
+    def spill_all(self) -> None:
         self._empty_hot_keys()
         for block in self._fresh.rest():
             self._hold(block)
@@ -122,32 +141,17 @@ class MapOutput:
                 self._spill_held()
         self._held.add(block)
 
-    def finish(self, input_bytes: int) -> Finished:
-        self._spill_all()
-        table = np.array(self._segments, np.uint64).reshape(-1, 4)
-        table = table[np.argsort(table[:, 0], kind="stable")]
-        sizes = np.bincount(table[:, 0].astype(np.int64), table[:, 2], self._run.reducers)
-        largest = np.argsort(-sizes, kind="stable")[:_HEAVY_PARTITIONS]
-        outcome = Outcome(
-            "done",
-            digest=xxh3_64_intdigest(table[:, [0, 3]].tobytes()),
-            input_bytes=input_bytes,
-            output_bytes=int(sizes.sum()),
-            heavy_partitions=tuple(largest[sizes[largest] > 1.1 * sizes.mean()].tolist()),
-        )
-        return Finished(outcome, table.tobytes())
-
     def _limit_bytes(self) -> int:
-        limit = min(self._run.settings.budget_bytes, MAX_FOOTPRINT_BYTES)
+        limit = min(self._budget_bytes, MAX_FOOTPRINT_BYTES)
         if self._combiner is not None:
             return limit
-        return min(limit, max(_PLAIN_FOOTPRINT_BYTES, _FOOTPRINT_BYTES_PER_REDUCER * self._run.reducers))
+        return min(limit, max(_PLAIN_FOOTPRINT_BYTES, _FOOTPRINT_BYTES_PER_REDUCER * self._reducers))
 
     def _combine_held(self) -> None:
         rows, rows_left = self._held.rows, 0
         if not rows or self._combiner is None:
             return
-        with self._attempt.stage("combining"):
+        with self._attempt.doing("combining"):
             for block in combine(self._attempt, self._combiner, self._held.take()):
                 # What is being combined still takes the other half.
                 if self._held.footprint_with(block) > self._limit_bytes() // 2:
@@ -160,18 +164,18 @@ class MapOutput:
 
     def _spill_held(self) -> None:
         if self._held.rows:
-            with self._attempt.stage("spilling"):
+            with self._attempt.doing("spilling"):
                 self._spill(self._held.take())
             self._held.release()
 
     def _spill(self, block: Block) -> None:
-        run, attempt = self._run, self._attempt
-        if run.reducers == 1 and not callable(attempt.job.partition):
+        attempt = self._attempt
+        if self._reducers == 1 and not callable(self._sink.partition):
             self._append(0, block)
             return
         caller, attempt.function = (
             attempt.function,
-            f"partition function {function_name(attempt.job.partition)}",
+            f"partition function {function_name(self._sink.partition)}",
         )
         # The async call whose output filled the buffer is not to blame for what is in there.
         blamed, attempt.blamed = attempt.blamed, None
@@ -181,14 +185,15 @@ class MapOutput:
             self._append(int(numbers[0]), block)
             return
         # For numbers of up to 16 bits, this is a radix sort.
-        order = numbers.astype(np.min_scalar_type(run.reducers)).argsort(kind="stable")
+        order = numbers.astype(np.min_scalar_type(self._reducers)).argsort(kind="stable")
         counts, take = np.bincount(numbers), block.taker()
         ends = np.cumsum(counts)
         for number in np.flatnonzero(counts).tolist():
             self._append(number, take(order[ends[number] - counts[number] : ends[number]]))
 
     def _append(self, number: int, block: Block) -> None:
+        number += self._first_partition
         path = spill_path(self._run.scratch, self._run.prefix, number)
-        limit = min(LARGE_VALUE_BYTES, self._run.settings.budget_bytes // 8)
+        limit = min(LARGE_VALUE_BYTES, self._budget_bytes // 8)
         for segment in spill.append(path, block.pieces(limit)):
-            self._segments.extend((number, segment.offset, segment.length, segment.checksum))
+            self._attempt.products.segments.extend((number, segment.offset, segment.length, segment.checksum))

@@ -4,19 +4,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from asyncmr import columns
-from asyncmr.api.job import function_name
 from asyncmr.errors import ContractError
-from asyncmr.shuffle import keys, reducers
+from asyncmr.shuffle import keys
 from asyncmr.shuffle.block import Block
-from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.key_cursor import KeyMark
-from asyncmr.task.mapping import blocks_of
+from asyncmr.task.attempt import KeyMark, RunningAttempt
+from asyncmr.task.functions import function_name
+from asyncmr.task.streams import blocks_of
 
 
-def ranked(attempt: RunningAttempt, block: Block) -> Iterator[Block]:
+def ranked(attempt: RunningAttempt, rank: bool | Callable[[Any], Any], block: Block) -> Iterator[Block]:
     """The block with ranks, if the job wants them. It comes in pieces, as a rank may dwarf its value."""
-    rank = attempt.job.sort_values
-    if not rank or isinstance(attempt.job.reduce, reducers.Fold):
+    if not rank:
         yield block
         return
     block = block.with_values()

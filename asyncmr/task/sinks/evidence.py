@@ -11,7 +11,7 @@ from asyncmr.formats.base import Writer
 from asyncmr.formats.hive.writing import PartitionTypes
 from asyncmr.formats.layout import Partitioned, dialect_of, partition_columns
 from asyncmr.formats.table_writer import TableWriter
-from asyncmr.wire.attempts import Outcome, TableSchema
+from asyncmr.wire.attempts import TableSchema, Written
 
 
 def file_writer(writer: Writer) -> Writer:
@@ -44,7 +44,7 @@ class Evidence:
                 raise ContractError(f"{writer!r}: no record has the field {column!r} of partition_by=")
         return whole
 
-    def outcome(self, writer: Writer) -> Outcome:
+    def conclusion(self, writer: Writer) -> Written:
         """It has a `table` unless something is left for the schema task to settle."""
         files, description, names = file_writer(writer), b"", []
         if isinstance(files, TableWriter) and (description := files.described(self.of_files)):
@@ -56,6 +56,4 @@ class Evidence:
         is_settled = self.descriptions.keys() <= {"", schema} and len(columns) == len(
             partition_columns(writer)
         )
-        return Outcome(
-            "done", table=table if is_settled else None, schema=schema, evidence=pickle.dumps(self)
-        )
+        return Written(table=table if is_settled else None, schema=schema, evidence=pickle.dumps(self))

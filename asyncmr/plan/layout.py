@@ -1,0 +1,123 @@
+"""Lays a plan out for a cluster: each stage's tasks, what they read, and the numbers of their parts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from asyncmr.errors import UsageError
+from asyncmr.plan import splitting
+from asyncmr.plan.graph import FromFiles, FromShuffle, Plan, PlannedEdge, SampleOf
+from asyncmr.plan.options import Options, check_whole
+from asyncmr.plan.splitting import InputFile
+from asyncmr.wire.jobs import MAX_REDUCERS, MAX_STAGES, MAX_TASKS, Note
+from asyncmr.wire.stages import Edge, StageSpec, TaskInput
+
+_LEAST_PART_DIGITS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """As `JobSpec` has them."""
+
+    stages: list[StageSpec]
+    inputs: list[list[TaskInput]]
+    notes: tuple[Note, ...]
+
+
+def lay_out(plan: Plan, options: Options, slots: int) -> Layout:
+    """This lists and splits the input, which blocks."""
+    if len(plan.stages) > MAX_STAGES:
+        raise UsageError(f"the plan has {len(plan.stages):,} stages, and the limit is {MAX_STAGES:,}")
+    files = {
+        n: _files(stage.tasks) for n, stage in enumerate(plan.stages) if isinstance(stage.tasks, FromFiles)
+    }
+    inputs: list[list[TaskInput]] = [[] for _ in plan.stages]
+    counts, notes = [0] * len(plan.stages), list[Note]()
+    for number, (stage, input_bytes) in enumerate(zip(plan.stages, _input_bytes(plan, files), strict=True)):
+        if isinstance(stage.tasks, FromFiles):
+            inputs[number], its_notes = splitting.cut(files[number], options.maps, slots, stage.tasks.even)
+            counts[number], notes = len(inputs[number]), notes + its_notes
+        elif isinstance(stage.tasks, FromShuffle):
+            counts[number] = _count_reducers(stage.tasks, input_bytes, options, slots)
+    for number, stage in enumerate(plan.stages):
+        if isinstance(sampled := stage.tasks, SampleOf) and counts[sampled.mapping]:
+            inputs[number] = splitting.sample(files[sampled.mapping], counts[sampled.reducing])
+            counts[number] = len(inputs[number])
+    if sum(counts) > MAX_TASKS:
+        raise UsageError(f"the job has {sum(counts):,} tasks, and the limit is {MAX_TASKS:,}: give --maps")
+    return Layout(_specs(plan, counts), inputs, tuple(dict.fromkeys(notes)))
+
+
+def _files(tasks: FromFiles) -> list[InputFile]:
+    files = []
+    for place, listed in enumerate(tasks.inputs):
+        for file in listed.files:
+            is_own = file.path in listed.found.own
+            files.append((2 * place + is_own, listed.readers[is_own], file))
+    return files
+
+
+def _input_bytes(plan: Plan, files: dict[int, list[InputFile]]) -> list[int]:
+    """For each stage, the size of all the files from which it descends: the best guess at its own input."""
+    sizes = {number: sum(file.size_bytes for _, _, file in listed) for number, listed in files.items()}
+    origins: list[frozenset[int]] = []
+    for number, stage in enumerate(plan.stages):
+        inherited = (origins[edge.source] for edge in stage.edges if edge.kind != "summary")
+        origins.append(frozenset([number] if number in files else []).union(*inherited))
+    return [sum(sizes[origin] for origin in each) for each in origins]
+
+
+def _count_reducers(tasks: FromShuffle, input_bytes: int, options: Options, slots: int) -> int:
+    chosen = splitting.choose_reducers(input_bytes, tasks.shrinks, options.settings.budget_bytes, slots)
+    reducers: int = tasks.reducers or options.reducers or chosen
+    check_whole("reducers", reducers, 1, MAX_REDUCERS)
+    return reducers
+
+
+def _specs(plan: Plan, counts: list[int]) -> list[StageSpec]:
+    partitions: list[dict[int, int]] = [{} for _ in plan.stages]  # Of each shuffle of each stage.
+    for stage, count in zip(plan.stages, counts, strict=True):
+        for edge in stage.edges:
+            if edge.kind != "summary":
+                partitions[edge.source][edge.shuffle] = count if edge.kind == "partition" else 1
+    shuffles = [_in_order(each) for each in partitions]
+    first_parts, digits = _number_parts(plan, counts)
+
+    def laid_out(edge: PlannedEdge) -> Edge:
+        return Edge(edge.source, counts[edge.source], edge.kind, sum(shuffles[edge.source][: edge.shuffle]))
+
+    def reducers(number: int, tasks: Any) -> int:
+        if isinstance(tasks, SampleOf):
+            return counts[tasks.reducing]
+        return counts[number] if isinstance(tasks, FromShuffle) else max(shuffles[number], default=0)
+
+    return [
+        StageSpec(
+            stage.name,
+            counts[number],
+            tuple(map(laid_out, stage.edges)),
+            stage.operators,
+            stage.counted,
+            shuffles[number],
+            first_parts[number],
+            digits,
+            reducers(number, stage.tasks),
+        )
+        for number, stage in enumerate(plan.stages)
+    ]
+
+
+def _number_parts(plan: Plan, counts: list[int]) -> tuple[list[tuple[int, ...]], int]:
+    """Each stage's first part for each of its sinks, and the digits that make all names sort in order."""
+    first_parts: list[dict[int, int]] = [{} for _ in plan.stages]
+    digits = _LEAST_PART_DIGITS
+    for output in plan.outputs:
+        parts = 0
+        for stage, place in output.sinks:
+            first_parts[stage][place] = parts
+            parts += counts[stage]
+        digits = max(digits, len(str(parts - 1)))
+    return [_in_order(each) for each in first_parts], digits
+
+
+def _in_order(numbered: dict[int, int]) -> tuple[int, ...]:
+    return tuple(numbered[number] for number in range(len(numbered)))

@@ -1,0 +1,45 @@
+"""What an attempt has read and made so far. Its source and its sinks fill this in."""
+
+from array import array
+from dataclasses import dataclass, field
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from asyncmr.wire.attempts import Outcome, Written
+from asyncmr.wire.execution import Finished
+
+_HEAVY_PARTITIONS = 8
+
+
+@dataclass(slots=True)
+class Products:
+    """`segments` has four numbers for each segment of shuffle files: partition, offset, length, checksum."""
+
+    input_bytes: int = 0
+    input_rows: int = 0
+    sorted_runs: int = 0
+    hot_keys: list[tuple[str, int]] = field(default_factory=list)
+    written: list[Written] = field(default_factory=list)
+    segments: "array[int]" = field(default_factory=lambda: array("Q"))
+    summary: bytes = b""
+
+    def finished(self, partitions: int) -> Finished:
+        table = np.array(self.segments, np.uint64).reshape(-1, 4)
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        sizes = np.bincount(table[:, 0].astype(np.int64), table[:, 2], max(1, partitions))
+        largest = np.argsort(-sizes, kind="stable")[:_HEAVY_PARTITIONS]
+        left_for_others = table[:, [0, 3]].tobytes() + self.summary
+        outcome = Outcome(
+            "done",
+            written=tuple(self.written),
+            summary=self.summary,
+            digest=xxh3_64_intdigest(left_for_others) if left_for_others else 0,
+            input_bytes=self.input_bytes,
+            shuffle_bytes=int(sizes.sum()),
+            input_rows=self.input_rows,
+            hot_keys=tuple(self.hot_keys),
+            heavy_partitions=tuple(largest[sizes[largest] > 1.1 * sizes.mean()].tolist()),
+            sorted_runs=self.sorted_runs,
+        )
+        return Finished(outcome, table.tobytes())

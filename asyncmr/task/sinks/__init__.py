@@ -1,0 +1,1 @@
+"""Where a stage's records go: into a shuffle for a later stage, or into an output."""

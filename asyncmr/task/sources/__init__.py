@@ -1,0 +1,1 @@
+"""Where a stage's records come from. Each source also tells which record is in hand, for errors."""

@@ -1,0 +1,84 @@
+"""A task's partition of earlier stages' shuffle files, sorted so that equal keys are neighbours."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from asyncmr.shuffle import spill
+from asyncmr.shuffle.external_sort import ExternalSort
+from asyncmr.shuffle.groups import Census, Grouped, Groups
+from asyncmr.task.attempt import RunningAttempt, show
+from asyncmr.task.program import Source, UserParts
+from asyncmr.task.sources.key_cursor import KeyCursor
+from asyncmr.task.sources.ranking import ranked
+from asyncmr.task.streams import Stream
+
+
+@dataclass(frozen=True, slots=True)
+class ShuffleSource(Source):
+    """A key's values come in the order of the stage's edges, then of the tasks that wrote them.
+
+    With `sort_values`, they are sorted: by themselves if it is True, or else by what it returns for each.
+    """
+
+    sort_values: bool | Callable[[Any], Any] = False
+
+    @contextmanager
+    def open(self, attempt: RunningAttempt, budget_bytes: int) -> Iterator[Stream]:
+        with closing(ExternalSort(budget_bytes, f"{attempt.scratch_prefix}run-")) as sort:
+            partition = SortedPartition(attempt, sort, self.sort_values)
+            yield partition
+            partition.note_totals()
+
+    def user_parts(self) -> UserParts:
+        return [("the sort_values function", self.sort_values)]
+
+
+class SortedPartition(Stream):
+    """Its records are `(key, values)`. `reader` is what an error calls the function that takes them."""
+
+    def __init__(
+        self, attempt: RunningAttempt, sort: ExternalSort, sort_values: bool | Callable[[Any], Any]
+    ) -> None:
+        self._attempt, self._sort, self._sort_values = attempt, sort, sort_values
+        self._segments = attempt.segments("partition")
+        self._census = Census()
+        self._cursor = attempt.cursor = KeyCursor(self._census)
+
+    def records(self) -> Iterator[Any]:
+        return iter(self.groups(""))
+
+    def sorted_blocks(self, reader: str) -> Iterator[Grouped]:
+        attempt, cursor = self._attempt, self._cursor
+        with attempt.doing("merging"):
+            for loaded, block in enumerate(attempt.timed("reading", spill.read(self._segments)), 1):
+                for piece in ranked(attempt, self._sort_values, block):
+                    self._sort.add(piece)
+                cursor.rows += len(block)
+                cursor.loaded_fraction = loaded / len(self._segments)
+                del block, piece
+        attempt.function = reader
+        return attempt.timed("merging", map(self._noted, self._census.group(self._sort.sorted())))
+
+    def groups(self, reader: str) -> Groups:
+        self._cursor.groups = Groups(self.sorted_blocks(reader))
+        return self._cursor.groups
+
+    def after_last_key(self) -> Iterator[Any]:
+        """Yields nothing. No key is to blame if the sink then fails."""
+        self._cursor.groups = None
+        yield from ()
+
+    def note_totals(self) -> None:
+        products, census = self._attempt.products, self._census
+        self._attempt.count("reduce_input_groups", census.groups)
+        products.input_bytes += sum(segment.length for segment in self._segments)
+        products.input_rows, products.sorted_runs = census.rows, self._sort.runs_written
+        products.hot_keys = [(show(key)[:200], rows) for key, rows in census.hottest()]
+
+    def _noted(self, grouped: Grouped) -> Grouped:
+        """The last key of the block before may still be in hand."""
+        first = max(0, self._census.groups - len(grouped.starts) - 1)
+        self._attempt.crash_note.note_stretch(first, self._census.groups - first)
+        return grouped

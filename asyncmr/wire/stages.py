@@ -1,0 +1,92 @@
+"""A plan as the master sees it: stages of tasks, and the edges between them.
+
+The master does not know what a stage computes. It knows that a task may leave two things for later stages:
+
+- *Shuffle files* on its worker's disk, cut into numbered partitions. They are lost with that worker.
+- A *summary*: a few bytes, such as the boundaries of a sort, which the master keeps in its journal.
+
+An edge says which of these a stage reads, from every task of an earlier stage.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta
+
+from asyncmr.wire.messages import Message
+
+_Number: TypeAlias = Annotated[int, Meta(ge=0)]
+
+
+class TaskInput(Message, frozen=True):
+    """The input of one task. `splits` is a pickle, which only a slot opens; `path` is its largest file."""
+
+    splits: bytes
+    size_bytes: _Number
+    path: str
+    files: _Number = 1
+    hosts: tuple[str, ...] = ()
+
+
+class Edge(Message, frozen=True):
+    """What a stage reads from the `tasks` tasks of the stage numbered `source`.
+
+    partition  each task reads a partition of its own: `first_partition` plus the task's number
+    broadcast  all tasks read the same one, `first_partition`
+    summary    all tasks read the summaries
+    """
+
+    source: _Number
+    tasks: _Number
+    kind: Literal["partition", "broadcast", "summary"] = "partition"
+    first_partition: _Number = 0
+
+    def partition_of(self, task: int) -> int:
+        return self.first_partition + task if self.kind == "partition" else self.first_partition
+
+
+class StageSpec(Message, frozen=True):
+    """`name` is unique in its job, and `operators` tells people what the stage does.
+
+    A stage that only prepares or repairs, such as a sample, is not `counted`: its records and counters are
+    left out of the job's. The rest is passed on to the tasks, unread:
+
+    shuffles     the number of partitions in each shuffle that it writes; they are numbered end to end
+    first_parts  for each output that it writes, the number of its first task's part
+    reducers     the number of tasks that its keys are divided among
+    """
+
+    name: Annotated[str, Meta(pattern=r"\A[a-z][0-9a-z-]{0,63}\Z")]
+    tasks: _Number
+    edges: tuple[Edge, ...] = ()
+    operators: str = ""
+    counted: bool = True
+    shuffles: tuple[_Number, ...] = ()
+    first_parts: tuple[_Number, ...] = ()
+    part_digits: int = 5
+    reducers: _Number = 0
+
+    @property
+    def reads_partitions(self) -> bool:
+        """Whether its tasks are reducers, in the paper's sense."""
+        return any(edge.kind == "partition" for edge in self.edges)
+
+    @property
+    def fetches(self) -> bool:
+        return any(edge.kind != "summary" for edge in self.edges)
+
+
+SCHEMA, MEND = "schema", "mend"
+"""The names of the stages that the master adds to a plan, as `wire.tables` explains."""
+
+
+def check_graph(stages: Sequence[StageSpec], inputs: Sequence[Sequence[TaskInput]]) -> None:
+    """Raise `ValueError` for a plan that could not run."""
+    if len({stage.name for stage in stages} - {SCHEMA, MEND}) < len(stages):
+        raise ValueError("each stage needs a name of its own")
+    for number, (stage, own_inputs) in enumerate(zip(stages, inputs, strict=True)):
+        if own_inputs and len(own_inputs) != stage.tasks:
+            raise ValueError(f"the stage {stage.name} needs an input for each task, or none")
+        for edge in stage.edges:
+            if edge.source >= number or edge.tasks != stages[edge.source].tasks:
+                raise ValueError(f"the stage {stage.name} has an edge that fits no earlier stage")
