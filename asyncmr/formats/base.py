@@ -49,7 +49,7 @@ class Split:
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
-    """A malformed record that is being skipped (see `Reader.forgiving`): its text, and what is wrong."""
+    """A malformed record, from `Reader.skipping_bad_records`: its text, and what is wrong with it."""
 
     text: str
     problem: str
@@ -82,7 +82,7 @@ class Reader(ABC):
         """Where a person finds the split's record number `index` (from 0). Called only for errors."""
         return f"record {index + 1}" + (f" of the split at {split.start}" if split.start else "")
 
-    def forgiving(self) -> "Reader":
+    def skipping_bad_records(self) -> "Reader":
         """The reader to use with `--skip-bad-records`.
 
         At a malformed record it does not raise an error. Its `chunks` and `batches` yield an `Unreadable`

@@ -18,7 +18,7 @@ codecs.register_error("asyncmr.mark", lambda error: ("\udcff", error.end))
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Decoding(BuiltInFormat):
-    """`skips_bad_records` is not for users to give: `forgiving()` sets it."""
+    """`skips_bad_records` is not for users to give: `skipping_bad_records()` sets it."""
 
     encoding: str = "utf-8"
     errors: Literal["strict", "replace"] = "strict"
@@ -35,7 +35,7 @@ class Decoding(BuiltInFormat):
             ) from None
         self.require_choice("errors", "strict", "replace")
 
-    def forgiving(self) -> Self:
+    def skipping_bad_records(self) -> Self:
         return replace(self, skips_bad_records=True)
 
     @property

@@ -3,12 +3,13 @@
 Each task sees only its own records, so two tasks may choose different schemas. They are made to agree
 afterwards:
 
-- Each task writes its file with `part`. The finished file has a *description*, which is its schema, and
-  *evidence*, which is what its rows showed about their columns, such as their names and types.
-- `merged` combines the evidence of all the files, and `described` gives the common schema that follows.
-- A file with another description is written again by `conform`. Usually there is none.
+- Each task writes its file with `open_table`. The finished file has a *description*, which is its schema,
+  and *evidence*, which is what its rows showed about their columns, such as their names and types.
+- `merge_evidence` combines the evidence of all the files, and `common_description` gives the schema that
+  follows from it.
+- A file with another description is written again by `rewrite`. Usually there is none.
 
-Both are bytes that only the writer interprets.
+Descriptions and evidence are bytes that only the writer interprets.
 """
 
 from abc import abstractmethod
@@ -41,15 +42,15 @@ class TableWriter(Writer):
     """The methods raise `ContractError` if no one schema holds all the values."""
 
     @abstractmethod
-    def part(self, file: BinaryIO, scratch_dir: str | None = None) -> AbstractContextManager[TableFile]:
+    def open_table(self, file: BinaryIO, scratch_dir: str | None = None) -> AbstractContextManager[TableFile]:
         """Writes one file, which is whole when the `with` block ends."""
 
     @abstractmethod
-    def merged(self, evidence: Sequence[bytes]) -> bytes:
+    def merge_evidence(self, evidence: Sequence[bytes]) -> bytes:
         """Combine the evidence of several files, given in the order of the files."""
 
     @abstractmethod
-    def described(self, evidence: bytes) -> bytes:
+    def common_description(self, evidence: bytes) -> bytes:
         """The description of the schema that follows from the evidence."""
 
     @abstractmethod
@@ -57,17 +58,17 @@ class TableWriter(Writer):
         """The name and the type of each column, for people to read."""
 
     @abstractmethod
-    def conform(self, files: Sequence[tuple[Split, bytes]], target: BinaryIO, evidence: bytes) -> None:
+    def rewrite(self, files: Sequence[tuple[Split, bytes]], target: BinaryIO, evidence: bytes) -> None:
         """Write the rows of these files as one file, in the schema that follows from `evidence`.
 
         Each file comes with its own description.
         """
 
     def write(self, records: Iterator[Any], file: BinaryIO) -> None:
-        with self.part(file) as part:
+        with self.open_table(file) as part:
             part.add_records(records)
 
     def write_batches(self, batches: Iterator[Batch], file: BinaryIO) -> None:
-        with self.part(file) as part:
+        with self.open_table(file) as part:
             for batch in batches:
                 part.add_batch(batch)

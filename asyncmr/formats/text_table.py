@@ -76,12 +76,12 @@ class TextTable(TextWriter, Partitioned, TableWriter):
         return self.row_formatter(self.new_rows(may_grow=False))
 
     @contextmanager
-    def part(self, file: BinaryIO, scratch_dir: str | None = None) -> Iterator[TableFile]:
+    def open_table(self, file: BinaryIO, scratch_dir: str | None = None) -> Iterator[TableFile]:
         with self.output(file, self.preamble()) as output:
             yield (table := _TextTableFile(self, file, output))
         table.finish()
 
-    def merged(self, evidence: Sequence[bytes]) -> bytes:
+    def merge_evidence(self, evidence: Sequence[bytes]) -> bytes:
         files = list(map(_Evidence.of, evidence))
         names = tuple(dict.fromkeys(name for file in files for name in file.names))
         for file in files:
@@ -92,18 +92,18 @@ class TextTable(TextWriter, Partitioned, TableWriter):
                 )
         return pack(_Evidence(names, any(file.has_unnamed_cells for file in files)))
 
-    def described(self, evidence: bytes) -> bytes:
+    def common_description(self, evidence: bytes) -> bytes:
         names = _Evidence.of(evidence).names
         return pack(_Description(names)) if names else self.empty_description
 
     def columns_of(self, description: bytes) -> list[tuple[str, str]]:
         return [(name, "string") for name in _Description.of(description).names]
 
-    def conform(self, files: Sequence[tuple[Split, bytes]], target: BinaryIO, evidence: bytes) -> None:
+    def rewrite(self, files: Sequence[tuple[Split, bytes]], target: BinaryIO, evidence: bytes) -> None:
         names = _Evidence.of(evidence).names
         with self.output(target, self.header_for(names)) as output:
             for split, description in files:
-                if description in (b"", self.described(evidence)):
+                if description in (b"", self.common_description(evidence)):
                     self._copy_without_header(self.header_for(names), split, output)
                 else:
                     self._rearrange(split, _Description.of(description).names, names, output)

@@ -5,7 +5,7 @@ Arrow column of values. `asyncmr.columns` makes those columns, and `asyncmr.task
 
 On the map side:
 
-- If the job has a combiner, blocks are cut to even sizes (`recutting`) and combined. The built-in reducers
+- If the job has a combiner, blocks are cut to even sizes (`resizing`) and combined. The built-in reducers
   (`reducers`) combine whole columns at once (`fold`), and frequent keys go through a small hash table first
   (`hot_keys`).
 - Blocks wait in memory (`buffer`) until they reach a limit within the task's memory budget.

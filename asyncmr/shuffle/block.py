@@ -24,7 +24,7 @@ LARGE_VALUE_ID_TYPE = pa.int32()
 _SAME_AS_KEYS = pa.struct([("key", pa.null())])
 
 
-def echo(rows: int) -> pa.Array:
+def same_as_keys(rows: int) -> pa.Array:
     """A column that takes no room and means "each value is the same as its key".
 
     A sort of plain lines yields such pairs, and this halves what it shuffles. Only for native keys (see
@@ -34,7 +34,7 @@ def echo(rows: int) -> pa.Array:
 
 
 def _take_same_as_keys(rows: Numbers) -> pa.Array:
-    return echo(len(rows))
+    return same_as_keys(len(rows))
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ _LARGEST_GROUPS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Grouped:
+class GroupedBlock:
     """A block, and the rows at which a new key begins.
 
     Rows before the first start continue the last key of the previous block.
@@ -36,7 +36,7 @@ class Grouped:
         return self.rows.with_values()
 
 
-class Census:
+class GroupFinder:
     """Finds where each key begins in sorted blocks, and keeps statistics for the job's status.
 
     `groups` counts the distinct keys so far, and `rows` the values.
@@ -51,7 +51,7 @@ class Census:
         self._last_key: Any = None
         self._last_key_rows = 0
 
-    def group(self, blocks: Iterable[Block]) -> Iterator[Grouped]:
+    def group(self, blocks: Iterable[Block]) -> Iterator[GroupedBlock]:
         last = None
         for block in blocks:
             starts = keys.group_starts(block.keys)
@@ -59,9 +59,9 @@ class Census:
                 starts = starts[1:]
             last = keys.encoded_at(block.keys, len(block) - 1)
             self._count(block, starts)
-            yield Grouped(block, starts)
+            yield GroupedBlock(block, starts)
 
-    def hottest(self) -> list[tuple[Any, int]]:
+    def largest_groups(self) -> list[tuple[Any, int]]:
         """The few keys with the most values, each with its number of values."""
         largest = [*self._largest, (self._last_key_rows, 0, self._last_key)]
         return [(key, rows) for rows, _, key in heapq.nlargest(_LARGEST_GROUPS, largest) if rows]
@@ -88,7 +88,7 @@ class Census:
 
 
 def _key_at(block: Block, row: int) -> Any:
-    return columns.to_python(keys.shown(block.keys)[row : row + 1])[0]
+    return columns.to_python(keys.to_column(block.keys)[row : row + 1])[0]
 
 
 class Groups:
@@ -100,7 +100,7 @@ class Groups:
     earlier chunks.
     """
 
-    def __init__(self, blocks: Iterable[Grouped]) -> None:
+    def __init__(self, blocks: Iterable[GroupedBlock]) -> None:
         self._chunks = _python_chunks(blocks)
         self._next_chunk: tuple[list[Any], list[int], list[Any]] | None = None
         self._failure: BaseException | None = None
@@ -159,12 +159,12 @@ class Groups:
             raise
 
 
-def _python_chunks(blocks: Iterable[Grouped]) -> Iterator[tuple[list[Any], list[int], list[Any]]]:
+def _python_chunks(blocks: Iterable[GroupedBlock]) -> Iterator[tuple[list[Any], list[int], list[Any]]]:
     """For each chunk: the keys that begin in it, the index at which each begins, and all of its values."""
     for grouped in blocks:
-        shown = keys.shown(grouped.rows.keys)
+        originals = keys.to_column(grouped.rows.keys)
         for start, end in columns.python_cuts(grouped.rows.columns):
             first, last = grouped.starts.searchsorted([start, end])
             starts = grouped.starts[first:last]
-            names = columns.to_python(shown.take(starts)) if len(starts) else []
+            names = columns.to_python(originals.take(starts)) if len(starts) else []
             yield names, (starts - start).tolist(), columns.to_python(grouped.block.values[start:end])

@@ -41,7 +41,7 @@ class HotKeys:
         self.size_bytes = self._rows.nbytes
 
     @staticmethod
-    def suiting(name: str, block: Block, budget_bytes: int) -> "HotKeys | None":
+    def for_block(name: str, block: Block, budget_bytes: int) -> "HotKeys | None":
         """A new table for blocks like this one, or None if its keys or values do not suit one."""
         if not fold.is_exact(name, block.values):
             return None
@@ -53,7 +53,7 @@ class HotKeys:
         widths = (width for width in range(1, _MAX_WORDS + 1) if np.mean(lengths < 8 * width) > 0.85)
         return next((HotKeys(name, block, width, budget_bytes) for width in widths), None)
 
-    def takes(self, block: Block) -> bool:
+    def accepts(self, block: Block) -> bool:
         """Whether `absorb` may be called with this block. Call it once for each: it also tracks overflow.
 
         If not, the caller must first pass on the table's `contents`, so that each key's values stay in

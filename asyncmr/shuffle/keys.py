@@ -69,7 +69,7 @@ def _from_plain(column: pa.Array) -> pa.Array:
     return column if is_text(column) or column.type == pa.int64() else _with_encoding(_encode(column), column)
 
 
-def shown(keys: pa.Array) -> pa.Array:
+def to_column(keys: pa.Array) -> pa.Array:
     """The keys as they were yielded, in an ordinary column. The inverse of `from_column`."""
     return keys if is_native(keys) else keys.field("original")
 
@@ -94,7 +94,7 @@ def concat(parts: Sequence[pa.Array]) -> pa.Array:
     if all(part.type == parts[0].type for part in parts):
         return columns.concat(parts)
     return _with_encoding(
-        pa.concat_arrays(list(map(encoded, parts))), columns.concat(list(map(shown, parts)))
+        pa.concat_arrays(list(map(encoded, parts))), columns.concat(list(map(to_column, parts)))
     )
 
 

@@ -18,7 +18,7 @@ from asyncmr.wire.execution import Segment
 
 
 @dataclass(frozen=True, slots=True)
-class ParkedRow(Block):
+class RowWithValueOnDisk(Block):
     """One row, whose value is on disk until `with_values` is called."""
 
     segment: Segment = field(kw_only=True)
@@ -43,7 +43,7 @@ class LargeValues:
         return Block(row.keys, pa.nulls(1), row.ranks, number).take(np.zeros(1, np.int64))
 
     def restored(self, block: Block) -> Iterator[Block]:
-        """Cut a sorted block so that each row whose value is on disk comes alone, as a `ParkedRow`."""
+        """Cut a sorted block so that each row with a large value comes alone, as a `RowWithValueOnDisk`."""
         if block.large_value_ids is None:
             yield block
             return
@@ -53,7 +53,9 @@ class LargeValues:
             if start < row:
                 yield _without_placeholders(block[start:row])
             stub, start = block[row : row + 1], row + 1
-            yield ParkedRow(stub.keys, pa.nulls(1), stub.ranks, segment=self._segments[numbers[row] - 1])
+            yield RowWithValueOnDisk(
+                stub.keys, pa.nulls(1), stub.ranks, segment=self._segments[numbers[row] - 1]
+            )
         if start < len(block):
             yield _without_placeholders(block[start:])
 

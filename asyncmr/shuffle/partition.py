@@ -39,7 +39,7 @@ def by_function(
 
     def partition(keys: pa.Array) -> Numbers:
         numbers = progress.current.filling = array("q")
-        for key in columns.records(key_columns.shown(keys)):
+        for key in columns.records(key_columns.to_column(keys)):
             try:
                 number = function(key, reducers)
             except BaseException:
@@ -61,7 +61,7 @@ def by_column(function: Callable[[pa.Array, int], Any], reducers: int) -> Partit
     """Calls a partition function that takes a whole column of keys."""
 
     def partition(keys: pa.Array) -> Numbers:
-        numbers = np.asarray(function(key_columns.shown(keys), reducers))
+        numbers = np.asarray(function(key_columns.to_column(keys), reducers))
         if numbers.shape != (len(keys),) or numbers.min() < 0 or numbers.max() >= reducers:
             raise ContractError(f"it must return a number from 0 to {reducers - 1} for each key")
         return numbers

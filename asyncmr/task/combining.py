@@ -15,9 +15,9 @@ from asyncmr.errors import ContractError
 from asyncmr.process import progress
 from asyncmr.shuffle import fold, key_rule, keys
 from asyncmr.shuffle.block import Block
-from asyncmr.shuffle.groups import Grouped
+from asyncmr.shuffle.groups import GroupedBlock
 from asyncmr.shuffle.hashing import hashes_of
-from asyncmr.shuffle.large_values import ParkedRow
+from asyncmr.shuffle.large_values import RowWithValueOnDisk
 from asyncmr.shuffle.ordering import changes, order_by_high_bits
 from asyncmr.shuffle.reducers import Fold
 from asyncmr.task.attempt import KeyMark, RunningAttempt
@@ -90,7 +90,7 @@ def _contenders(extreme: Fold) -> Combiner:
     return combiner
 
 
-def fold_sorted(attempt: RunningAttempt, reduce: Fold, blocks: Iterable[Grouped]) -> Iterator[Block]:
+def fold_sorted(attempt: RunningAttempt, reduce: Fold, blocks: Iterable[GroupedBlock]) -> Iterator[Block]:
     """One row for each key: what `reduce` gives for all its values at once, wherever the blocks end."""
     source, carried = iter(blocks), list[Block]()
     grouped = next(source, None)
@@ -108,18 +108,18 @@ def fold_sorted(attempt: RunningAttempt, reduce: Fold, blocks: Iterable[Grouped]
             grouped = next(source, None)
         if grouped is not None and (end := int(grouped.starts[0])):
             yield from columns.records(grouped.block.values[:end])
-            grouped = Grouped(grouped.block[end:], grouped.starts - end)
+            grouped = GroupedBlock(grouped.block[end:], grouped.starts - end)
 
     while grouped is not None:
         begins_key = len(grouped.starts) and not grouped.starts[0]
         if begins_key:
             yield from carried
             carried.clear()
-        if isinstance(grouped.rows, ParkedRow) or (carried and carried[0].size_bytes > _PIECE_BYTES):
+        if isinstance(grouped.rows, RowWithValueOnDisk) or (carried and carried[0].size_bytes > _PIECE_BYTES):
             # A large value, or total so far, is not copied into every block that its key goes on in.
             name = (carried[0] if carried else grouped.rows).keys.take([0])
             if begins_key:
-                grouped = Grouped(grouped.rows, grouped.starts[1:])
+                grouped = GroupedBlock(grouped.rows, grouped.starts[1:])
             yield from _in_python(attempt, reduce, name, [rest_of_key()])
             continue
         block = _fold_neighbours(attempt, reduce, Block.concat([*carried, grouped.block]))
@@ -151,7 +151,7 @@ def _in_python(
 
     def combined() -> Iterator[Any]:
         nonlocal key
-        for key, values in zip(columns.to_python(keys.shown(names)), groups, strict=True):
+        for key, values in zip(columns.to_python(keys.to_column(names)), groups, strict=True):
             progress.current.reading = unread = iter(values)
             returned = combiner(key, unread)
             for pair in returned if type(returned) is GeneratorType else results(returned):

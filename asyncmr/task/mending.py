@@ -50,7 +50,7 @@ def _mend(attempt: RunningAttempt, mending: Mending) -> Written:
                     described = [
                         (split, descriptions[part.schema]) for split, part in zip(sources, parts, strict=True)
                     ]
-                    writer.conform(described, cast(BinaryIO, stream), pickle.loads(mending.common).of_files)
+                    writer.rewrite(described, cast(BinaryIO, stream), pickle.loads(mending.common).of_files)
                 else:
                     writer.join(sources, cast(BinaryIO, stream))
                 files.append(stream.finish(name, sum(part.records for part in parts)))

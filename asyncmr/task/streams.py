@@ -119,4 +119,4 @@ class ChainedStream(Stream):
 
 
 def as_pairs(block: Block) -> Batch:
-    return columns.tuples([keys.shown(block.keys), block.values])
+    return columns.tuples([keys.to_column(block.keys), block.values])

@@ -23,15 +23,15 @@ def parts_of(writer, stretches):
     """A file for each stretch of records, all in one schema, as a job makes them."""
     files, parts = [], []
     for records in stretches:
-        with writer.part(sink := Sink()) as part:
+        with writer.open_table(sink := Sink()) as part:
             part.add_records(iter(records))
         files.append(bytes(sink.data))
         parts.append(part)
-    evidence = writer.merged([part.evidence for part in parts])
+    evidence = writer.merge_evidence([part.evidence for part in parts])
     for place, part in enumerate(parts):
-        if part.description != writer.described(evidence):
+        if part.description != writer.common_description(evidence):
             source = SimpleNamespace(open=partial(io.BytesIO, files[place]))
-            writer.conform([(source, part.description)], sink := Sink(), evidence)
+            writer.rewrite([(source, part.description)], sink := Sink(), evidence)
             files[place] = bytes(sink.data)
     return files
 
@@ -41,7 +41,7 @@ def in_one_batch(writer, records):
 
 
 def in_row_groups(writer, records):
-    with writer.part(sink := Sink(), row_group_bytes=1) as part:
+    with writer.open_table(sink := Sink(), row_group_bytes=1) as part:
         for record in records:
             part.add_records(iter([record]))
     return table_of(bytes(sink.data))

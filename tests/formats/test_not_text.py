@@ -81,7 +81,13 @@ def test_another_format_is_refused_by_name_from_every_split(save, name):
     make, message = REFUSED[name]
     path = save(make(), name)
     file = mr.File(str(path), path.stat().st_size, str(path.stat().st_mtime_ns))
-    for reader in (mr.lines(), mr.lines(errors="replace"), mr.csv(), mr.jsonl().forgiving(), mr.documents()):
+    for reader in (
+        mr.lines(),
+        mr.lines(errors="replace"),
+        mr.csv(),
+        mr.jsonl().skipping_bad_records(),
+        mr.documents(),
+    ):
         for split in reader.split(file, file.size_bytes // 3):
             with pytest.raises(mr.InputError, match=f"{name} .*{message}"):
                 list(reader.read(split))
@@ -112,7 +118,7 @@ def test_binary_records_may_start_like_anything(save):
 
 def test_utf_16_is_not_forgiven_as_one_bad_line(save):
     with pytest.raises(mr.InputError, match=r"line 1: .*encoding="):
-        read(mr.lines().forgiving(), save("a\nb\n".encode("utf-16")))
+        read(mr.lines().skipping_bad_records(), save("a\nb\n".encode("utf-16")))
 
 
 def test_gzip_members_may_start_anywhere_in_a_read(save, monkeypatch):

@@ -26,7 +26,7 @@ def test_a_type_that_comes_late_is_written_in_bounded_memory(tmp_path):
 
     (scratch := tmp_path / "scratch").mkdir()
     peak_bytes, before = 0, pa.total_allocated_bytes()
-    with open(tmp_path / "part", "wb") as file, Parquet().part(file, str(scratch), 2**20) as part:
+    with open(tmp_path / "part", "wb") as file, Parquet().open_table(file, str(scratch), 2**20) as part:
         tracemalloc.start()
         for column in columns.collect_records(rows()):
             part.add_batch(column)
@@ -41,7 +41,7 @@ def test_a_type_that_comes_late_is_written_in_bounded_memory(tmp_path):
 
 
 def test_rows_whose_types_never_change_are_encoded_once(monkeypatch):
-    monkeypatch.setattr(writing, "_rewrite", None)
+    monkeypatch.setattr(writing, "_copy_in_common_schema", None)
     rows = [{"n": number, "price": Decimal(10**number) / 100 + Decimal("0.01")} for number in range(9)]
     table = in_row_groups(Parquet(), rows)
     assert table.to_pylist() == rows
@@ -50,7 +50,7 @@ def test_rows_whose_types_never_change_are_encoded_once(monkeypatch):
 def test_a_scratch_disk_that_fails_is_the_machines_fault(tmp_path):
     with (
         pytest.raises(MachineError, match="scratch file in"),
-        Parquet().part(Sink(), str(tmp_path / "absent"), 1) as part,
+        Parquet().open_table(Sink(), str(tmp_path / "absent"), 1) as part,
     ):
         part.add_records(iter([1, 2]))
 

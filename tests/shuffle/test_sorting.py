@@ -11,7 +11,7 @@ from asyncmr import columns
 from asyncmr.shuffle import external_sort, keys, spill
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.external_sort import ExternalSort
-from asyncmr.shuffle.groups import Census, Groups
+from asyncmr.shuffle.groups import GroupFinder, Groups
 from asyncmr.shuffle.ordering import sort_order
 from asyncmr.task.streams import blocks_of
 from tests.oracle import exactly, grouped, key_kinds, rank, runs_of
@@ -59,9 +59,9 @@ def sorted_groups(pairs, folder, budget_bytes, block_rows, ranked=False):
     for start in range(0, len(pairs), block_rows):
         for block in blocks_of(iter(pairs[start : start + block_rows])):
             sort.add(Block(block.keys, block.values, keys.from_column(block.values)) if ranked else block)
-    census = Census()
-    groups = [(key, list(values)) for key, values in Groups(census.group(sort.sorted()))]
-    assert (census.groups, census.rows) == (len(groups), len(pairs))
+    group_finder = GroupFinder()
+    groups = [(key, list(values)) for key, values in Groups(group_finder.group(sort.sorted()))]
+    assert (group_finder.groups, group_finder.rows) == (len(groups), len(pairs))
     assert not os.listdir(folder)
     return groups, sort.runs_written
 
@@ -100,7 +100,7 @@ def test_many_runs_merge_in_passes_of_bounded_fan_in(shape, tmp_path, monkeypatc
 
 def test_a_reducer_may_leave_values_unread():
     pairs = [(number // 9000, number) for number in range(30_000)]
-    groups = Groups(Census().group(blocks_of(iter(pairs))))
+    groups = Groups(GroupFinder().group(blocks_of(iter(pairs))))
     assert [(key, next(values)) for key, values in groups] == [(0, 0), (1, 9000), (2, 18_000), (3, 27_000)]
 
 
@@ -110,7 +110,7 @@ def test_a_failure_below_the_values_cannot_be_swallowed():
         raise OSError("the disk broke")
 
     def swallow_errors():
-        for _, values in Groups(Census().group(failing())):
+        for _, values in Groups(GroupFinder().group(failing())):
             with pytest.raises(OSError, match="the disk broke"):
                 sum(values)
 
@@ -122,10 +122,10 @@ def test_the_census_finds_the_hottest_keys_across_blocks():
     pairs = sorted(
         [("hot", 0)] * 9000 + [("warm", 0)] * 50 + [("mild", 0)] * 7 + [(str(n), 0) for n in range(6000)]
     )
-    census = Census()
-    for _ in census.group(blocks_of(iter(pairs))):
+    group_finder = GroupFinder()
+    for _ in group_finder.group(blocks_of(iter(pairs))):
         pass
-    assert census.hottest() == [("hot", 9000), ("warm", 50), ("mild", 7)]
+    assert group_finder.largest_groups() == [("hot", 9000), ("warm", 50), ("mild", 7)]
 
 
 @pytest.mark.parametrize("damage", ["a flipped byte", "a cut between segments", "no file"])

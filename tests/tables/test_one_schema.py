@@ -211,10 +211,10 @@ async def test_only_the_parts_that_differ_are_written_again(running, cluster):
 
 async def test_a_mend_task_that_dies_runs_again(cluster, here):
     class Dying(mr.parquet):
-        def conform(self, files, target, evidence):
+        def rewrite(self, files, target, evidence):
             if Trail(here).is_first("death"):
                 os.kill(os.getpid(), signal.SIGKILL)
-            super().conform(files, target, evidence)
+            super().rewrite(files, target, evidence)
 
     write({"in/0": "1\n", "in/1": "2.5\n"})
     await cluster.run(mr.Job(map=lambda line: [{"n": json.loads(line)}], write=Dying()), "in", "out", maps=2)

@@ -23,7 +23,7 @@ from asyncmr.errors import InputError
 from asyncmr.formats import ranges
 from asyncmr.formats.base import Batch, Reader, Split
 from asyncmr.formats.csv.options import CsvOptions
-from asyncmr.formats.csv.table import Table, open_table, record_lines
+from asyncmr.formats.csv.table import Table, read_table, record_lines
 from asyncmr.formats.csv.writing import RowFormatter, new_rows
 from asyncmr.formats.limits import PARSED_BYTES
 from asyncmr.formats.rows import Rows
@@ -85,7 +85,7 @@ class Csv(CsvOptions, TextTable):
         check: Callable[[Table, LineBlock], object],
     ) -> Iterator[Any]:
         try:
-            table, blocks = open_table(self, split, block_bytes)
+            table, blocks = read_table(self, split, block_bytes)
             yield from convert_blocks(blocks, partial(convert, table), partial(check, table), table.each_row)
         except InputError:
             # A sample looks back only a little, so it may have begun inside a long quoted field. If the

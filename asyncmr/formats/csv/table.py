@@ -109,7 +109,7 @@ class Table:
         )
 
 
-def open_table(options: CsvOptions, split: Split, block_bytes: int) -> tuple[Table, Iterator[LineBlock]]:
+def read_table(options: CsvOptions, split: Split, block_bytes: int) -> tuple[Table, Iterator[LineBlock]]:
     """The table, and blocks of the whole rows that start in the split."""
     split = ranges.of_text(split)
     if ranges.is_whole(split):
@@ -150,7 +150,7 @@ def _header_and_first_offset(options: CsvOptions, file: File) -> tuple[Header, i
 
 def record_lines(options: CsvOptions, split: Split) -> Iterator[tuple[Split, int]]:
     """For `LineFinder`: the line on which each record starts, as a split and the line's index in it."""
-    table, blocks = open_table(options, split, CHUNK_BYTES)
+    table, blocks = read_table(options, split, CHUNK_BYTES)
     before = None
     for block in blocks:
         before = block.lines_before() if before is None else before

@@ -54,5 +54,5 @@ class _WithFolderFields(ChunkReader):
     def position(self, split: Split, index: int) -> str:
         return self._reader_of(split.file).position(split, index)
 
-    def forgiving(self) -> Reader:
-        return with_folder_fields(self.reader.forgiving())
+    def skipping_bad_records(self) -> Reader:
+        return with_folder_fields(self.reader.skipping_bad_records())

@@ -65,7 +65,7 @@ class PartitionTypes:
         return next((type(value).__name__ for value in values.values()), "None")
 
 
-class Folders:
+class FolderChooser:
     """Finds the folder of each record that one task writes."""
 
     def __init__(self, writer: Partitioned) -> None:

@@ -113,33 +113,33 @@ class Parquet(Partitioned, ChunkReader, TableWriter):
             and pa.schema(each for each in pa.schema(self.schema) if each.name not in names),
         }
 
-    def part(
+    def open_table(
         self, file: BinaryIO, scratch_dir: str | None = None, row_group_bytes: int | None = None
     ) -> "AbstractContextManager[ParquetPart]":
         """Writes one file, which is whole when the `with` block ends."""
         from asyncmr.formats.parquet import writing
 
-        return writing.part(self, file, scratch_dir, row_group_bytes)
+        return writing.open_table(self, file, scratch_dir, row_group_bytes)
 
-    def merged(self, evidence: Sequence[bytes]) -> bytes:
+    def merge_evidence(self, evidence: Sequence[bytes]) -> bytes:
         from asyncmr.formats.parquet import writing
 
-        return writing.merged(self, evidence)
+        return writing.merge_evidence(self, evidence)
 
-    def described(self, evidence: bytes) -> bytes:
+    def common_description(self, evidence: bytes) -> bytes:
         from asyncmr.formats.parquet import writing
 
-        return writing.described(self, evidence)
+        return writing.common_description(self, evidence)
 
     def columns_of(self, description: bytes) -> list[tuple[str, str]]:
         import pyarrow as pa
 
         return [(field.name, str(field.type)) for field in pa.ipc.read_schema(pa.py_buffer(description))]
 
-    def conform(self, files: Sequence[tuple[Split, bytes]], target: BinaryIO, evidence: bytes) -> None:
+    def rewrite(self, files: Sequence[tuple[Split, bytes]], target: BinaryIO, evidence: bytes) -> None:
         from asyncmr.formats.parquet import writing
 
-        writing.conform(self, [split for split, _ in files], target, evidence)
+        writing.rewrite(self, [split for split, _ in files], target, evidence)
 
 
 def _whole(file: File) -> Split:

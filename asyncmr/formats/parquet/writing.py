@@ -62,7 +62,7 @@ def _with_advice(options: WriteOptions) -> Iterator[None]:
 
 
 @contextmanager
-def part(
+def open_table(
     options: WriteOptions, file: BinaryIO, scratch_dir: str | None, row_group_bytes: int | None
 ) -> Iterator["ParquetPart"]:
     with ExitStack() as resources, _with_advice(options):
@@ -147,7 +147,9 @@ class ParquetPart:
             with open(self._drafts[0], "rb") as draft:
                 shutil.copyfileobj(draft, self._file, _COPY_BYTES)
         elif self._drafts:
-            _rewrite(self._options, _opened(self._drafts), self._file, self._common, self._row_group_bytes)
+            _copy_in_common_schema(
+                self._options, _opened(self._drafts), self._file, self._common, self._row_group_bytes
+            )
         self.description, self.evidence = _serialized(self._writer.schema), self._common.to_bytes()
 
 
@@ -224,7 +226,7 @@ def _write(writer: Any, table: pa.Table) -> None:
     progress.current.steps += 1
 
 
-def _rewrite(
+def _copy_in_common_schema(
     options: WriteOptions,
     sources: Iterable[BinaryIO],
     target: BinaryIO,
@@ -270,20 +272,20 @@ def _merged(options: WriteOptions, evidence: Sequence[bytes]) -> CommonSchema:
     return common
 
 
-def merged(options: WriteOptions, evidence: Sequence[bytes]) -> bytes:
+def merge_evidence(options: WriteOptions, evidence: Sequence[bytes]) -> bytes:
     with _with_advice(options):
         return _merged(options, evidence).to_bytes()
 
 
-def described(options: WriteOptions, evidence: bytes) -> bytes:
+def common_description(options: WriteOptions, evidence: bytes) -> bytes:
     return _serialized(_merged(options, [evidence]).schema() if options.schema is None else _hint(options))
 
 
-def conform(options: WriteOptions, files: Sequence[Split], target: BinaryIO, evidence: bytes) -> None:
+def rewrite(options: WriteOptions, files: Sequence[Split], target: BinaryIO, evidence: bytes) -> None:
     def sources() -> Iterator[BinaryIO]:
         for split in files:
             with split.open() as source:
                 yield source
 
     with _with_advice(options):
-        _rewrite(options, sources(), target, _merged(options, [evidence]), ROW_GROUP_BYTES)
+        _copy_in_common_schema(options, sources(), target, _merged(options, [evidence]), ROW_GROUP_BYTES)

@@ -12,7 +12,7 @@ from asyncmr import columns
 from asyncmr.errors import ContractError
 from asyncmr.formats.base import Batch
 from asyncmr.shuffle import keys
-from asyncmr.shuffle.block import Block, echo
+from asyncmr.shuffle.block import Block, same_as_keys
 from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.batched import PerFile
 from asyncmr.task.functions import function_name
@@ -127,7 +127,9 @@ class MapBatches(Operator):
     def _block(self, names: pa.Array, values: pa.Array | None = None) -> Block:
         key_column = keys.from_column(names)
         if values is None and self.keys_are_values:
-            values = echo(len(key_column)) if keys.is_native(key_column) else keys.shown(key_column)
+            values = (
+                same_as_keys(len(key_column)) if keys.is_native(key_column) else keys.to_column(key_column)
+            )
         return Block(key_column, pa.nulls(len(key_column)) if values is None else values)
 
 

@@ -36,7 +36,7 @@ class Evidence:
         tasks: list[Evidence] = list(map(pickle.loads, pickles))
         whole, files = Evidence(), file_writer(writer)
         if isinstance(files, TableWriter):
-            whole.of_files = files.merged([task.of_files for task in tasks])
+            whole.of_files = files.merge_evidence([task.of_files for task in tasks])
         for task in tasks:
             whole.partitions.merge(task.partitions)
         for column in partition_columns(writer):
@@ -47,7 +47,7 @@ class Evidence:
     def conclusion(self, writer: Writer) -> Written:
         """It has a `table` unless something is left for the schema task to settle."""
         files, description, names = file_writer(writer), b"", []
-        if isinstance(files, TableWriter) and (description := files.described(self.of_files)):
+        if isinstance(files, TableWriter) and (description := files.common_description(self.of_files)):
             names = files.columns_of(description)
         columns = [column for column in partition_columns(writer) if column in self.partitions.examples]
         types = tuple((name, self.partitions.type_of(name)) for name in columns)

@@ -95,7 +95,7 @@ class FileCutter:
     def _size_as_a_file(self, pieces: Iterable[pa.Array]) -> int:
         sink = cast(BinaryIO, _Counting())
         if isinstance(self._writer, TableWriter):
-            with self._writer.part(sink) as table:
+            with self._writer.open_table(sink) as table:
                 for piece in pieces:
                     table.add_batch(piece)
         else:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from asyncmr import columns
 from asyncmr.columns.kinds import kind_of
 from asyncmr.formats.base import Batch
-from asyncmr.formats.hive.writing import Folders
+from asyncmr.formats.hive.writing import FolderChooser
 from asyncmr.shuffle import keys
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.external_sort import ExternalSort
@@ -21,12 +21,12 @@ from asyncmr.task.streams import blocks_of
 _PIECE_BYTES = 2**20
 
 
-def blocks_of_records(folders: Folders, records: Iterator[Any]) -> Iterator[Block]:
+def blocks_of_records(folders: FolderChooser, records: Iterator[Any]) -> Iterator[Block]:
     """The keys are the rows' folders."""
     return blocks_of(folders.pairs(records))
 
 
-def blocks_of_batches(folders: Folders, batches: Iterable[Batch]) -> Iterator[Block]:
+def blocks_of_batches(folders: FolderChooser, batches: Iterable[Batch]) -> Iterator[Block]:
     for batch in batches:
         if (
             kind_of(batch) == "arrow"

@@ -11,7 +11,7 @@ from asyncmr.shuffle import partition, reducers, spill
 from asyncmr.shuffle.block import LARGE_VALUE_BYTES, MAX_FOOTPRINT_BYTES, Block
 from asyncmr.shuffle.buffer import Buffer
 from asyncmr.shuffle.hot_keys import HotKeys
-from asyncmr.shuffle.recutting import Recutter
+from asyncmr.shuffle.resizing import BlockResizer
 from asyncmr.task.attempt import KeyMark, RunningAttempt
 from asyncmr.task.batched import Partitioning, PerColumn
 from asyncmr.task.combining import combine
@@ -70,7 +70,7 @@ class ShuffleBuffer:
         self._combines = self._combiner is not None
         self._partitioner = self._choose_partitioner()
         self._held = Buffer(self._budget_bytes)
-        self._fresh = Recutter(min(_COMBINED_AT_ONCE_BYTES, self._limit_bytes() // 8))
+        self._fresh = BlockResizer(min(_COMBINED_AT_ONCE_BYTES, self._limit_bytes() // 8))
         self._hot: HotKeys | None = None
         self._tables_left = _MAX_TABLES
 
@@ -108,13 +108,13 @@ class ShuffleBuffer:
             self._hold(block)
             return
         with self._attempt.doing("combining"):
-            if self._hot and not self._hot.takes(block):
+            if self._hot and not self._hot.accepts(block):
                 self._empty_hot_keys()
             elif self._hot:
                 block = self._hot.absorb(block)
             elif self._tables_left:
                 self._tables_left -= 1
-                self._hot = HotKeys.suiting(self._combiner.name, block, self._limit_bytes() // 8)
+                self._hot = HotKeys.for_block(self._combiner.name, block, self._limit_bytes() // 8)
             self._hold(block)
 
     def spill_all(self) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from asyncmr import columns
 from asyncmr.errors import ContractError, InputError
 from asyncmr.formats.base import Batch
-from asyncmr.formats.hive.writing import Folders
+from asyncmr.formats.hive.writing import FolderChooser
 from asyncmr.formats.layout import Partitioned, partition_columns
 from asyncmr.formats.table_writer import TableWriter
 from asyncmr.output.staging import EXTRA, StagedStream
@@ -80,7 +80,7 @@ class _Parts:
         self._number = attempt.spec.first_parts[sink.place] + attempt.run.assignment.number
         self._given_writer = given = attempt.writers[sink.output]
         self._attempt, self._writer = attempt, file_writer(given)
-        self.folders = Folders(given) if isinstance(given, Partitioned) and given.partition_by else None
+        self.folders = FolderChooser(given) if isinstance(given, Partitioned) and given.partition_by else None
         self._cutter = FileCutter(self._writer, given.max_file_bytes) if given.max_file_bytes else None
         self._files: list[StagedFile] = []
         self._descriptions: dict[str, bytes] = {}
@@ -136,7 +136,7 @@ class _Parts:
         with TimedStream(attempt) as stream:
             file = cast(BinaryIO, stream)
             if isinstance(writer, TableWriter):
-                with writer.part(file, attempt.run.scratch) as table:
+                with writer.open_table(file, attempt.run.scratch) as table:
                     source = self._counted(content(lambda: table.size_bytes), of_batches)
                     for each in source if of_batches else ():
                         table.add_batch(each)
@@ -167,7 +167,7 @@ class _Parts:
     def written(self) -> Written:
         written, evidence = Written(), Evidence(descriptions=self._descriptions)
         if isinstance(self._writer, TableWriter):
-            evidence.of_files = self._writer.merged(list(self._evidence))
+            evidence.of_files = self._writer.merge_evidence(list(self._evidence))
         if self.folders:
             evidence.partitions = self.folders.types
         if any(self._descriptions) or (self.folders and self._files):

@@ -158,7 +158,7 @@ class SplitReader:
         attempt = self._attempt
         for feed, split in splits:
             reader = self._feeds[feed].reader
-            self._reader = reader.forgiving() if bad_records.is_skipping(attempt) else reader
+            self._reader = reader.skipping_bad_records() if bad_records.is_skipping(attempt) else reader
             self._split, self._index, self._read_bytes_before = split, 0, progress.current.read_bytes
             attempt.progress.path = split.path
             attempt.file_read_as_lines = split.path if type(reader) is Lines else ""

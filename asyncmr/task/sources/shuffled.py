@@ -7,7 +7,7 @@ from typing import Any
 
 from asyncmr.shuffle import spill
 from asyncmr.shuffle.external_sort import ExternalSort
-from asyncmr.shuffle.groups import Census, Grouped, Groups
+from asyncmr.shuffle.groups import GroupedBlock, GroupFinder, Groups
 from asyncmr.task.attempt import RunningAttempt, show
 from asyncmr.task.program import Source, UserParts
 from asyncmr.task.sources.key_cursor import KeyCursor
@@ -43,13 +43,13 @@ class SortedPartition(Stream):
     ) -> None:
         self._attempt, self._sort, self._sort_values = attempt, sort, sort_values
         self._segments = attempt.segments("partition")
-        self._census = Census()
-        self._cursor = attempt.cursor = KeyCursor(self._census)
+        self._group_finder = GroupFinder()
+        self._cursor = attempt.cursor = KeyCursor(self._group_finder)
 
     def records(self) -> Iterator[Any]:
         return iter(self.groups(""))
 
-    def sorted_blocks(self, reader: str) -> Iterator[Grouped]:
+    def sorted_blocks(self, reader: str) -> Iterator[GroupedBlock]:
         attempt, cursor = self._attempt, self._cursor
         with attempt.doing("merging"):
             for loaded, block in enumerate(attempt.timed("reading", spill.read(self._segments)), 1):
@@ -59,7 +59,7 @@ class SortedPartition(Stream):
                 cursor.loaded_fraction = loaded / len(self._segments)
                 del block, piece
         attempt.function = reader
-        return attempt.timed("merging", map(self._noted, self._census.group(self._sort.sorted())))
+        return attempt.timed("merging", map(self._noted, self._group_finder.group(self._sort.sorted())))
 
     def groups(self, reader: str) -> Groups:
         self._cursor.groups = Groups(self.sorted_blocks(reader))
@@ -71,14 +71,14 @@ class SortedPartition(Stream):
         yield from ()
 
     def note_totals(self) -> None:
-        products, census = self._attempt.products, self._census
-        self._attempt.count("reduce_input_groups", census.groups)
+        products, group_finder = self._attempt.products, self._group_finder
+        self._attempt.count("reduce_input_groups", group_finder.groups)
         products.input_bytes += sum(segment.length for segment in self._segments)
-        products.input_rows, products.sorted_runs = census.rows, self._sort.runs_written
-        products.hot_keys = [(show(key)[:200], rows) for key, rows in census.hottest()]
+        products.input_rows, products.sorted_runs = group_finder.rows, self._sort.runs_written
+        products.hot_keys = [(show(key)[:200], rows) for key, rows in group_finder.largest_groups()]
 
-    def _noted(self, grouped: Grouped) -> Grouped:
+    def _noted(self, grouped: GroupedBlock) -> GroupedBlock:
         """The last key of the block before may still be in hand."""
-        first = max(0, self._census.groups - len(grouped.starts) - 1)
-        self._attempt.crash_note.note_stretch(first, self._census.groups - first)
+        first = max(0, self._group_finder.groups - len(grouped.starts) - 1)
+        self._attempt.crash_note.note_stretch(first, self._group_finder.groups - first)
         return grouped

@@ -13,7 +13,7 @@ _MAX_ROWS = 2**15
 _MAX_WAITING_BLOCKS = 64
 
 
-class Recutter:
+class BlockResizer:
     """A piece has the most rows that fit the limit, rounded down to a power of two.
 
     It also ends where the columns change their types, so that one odd row does not make all the later

@@ -45,7 +45,7 @@ FORMATS = {
 
 def found(reader, path, split_bytes, batch_bytes=None):
     """Each record with its position; a malformed one as its text."""
-    reader, results = reader.forgiving(), []
+    reader, results = reader.skipping_bad_records(), []
     for split in splits(reader, path, split_bytes):
         records = []
         for piece in reader.batches(split, batch_bytes) if batch_bytes else reader.chunks(split):
@@ -91,4 +91,4 @@ def test_a_row_whose_end_is_in_doubt_is_not_forgiven(save, text, size):
 
 
 def test_a_forgiving_reader_is_shown_as_the_user_wrote_it():
-    assert repr(mr.csv(delimiter=";").forgiving()) == "mr.csv(delimiter=';')"
+    assert repr(mr.csv(delimiter=";").skipping_bad_records()) == "mr.csv(delimiter=';')"
