@@ -8,13 +8,13 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
-from tests.formats.test_forgiving import BAD, found
 
 from asyncmr.errors import ContractError, InputError, UsageError
 from asyncmr.formats.csv import Csv
 from asyncmr.process import progress
 from asyncmr.storage.listing import expand
 from tests.formats.files import WHOLE, positions, read, read_batches, written
+from tests.formats.test_skipping_bad_records import BAD, found
 
 ROWS = [{"k": "1", "v": "x"}, {"k": "2", "v": "y"}]
 FIELDS = [
