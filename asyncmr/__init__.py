@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from asyncmr import testing as testing
     from asyncmr.api.cluster import Cluster as Cluster
     from asyncmr.api.cluster import run as run
+    from asyncmr.api.dataset import Dataset as Dataset
     from asyncmr.api.job import Input as Input
     from asyncmr.api.job import Job as Job
     from asyncmr.api.job import by_range as by_range
     from asyncmr.api.joins import join as join
+    from asyncmr.api.reading import read as read
     from asyncmr.errors import AsyncmrError as AsyncmrError
     from asyncmr.errors import InputError as InputError
     from asyncmr.errors import JobFailed as JobFailed
@@ -63,6 +65,8 @@ else:
         "errors": ("AsyncmrError", "InputError", "JobFailed", "UsageError"),
         "formats.base": ("Reader", "Split", "Writer"),
         "api.job": ("Input", "Job", "by_range"),
+        "api.dataset": ("Dataset",),
+        "api.reading": ("read",),
         "api.joins": ("join",),
         "shuffle.reducers": ("count", "max", "min", "sum", "values"),
         "storage": ("File",),

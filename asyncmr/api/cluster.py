@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any, NoReturn, Self, TypeVar, Unpack
 
+from asyncmr.api.computable import What
 from asyncmr.api.job import Job
 from asyncmr.api.job_plan import Inputs, inputs_of, plan_of
 from asyncmr.client.cancelling import forget_cancellation
@@ -134,6 +135,19 @@ class Cluster:
         writer = Pairs() if output is None else writer_for(job.write, listed, path, options)
         return await self._run_plan(plan_of(job, given, writer, self._context.name), path, options)
 
+    async def compute(
+        self, what: What, output: PathName | None = None, **keywords: Unpack[Keywords]
+    ) -> Result:
+        """Compute a dataset, `dataset.to(writer)`, or a dict of those by name. Otherwise as `run`."""
+        from asyncmr.api.dataset_plan import plan_of_datasets
+
+        if not self._open:
+            raise UsageError("the cluster is not open: use it inside `async with`")
+        options, path = self._options.updated(keywords), "" if output is None else output_path(output)
+        if output is None:
+            options = replace(options, overwrite_partitions=False, single_file=False)
+        return await self._run_plan(plan_of_datasets(what, path, options, self._context.name), path, options)
+
     async def _run_plan(self, plan: Plan, path: str, options: Options) -> Result:
         """With no `path`, the result is temporary."""
         # Before anything is awaited, since a driver may go on to change what the job's functions see.
@@ -156,7 +170,8 @@ class Cluster:
             raise JobFailed(f"job {step.id} was cancelled: {status.error}")
         counters = CounterTotals(sorted(status.counters.items()))
         file = finished_file(step.single_file) if step.single_file else None
-        return Result(step.destination, counters, status.id, reader_of(plan.outputs[0].writer), file)
+        readers = {each.name: reader_of(each.writer) for each in plan.outputs}
+        return Result(step.destination, counters, status.id, readers.pop("", None), file, readers=readers)
 
     def _name_step(self, step: Step) -> str:
         return f"{time.strftime('%m%d-%H%M%S')}-{os.urandom(3).hex()}"

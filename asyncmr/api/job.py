@@ -1,6 +1,5 @@
 """A job: the user's functions, and how their input and output are read and written."""
 
-import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, Generic, TypeAlias, TypeVar, overload
@@ -11,7 +10,7 @@ from asyncmr.formats.lines import Lines
 from asyncmr.formats.tsv import Tsv
 from asyncmr.shuffle import reducers as built_in
 from asyncmr.task.batched import Partitioning
-from asyncmr.task.functions import function_name, is_async
+from asyncmr.task.functions import check_arguments, function_name, is_async
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -162,20 +161,7 @@ class Input:
 
 
 def _check_arguments(function: Any, role: str) -> None:
-    """Otherwise every record would fail, and be blamed for it."""
-    try:
-        # A decorator may supply arguments of its own.
-        signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):  # No function, or one in C that does not tell.
-        return
-    try:
-        signature.bind(*_ARGUMENTS[role])
-    except TypeError:
-        name, takes = function_name(function), ", ".join(signature.parameters)
-        message = f"{role}={name} takes ({takes}), but is called with ({', '.join(_ARGUMENTS[role])})"
-        if role == "map" and len(signature.parameters) == 2:
-            message += ". If that is a pair: key, value = record"
-        raise UsageError(message) from None
+    check_arguments(function, _ARGUMENTS[role], f"{role}={function_name(function)}")
 
 
 def check_format(given: object, kind: type, role: str) -> None:

@@ -32,6 +32,13 @@ class FromShuffle:
 
 
 @dataclass(frozen=True, slots=True)
+class SameAs:
+    """As many tasks as an earlier stage has."""
+
+    stage: int
+
+
+@dataclass(frozen=True, slots=True)
 class SampleOf:
     """One task, which reads small pieces of the files of the stage `mapping`, for the stage `reducing`."""
 
@@ -50,14 +57,16 @@ class PlannedEdge:
 
 @dataclass(frozen=True, slots=True)
 class PlannedStage:
-    """`name`, `operators` and `counted` are as in `StageSpec`."""
+    """`name`, `operators`, `counted`, `cpus` and `gpus` are as in `StageSpec`."""
 
     name: str
     work: Work
-    tasks: FromFiles | FromShuffle | SampleOf
+    tasks: FromFiles | FromShuffle | SameAs | SampleOf
     edges: tuple[PlannedEdge, ...] = ()
     operators: str = ""
     counted: bool = True
+    cpus: int = 1
+    gpus: int = 0
 
 
 @dataclass(frozen=True, slots=True)

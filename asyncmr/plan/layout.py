@@ -5,7 +5,7 @@ from typing import Any
 
 from asyncmr.errors import UsageError
 from asyncmr.plan import splitting
-from asyncmr.plan.graph import FromFiles, FromShuffle, Plan, PlannedEdge, SampleOf
+from asyncmr.plan.graph import FromFiles, FromShuffle, Plan, PlannedEdge, SameAs, SampleOf
 from asyncmr.plan.options import Options, check_whole
 from asyncmr.plan.splitting import InputFile
 from asyncmr.wire.jobs import MAX_REDUCERS, MAX_STAGES, MAX_TASKS, Note
@@ -38,6 +38,8 @@ def lay_out(plan: Plan, options: Options, slots: int) -> Layout:
             counts[number], notes = len(inputs[number]), notes + its_notes
         elif isinstance(stage.tasks, FromShuffle):
             counts[number] = _count_reducers(stage.tasks, input_bytes, options, slots)
+        elif isinstance(stage.tasks, SameAs):
+            counts[number] = counts[stage.tasks.stage]
     for number, stage in enumerate(plan.stages):
         if isinstance(sampled := stage.tasks, SampleOf) and counts[sampled.mapping]:
             inputs[number] = splitting.sample(files[sampled.mapping], counts[sampled.reducing])
@@ -101,6 +103,8 @@ def _specs(plan: Plan, counts: list[int]) -> list[StageSpec]:
             first_parts[number],
             digits,
             reducers(number, stage.tasks),
+            stage.cpus,
+            stage.gpus,
         )
         for number, stage in enumerate(plan.stages)
     ]

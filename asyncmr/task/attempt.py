@@ -20,6 +20,7 @@ from asyncmr.task.products import Products
 from asyncmr.wire.attempts import BadRecord
 from asyncmr.wire.execution import RunAttempt, Segment
 from asyncmr.wire.jobs import Counters, counter_value
+from asyncmr.wire.messages import unpack
 
 T = TypeVar("T")
 
@@ -126,13 +127,16 @@ class RunningAttempt:
         self.activity_seconds: dict[str, float] = defaultdict(float)
         self._activity, self._since = "user code", time.perf_counter()
 
-    def segments(self, kind: str) -> list[Segment]:
-        """The shuffle files that came over the edges of this kind."""
-        inputs = zip(self.spec.edges, self.run.inputs, strict=True)
-        return [segment for edge, given in inputs if edge.kind == kind for segment in given.segments]
+    def segments(self, edges: Iterable[int]) -> list[Segment]:
+        """The shuffle files that came over the stage's edges at these places."""
+        return [segment for edge in edges for segment in self.run.inputs[edge].segments]
 
-    def summaries(self) -> list[bytes]:
-        return [summary for given in self.run.inputs for summary in given.summaries]
+    def summaries(self, edge: int, number: int = 0) -> list[bytes]:
+        """The summary of this number from each task at the other end of the edge."""
+        by_task: list[list[tuple[int, bytes]]] = [
+            unpack(each, list[tuple[int, bytes]]) if each else [] for each in self.run.inputs[edge].summaries
+        ]
+        return [dict(numbered).get(number, b"") for numbered in by_task]
 
     def counters(self) -> Counters:
         """Also called from another thread."""

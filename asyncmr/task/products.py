@@ -8,13 +8,17 @@ from xxhash import xxh3_64_intdigest
 
 from asyncmr.wire.attempts import Outcome, Written
 from asyncmr.wire.execution import Finished
+from asyncmr.wire.messages import pack
 
 _HEAVY_PARTITIONS = 8
 
 
 @dataclass(slots=True)
 class Products:
-    """`segments` has four numbers for each segment of shuffle files: partition, offset, length, checksum."""
+    """`segments` has four numbers for each segment of shuffle files: partition, offset, length, checksum.
+
+    Each sink may leave a summary, under the number of its shuffle.
+    """
 
     input_bytes: int = 0
     input_rows: int = 0
@@ -22,18 +26,19 @@ class Products:
     hot_keys: list[tuple[str, int]] = field(default_factory=list)
     written: list[Written] = field(default_factory=list)
     segments: "array[int]" = field(default_factory=lambda: array("Q"))
-    summary: bytes = b""
+    summaries: dict[int, bytes] = field(default_factory=dict)
 
     def finished(self, partitions: int) -> Finished:
         table = np.array(self.segments, np.uint64).reshape(-1, 4)
         table = table[np.argsort(table[:, 0], kind="stable")]
         sizes = np.bincount(table[:, 0].astype(np.int64), table[:, 2], max(1, partitions))
         largest = np.argsort(-sizes, kind="stable")[:_HEAVY_PARTITIONS]
-        left_for_others = table[:, [0, 3]].tobytes() + self.summary
+        summary = pack(sorted(self.summaries.items())) if self.summaries else b""
+        left_for_others = table[:, [0, 3]].tobytes() + summary
         outcome = Outcome(
             "done",
             written=tuple(self.written),
-            summary=self.summary,
+            summary=summary,
             digest=xxh3_64_intdigest(left_for_others) if left_for_others else 0,
             input_bytes=self.input_bytes,
             shuffle_bytes=int(sizes.sum()),

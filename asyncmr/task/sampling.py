@@ -33,7 +33,7 @@ class Sample(Work):
     source: FileSource
 
     def run(self, attempt: RunningAttempt) -> None:
-        attempt.products.summary = _boundaries(attempt, self.source)
+        attempt.products.summaries[0] = _boundaries(attempt, self.source)
 
 
 def _boundaries(attempt: RunningAttempt, source: FileSource) -> bytes:

@@ -49,7 +49,8 @@ class StageSpec(Message, frozen=True):
     """`name` is unique in its job, and `operators` tells people what the stage does.
 
     A stage that only prepares or repairs, such as a sample, is not `counted`: its records and counters are
-    left out of the job's. The rest is passed on to the tasks, unread:
+    left out of the job's. Each task holds `cpus` of its worker's slots, and `gpus` of its GPUs. The rest is
+    passed on to the tasks, unread:
 
     shuffles     the number of partitions in each shuffle that it writes; they are numbered end to end
     first_parts  for each output that it writes, the number of its first task's part
@@ -65,6 +66,8 @@ class StageSpec(Message, frozen=True):
     first_parts: tuple[_Number, ...] = ()
     part_digits: int = 5
     reducers: _Number = 0
+    cpus: Annotated[int, Meta(ge=1)] = 1
+    gpus: _Number = 0
 
     @property
     def reads_partitions(self) -> bool:

@@ -34,14 +34,15 @@ _MAX_TABLES = 4
 class ShuffleSink(Sink):
     """Takes `(key, value)` pairs into the stage's shuffle numbered `shuffle`.
 
-    Without a `partition` function, keys go by their hash. The boundaries of ranges are a summary that the
-    stage reads. If it `counts`, each value is replaced by a 1.
+    Without a `partition` function, keys go by their hash. The boundaries of ranges are the summary at
+    `boundaries_edge`. If it `counts`, each value is replaced by a 1.
     """
 
     shuffle: int = 0
     partition: Callable[[Any, int], int] | Partitioning | None = None
     combiner: Callable[..., Any] | None = None
     counts: bool = False
+    boundaries_edge: int = 0
 
     def take(self, attempt: RunningAttempt, stream: Stream) -> None:
         buffer = ShuffleBuffer(attempt, self)
@@ -62,7 +63,7 @@ class ShuffleBuffer:
     """Flushes depend on the rows and their sizes alone, so that two attempts write the same segments."""
 
     def __init__(self, attempt: RunningAttempt, sink: ShuffleSink) -> None:
-        self._attempt, self._run, self._sink = attempt, attempt.run, sink
+        self._attempt, self._sink = attempt, sink
         self._first_partition = sum(attempt.spec.shuffles[: sink.shuffle])
         self._reducers = attempt.spec.shuffles[sink.shuffle]
         self._budget_bytes = sink.budget_bytes(attempt)
@@ -77,7 +78,7 @@ class ShuffleBuffer:
     def _choose_partitioner(self) -> partition.Partitioner:
         chosen = self._sink.partition
         if isinstance(chosen, Partitioning):
-            return partition.by_range(b"".join(self._attempt.summaries()))
+            return partition.by_range(b"".join(self._attempt.summaries(self._sink.boundaries_edge)))
         if isinstance(chosen, PerColumn):
             return partition.by_column(chosen, self._reducers)
         if chosen is None:
@@ -192,8 +193,12 @@ class ShuffleBuffer:
             self._append(number, take(order[ends[number] - counts[number] : ends[number]]))
 
     def _append(self, number: int, block: Block) -> None:
-        number += self._first_partition
-        path = spill_path(self._run.scratch, self._run.prefix, number)
-        limit = min(LARGE_VALUE_BYTES, self._budget_bytes // 8)
-        for segment in spill.append(path, block.pieces(limit)):
-            self._attempt.products.segments.extend((number, segment.offset, segment.length, segment.checksum))
+        append_segments(self._attempt, self._first_partition + number, block)
+
+
+def append_segments(attempt: RunningAttempt, partition: int, block: Block) -> None:
+    """`partition` counts through all the stage's shuffles."""
+    run = attempt.run
+    pieces = block.pieces(min(LARGE_VALUE_BYTES, run.settings.budget_bytes // 8))
+    for segment in spill.append(spill_path(run.scratch, run.prefix, partition), pieces):
+        attempt.products.segments.extend((partition, segment.offset, segment.length, segment.checksum))

@@ -17,17 +17,18 @@ from asyncmr.task.streams import Stream
 
 @dataclass(frozen=True, slots=True)
 class ShuffleSource(Source):
-    """A key's values come in the order of the stage's edges, then of the tasks that wrote them.
+    """A key's values come in the order of the stage's first `edges` edges, then of the tasks that wrote them.
 
     With `sort_values`, they are sorted: by themselves if it is True, or else by what it returns for each.
     """
 
     sort_values: bool | Callable[[Any], Any] = False
+    edges: int = 1
 
     @contextmanager
     def open(self, attempt: RunningAttempt, budget_bytes: int) -> Iterator[Stream]:
         with closing(ExternalSort(budget_bytes, f"{attempt.scratch_prefix}run-")) as sort:
-            partition = SortedPartition(attempt, sort, self.sort_values)
+            partition = SortedPartition(attempt, sort, self)
             yield partition
             partition.note_totals()
 
@@ -38,11 +39,9 @@ class ShuffleSource(Source):
 class SortedPartition(Stream):
     """Its records are `(key, values)`. `reader` is what an error calls the function that takes them."""
 
-    def __init__(
-        self, attempt: RunningAttempt, sort: ExternalSort, sort_values: bool | Callable[[Any], Any]
-    ) -> None:
-        self._attempt, self._sort, self._sort_values = attempt, sort, sort_values
-        self._segments = attempt.segments("partition")
+    def __init__(self, attempt: RunningAttempt, sort: ExternalSort, source: ShuffleSource) -> None:
+        self._attempt, self._sort, self._sort_values = attempt, sort, source.sort_values
+        self._segments = attempt.segments(range(source.edges))
         self._group_finder = GroupFinder()
         self._cursor = attempt.cursor = KeyCursor(self._group_finder)
 

@@ -1,0 +1,29 @@
+"""`mr.read` and `mr.items`: where a dataset begins."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from asyncmr.api.dataset import Dataset
+from asyncmr.api.job import check_format
+from asyncmr.errors import UsageError
+from asyncmr.formats.base import Reader
+from asyncmr.plan.inputs import one_or_many
+from asyncmr.plan.nodes.reading import Read
+from asyncmr.plan.options import PathName
+from asyncmr.plan.result import Result
+from asyncmr.task.origin import Origin
+
+
+def read(
+    inputs: PathName | Result | Iterable[PathName | Result], reader: Reader | None = None
+) -> Dataset[Any]:
+    """The records of files, folders, globs or results. With no `reader`, it is chosen from what they are."""
+    if reader is not None:
+        check_format(reader, Reader, "reader")
+    given = tuple(each if isinstance(each, Result) else os.fspath(each) for each in one_or_many(inputs))
+    if not given:
+        raise UsageError("mr.read has no input: give a file, a folder, a glob or an earlier result")
+    first = given[0].path if isinstance(given[0], Result) else given[0]
+    shown = repr(first) if len(given) == 1 else f"{first!r} and {len(given) - 1:,} more"
+    return Dataset(Read((), Origin.of_caller(f"read({shown})"), given, reader))

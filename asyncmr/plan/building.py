@@ -1,0 +1,223 @@
+"""Builds a plan from a dataset's nodes.
+
+A stage under construction is a tree. Its root is the source, each other *point* is an operator on the records
+of its parent, and sinks hang from any point. So an operator that is added at a point is fused with all before
+it, and a point with two takers is a branch that is computed once.
+
+A dataset's records are at one or more points, in order: that is its `Flow`. Each node turns the flows of its
+parents into its own, with the methods of `PlanBuilder`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
+from typing import Literal
+
+from asyncmr.formats.base import Writer
+from asyncmr.plan.graph import (
+    FromFiles,
+    FromShuffle,
+    Plan,
+    PlannedEdge,
+    PlannedOutput,
+    PlannedStage,
+    SameAs,
+    SampleOf,
+)
+from asyncmr.task.program import Operator, Sink, Source, StageCode, Work
+from asyncmr.task.selectors import Selector
+from asyncmr.task.sinks.branches import Branch, Branches
+from asyncmr.task.sinks.storing import StoreSink
+from asyncmr.task.sinks.writing import OutputSink
+from asyncmr.task.sources.stored import StoredSource
+
+EdgeKind = Literal["partition", "broadcast", "summary"]
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """How many of its worker's slots and GPUs a task holds."""
+
+    cpus: int = 1
+    gpus: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Point:
+    """`label` says what happens here, for people."""
+
+    stage: "StageDraft"
+    operator: Operator | None
+    label: str
+    children: list["Point"] = field(default_factory=list)
+    sinks: list["Exit"] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    """A sink, with what it does, and the stage that it does it for."""
+
+    sink: Sink
+    label: str
+    to: "StageDraft | None" = None
+
+
+class StageDraft:
+    """`code` is its source, or else all of its work. `id` stands for it until the stages are put in order."""
+
+    def __init__(
+        self, id: int, code: Source | Work, tasks: FromFiles | FromShuffle | SameAs | SampleOf, label: str
+    ) -> None:
+        self.id, self.code, self.tasks = id, code, tasks
+        self.root = Point(self, None, label)
+        self.edges: list[PlannedEdge] = []
+        self.needs = Needs()
+        self.counted = True
+        self.shuffles = self.outputs = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    """If it is `partitioned_by` a key, it is at one point, and as a shuffle by that key would leave it.
+
+    `input_bytes` is the size of the files that it comes from, if no operator since could have added records.
+    """
+
+    points: tuple[Point, ...]
+    partitioned_by: Selector | None = None
+    input_bytes: int | None = None
+
+
+class PlanBuilder:
+    """Unless it `optimises`, nodes take their plainest form: the one against which the others are tested."""
+
+    def __init__(self, optimises: bool = True) -> None:
+        self.optimises = optimises
+        self.stages: list[StageDraft] = []
+        self._outputs: list[tuple[str, Writer, list[tuple[int, int]]]] = []
+
+    def stage(
+        self, code: Source | Work, tasks: FromFiles | FromShuffle | SameAs | SampleOf, label: str
+    ) -> StageDraft:
+        self.stages.append(StageDraft(len(self.stages), code, tasks, label))
+        return self.stages[-1]
+
+    def add(self, point: Point, operator: Operator, label: str) -> Point:
+        point.children.append(Point(point.stage, operator, label))
+        return point.children[-1]
+
+    def apply(self, flow: Flow, operator: Operator, label: str) -> Flow:
+        """The operator, fused in at each point. Nothing is known of the records that it gives."""
+        return Flow(tuple(self.add(point, operator, label) for point in flow.points))
+
+    def connect(
+        self,
+        point: Point,
+        sink: Callable[[int], Sink],
+        to: StageDraft,
+        label: str,
+        kind: EdgeKind = "partition",
+    ) -> int:
+        """Send the point's records to another stage. Returns the place of that edge among the stage's.
+
+        `sink` is given the number of a new shuffle of the point's stage.
+        """
+        source = point.stage
+        point.sinks.append(Exit(sink(source.shuffles), label, to))
+        source.shuffles += 1
+        return self.add_edge(to, PlannedEdge(source.id, kind, source.shuffles - 1))
+
+    def add_edge(self, to: StageDraft, edge: PlannedEdge) -> int:
+        to.edges.append(edge)
+        return len(to.edges) - 1
+
+    def stored(self, point: Point, label: str = "keep") -> Point:
+        """The same records in the same tasks of a new stage, which starts once all of them are known."""
+        stage = self.stage(StoredSource(), SameAs(point.stage.id), "what was kept")
+        self.connect(point, StoreSink, stage, label)
+        return stage.root
+
+    def descends_from(self, stage: StageDraft, ancestor: StageDraft) -> bool:
+        """Also if they are the same. An edge from `stage` to `ancestor` would then close a circle."""
+        pending, seen = [stage.id], {stage.id}
+        while pending:
+            new = {edge.source for edge in self.stages[pending.pop()].edges} - seen
+            seen |= new
+            pending += new
+        return ancestor.id in seen
+
+    def write(self, flow: Flow, name: str, writer: Writer) -> None:
+        sinks = []
+        for point in flow.points:
+            stage = point.stage
+            label = f"write {name!r}" if name else "write"
+            point.sinks.append(Exit(OutputSink(len(self._outputs), stage.outputs), label))
+            sinks.append((stage.id, stage.outputs))
+            stage.outputs += 1
+        self._outputs.append((name, writer, sinks))
+
+    def in_order(self) -> list[StageDraft]:
+        """Each stage after those that it reads, and otherwise as they were made."""
+        sorter = TopologicalSorter({each.id: [edge.source for edge in each.edges] for each in self.stages})
+        sorter.prepare()
+        ready, ordered = list[int](), []
+        while sorter.is_active():
+            ready = sorted([*ready, *sorter.get_ready()], reverse=True)
+            sorter.done(first := ready.pop())
+            ordered.append(self.stages[first])
+        return ordered
+
+    def plan(self, name: str) -> Plan:
+        ordered = self.in_order()
+        numbers = [0] * len(ordered)
+        for number, stage in enumerate(ordered):
+            numbers[stage.id] = number
+        outputs = tuple(
+            PlannedOutput(output, writer, tuple((numbers[stage], place) for stage, place in sinks))
+            for output, writer, sinks in self._outputs
+        )
+        return Plan(name, tuple(_planned(stage, numbers) for stage in ordered), outputs)
+
+
+def stage_name(number: int) -> str:
+    return f"stage-{number + 1}"
+
+
+def _planned(stage: StageDraft, numbers: Sequence[int]) -> PlannedStage:
+    tasks = stage.tasks
+    if isinstance(tasks, SameAs):
+        tasks = SameAs(numbers[tasks.stage])
+    elif isinstance(tasks, SampleOf):
+        tasks = SampleOf(numbers[tasks.mapping], numbers[tasks.reducing])
+    work = stage.code
+    if isinstance(work, Source):
+        branch = _branch(stage.root)
+        work = StageCode(work, branch.operators, branch.sink)
+    return PlannedStage(
+        stage_name(numbers[stage.id]),
+        work,
+        tasks,
+        tuple(replace(edge, source=numbers[edge.source]) for edge in stage.edges),
+        " > ".join(_labels(stage.root))[:300],
+        stage.counted,
+        stage.needs.cpus,
+        stage.needs.gpus,
+    )
+
+
+def _branch(point: Point) -> Branch:
+    operators = [point.operator] if point.operator else []
+    while len(point.children) == 1 and not point.sinks:
+        point = point.children[0]
+        operators += [point.operator] if point.operator else []
+    takers = [*(Branch((), each.sink) for each in point.sinks), *map(_branch, point.children)]
+    return Branch(tuple(operators), takers[0].sink if len(takers) == 1 else Branches(tuple(takers)))
+
+
+def _labels(root: Point) -> Iterable[str]:
+    pending = [root]
+    while pending:
+        point = pending.pop()
+        if point.label:
+            yield point.label
+        pending += reversed(point.children)

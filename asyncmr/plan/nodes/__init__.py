@@ -1,0 +1,54 @@
+"""A dataset is a graph of nodes, one for each operator that the user has added.
+
+A node does no work and holds no records. When an action runs, each node that the result depends on is
+*lowered* once: it adds its operators, shuffles and stages to the plan that `plan.building` is making.
+
+    reading    where records come from
+    narrow     operators that need no other task's records
+    grouping   operators on the records of each key
+    joining    joins
+    ordering   operators that depend on a record's position among all, or sort them
+
+To add an operator to datasets: write what a task does as an `Operator` in `task/operators/`, a node here that
+puts it into a plan, and a method of `api.dataset.Dataset` that makes the node.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from asyncmr.plan.building import Flow, PlanBuilder
+from asyncmr.task.origin import Origin
+
+
+@dataclass(frozen=True, eq=False)
+class Node(ABC):
+    parents: tuple["Node", ...]
+    origin: Origin
+
+    @abstractmethod
+    def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
+        """`flows` are those of its parents."""
+
+
+def with_ancestors(nodes: Iterable[Node]) -> list[Node]:
+    """Each once, after its parents. With no recursion, since a loop may make a chain of thousands."""
+    ordered: dict[Node, None] = {}
+    pending = list(nodes)[::-1]
+    while pending:
+        node = pending[-1]
+        if missing := [parent for parent in node.parents if parent not in ordered]:
+            pending += reversed(missing)
+        else:
+            ordered[pending.pop()] = None
+    return list(ordered)
+
+
+def lower(nodes: Iterable[Node], builder: PlanBuilder) -> dict[Node, Flow]:
+    flows: dict[Node, Flow] = {}
+    for node in with_ancestors(nodes):
+        inputs = [flows[parent] for parent in node.parents]
+        if not builder.optimises:  # Nothing is fused, and nothing is known of the records.
+            inputs = [Flow(tuple(map(builder.stored, flow.points))) for flow in inputs]
+        flows[node] = node.lower(builder, *inputs)
+    return flows

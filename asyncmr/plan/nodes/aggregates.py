@@ -1,0 +1,5 @@
+"""What `mr.agg` makes."""
+
+
+class Aggregate:
+    pass
