@@ -217,7 +217,8 @@ class Scheduler:
         """Hand out what the event has made possible; the worker that spoke is always considered."""
         ledger = self._ledger
         for job in self.running_jobs.values():
-            lineage.review(ledger, job, now)
+            if job.changed:
+                lineage.review(ledger, job, now)
         if ledger.more_work:
             ledger.more_work = False
             dispatch.fill_all(ledger, now)

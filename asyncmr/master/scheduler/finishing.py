@@ -35,7 +35,8 @@ def files_to_commit(job: ScheduledJob) -> list[OutputFiles]:
         name: (parts.files(mended[number]), parts.table)
         for number, (name, parts) in enumerate(zip(job.spec.outputs, _parts_by_output(job), strict=True))
     }
-    side_files = [file for stage in job.stages for result in stage.results() for file in result.side_files]
+    results = (result for stage in job.counted_stages for result in stage.results())
+    side_files = [file for result in results for file in result.side_files]
     if side_files:
         outputs.setdefault("", ([], None))[0].extend(side_files)
     return [OutputFiles(name, tuple(files), table) for name, (files, table) in outputs.items()]

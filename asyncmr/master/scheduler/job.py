@@ -143,7 +143,7 @@ class ScheduledJob:
         self.running[attempt.id] = stage.running[attempt.id] = attempt
         if stage.readers:
             stage.workers.add(fact.worker)
-        if stage.spec.fetches:
+        if stage.fetches:
             stage.fetching.add(attempt.id)
 
     def _end(self, fact: facts.Ended) -> None:
@@ -163,9 +163,11 @@ class ScheduledJob:
     def _win(self, attempt: Attempt, outcome: Outcome) -> None:
         task, stage = attempt.task, attempt.task.stage
         if before := task.result:
-            add_counters(self.done_counters, before.counters, -1)
             stage.digest = add_digest(stage.digest, task.number, before.digest, -1)
-        add_counters(self.done_counters, outcome.counters)
+        if stage.spec.counted:
+            if before:
+                add_counters(self.done_counters, before.counters, -1)
+            add_counters(self.done_counters, outcome.counters)
         stage.digest = add_digest(stage.digest, task.number, outcome.digest)
         if not task.stands:
             stage.standing += 1
@@ -197,7 +199,9 @@ class ScheduledJob:
         suspicions.latest = frozenset(fact.suspects)
         suspicions.suspects |= suspicions.latest
         suspicions.convicted |= {bad.position: bad for bad in fact.convicted}
-        self._count_skipped(task, len(suspicions.convicted))
+        task.stage.has_suspicions = True
+        # A result that stands may be the one that is committed, with all that it has skipped.
+        self._count_skipped(task, max(len(suspicions.convicted), task.skipped))
 
     def _drop(self, fact: facts.Dropped) -> None:
         task = self._changing(fact.stage).tasks[fact.number]
@@ -209,7 +213,7 @@ class ScheduledJob:
         if stage.is_released:
             self._reopen(stage)
         self.unfinished += stage.standing
-        stage.standing = 0
+        stage.standing, stage.has_suspicions = 0, False
         for task in stage.tasks:
             task.stands, task.suspicions = False, None  # Its records have other positions now.
             self._count_skipped(task, 0)

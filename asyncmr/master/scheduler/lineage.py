@@ -1,11 +1,14 @@
 """Which stages of a job have to run, which can, and whose shuffle files can go.
 
 Need travels backwards along the edges: a stage is needed while one that reads its files lacks its input.
-Supply travels forwards. Only a stage that has changed is looked at, and its neighbours if they would notice,
-so an event costs the same in a plan of a thousand stages as in a plan of two.
+Supply travels forwards: a stage can run once its sources have finished.
+
+Each stage remembers what its neighbours last told it, and tells them only when its own answer changes.
+So an event costs the same in a plan of a thousand stages as in a plan of two.
 """
 
-from bisect import insort
+from bisect import bisect_left, insort
+from collections.abc import Iterable
 from operator import attrgetter
 
 from asyncmr.master.scheduler.facts import Released, Reopened
@@ -13,65 +16,100 @@ from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
 from asyncmr.master.scheduler.stage import Stage, Supply
 
+NO_LONGER_NEEDED = "Every task that reads its output has finished"
+
 
 def review(ledger: Ledger, job: ScheduledJob, now: float) -> None:
-    """Later stages go first, since whether a stage is needed depends on them."""
-    while job.changed:
-        stage = job.stages[max(job.changed)]
-        job.changed.remove(stage.number)
-        job.changed.update(neighbour.number for neighbour in _review_stage(ledger, job, stage, now))
+    """Work out what follows from the changes to the stages in `job.changed`."""
+    changed, stages = job.changed, job.stages
+    pending = sorted(changed)
+    while pending:  # Later stages go first, since whether a stage is needed depends on them.
+        stage = stages[pending.pop()]
+        if stage.readers:
+            _reopen_or_release(ledger, job, stage, now)
+        for source in _tell_sources(stage):
+            if source.number not in changed:
+                changed.add(source.number)
+                insort(pending, source.number)
+        for dependent in _tell_dependents(stage):
+            _update_supply(ledger, job, dependent)
+        _update_supply(ledger, job, stage)
+    changed.clear()
 
 
-def _review_stage(ledger: Ledger, job: ScheduledJob, stage: Stage, now: float) -> list[Stage]:
-    """Returns the neighbours that have to be looked at again."""
-    supply_before, was_needed = stage.supply, stage.is_needed
-    stage.is_needed = any(reader.lacks_input for reader in stage.readers)
-    if stage.is_released and stage.is_needed:
+def _reopen_or_release(ledger: Ledger, job: ScheduledJob, stage: Stage, now: float) -> None:
+    if stage.is_released and stage.needed_by:
         ledger.record(job, Reopened(stage.number))
-    elif _can_release(stage):
-        _release(ledger, job, stage, now)
-    stage.supply = _supply(stage)
-    if stage.supply != supply_before or (stage.is_needed and not was_needed):
-        ledger.reconsider_workers()  # Attempts that fetch take a slot only once all their input is there.
-    _list_if_active(ledger, job, stage)
-    seen = stage.lacks_input, bool(stage.running), stage.complete, stage.done > 0, stage.stands
-    if seen == stage.seen_by_neighbours:
-        return []
-    stage.seen_by_neighbours = seen
-    return [*stage.sources, *stage.dependents]
+    elif stage.stands and not stage.used_by:
+        # Such an attempt could only do harm, by leaving something other than what was read.
+        for needless in list(stage.running.values()):
+            ledger.withdraw(needless, NO_LONGER_NEEDED, now)
+        if not stage.is_released and not stage.was_reopened:
+            _release(ledger, job, stage)
 
 
-def _supply(stage: Stage) -> Supply:
-    supply: Supply = "all"
-    for edge, source in zip(stage.spec.edges, stage.sources, strict=True):
-        if source.stands if edge.kind == "summary" else source.complete:
-            continue
-        if edge.kind == "summary" or not source.done:
-            return "none"
-        supply = "some"
-    return supply
-
-
-def _can_release(stage: Stage) -> bool:
-    if stage.is_released or stage.was_reopened or not stage.readers or stage.should_run:
-        return False
-    return not any(reader.running for reader in stage.readers)
-
-
-def _release(ledger: Ledger, job: ScheduledJob, stage: Stage, now: float) -> None:
-    for needless in list(stage.running.values()):
-        ledger.withdraw(needless, "Every task that reads its output has finished", now)
-    holders = sorted(stage.workers & ledger.workers.keys())
+def _release(ledger: Ledger, job: ScheduledJob, stage: Stage) -> None:
+    holders = [ledger.workers[worker] for worker in sorted(stage.workers) if worker in ledger.workers]
     ledger.record(job, Released(stage.number))
     for worker in holders:
-        ledger.workers[worker].jobs[job.id].discard(stage.number)
-        ledger.send_new_orders(ledger.workers[worker])
+        worker.jobs.get(job.id, set()).discard(stage.number)
+        ledger.send_new_orders(worker)
 
 
-def _list_if_active(ledger: Ledger, job: ScheduledJob, stage: Stage) -> None:
-    can_start = stage.idle and stage.should_run and stage.supply != "none"
-    if (can_start or stage.running) and stage not in job.active:
-        insort(job.active, stage, key=attrgetter("number"))
-        ledger.more_work = True
-    elif not (can_start or stage.running) and stage in job.active:
-        job.active.remove(stage)
+def _tell_sources(stage: Stage) -> Iterable[Stage]:
+    """Returns the sources for which this is news."""
+    needs_files = stage.lacks_input
+    # An attempt that has fetched still reads the files on its own worker where they are.
+    uses_files = needs_files or bool(stage.running)
+    if stage.told_sources == (needs_files, uses_files):
+        return ()
+    stage.told_sources = needs_files, uses_files
+    sources = [source for source in stage.sources if stage in source.readers]
+    for source in sources:
+        _set_member(source.needed_by, stage, needs_files)
+        _set_member(source.used_by, stage, uses_files)
+    return sources
+
+
+def _tell_dependents(stage: Stage) -> Iterable[Stage]:
+    """Returns the dependents for which this is news."""
+    files: Supply = "all" if stage.complete else "some" if stage.done else "none"
+    has_summaries = stage.stands
+    if stage.told_dependents == (files, has_summaries):
+        return ()
+    stage.told_dependents = files, has_summaries
+    for dependent in stage.dependents:
+        supply = files if dependent in stage.readers else "all"
+        if dependent in stage.summary_readers and not has_summaries:
+            supply = "none"
+        _set_member(dependent.unfinished_sources, stage, supply != "all")
+        _set_member(dependent.empty_sources, stage, supply == "none")
+    return stage.dependents
+
+
+def _update_supply(ledger: Ledger, job: ScheduledJob, stage: Stage) -> None:
+    """Also keeps the job's list of active stages, which is where free slots look for work."""
+    supply: Supply = "none" if stage.empty_sources else "some" if stage.unfinished_sources else "all"
+    can_start = supply != "none" and stage.idle > 0 and stage.should_run
+    # Attempts that fetch take a slot only once all their input is there, so supply decides who has room.
+    if supply != stage.supply or (can_start and not stage.can_start):
+        ledger.reconsider_workers()
+    stage.supply, stage.can_start = supply, can_start
+    _set_listed(job.active, stage, can_start or bool(stage.running))
+
+
+def _set_member(stages: set[Stage], stage: Stage, is_member: bool) -> None:
+    if is_member:
+        stages.add(stage)
+    else:
+        stages.discard(stage)
+
+
+def _set_listed(stages: list[Stage], stage: Stage, is_listed: bool) -> None:
+    """The list is in the order of the plan."""
+    place = bisect_left(stages, stage.number, key=attrgetter("number"))
+    was_listed = place < len(stages) and stages[place] is stage
+    if is_listed and not was_listed:
+        stages.insert(place, stage)
+    elif was_listed and not is_listed:
+        del stages[place]

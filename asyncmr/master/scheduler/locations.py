@@ -13,7 +13,7 @@ class LocationLog:
     """
 
     def __init__(self, base: int) -> None:
-        self._base = self.awaited_cursor = base
+        self.base = self.awaited_cursor = base
         self._entries = bytearray()
         self._holder_numbers: dict[str, int] = {}
         self._holders: list[tuple[str, str]] = []
@@ -21,7 +21,7 @@ class LocationLog:
 
     @property
     def cursor(self) -> int:
-        return self._base + len(self._holders_before) - 1
+        return self.base + len(self._holders_before) - 1
 
     def add(self, attempt: Attempt, digest: int, completes_stage: bool) -> None:
         if attempt.worker not in self._holder_numbers:
@@ -36,10 +36,10 @@ class LocationLog:
         self._append(task.stage.number, task.number, 0, 0, 0)
 
     def since(self, cursor: int) -> Locations:
-        start = cursor - self._base if self._base <= cursor <= self.cursor else 0
-        end = min(start + _PIECE_ENTRIES, self.cursor - self._base)
+        start = cursor - self.base if self.base <= cursor <= self.cursor else 0
+        end = min(start + _PIECE_ENTRIES, self.cursor - self.base)
         return Locations(
-            cursor=self._base + end,
+            cursor=self.base + end,
             first=start == 0,
             entries=bytes(self._entries[start * LOCATION.size : end * LOCATION.size]),
             holders=tuple(self._holders[self._holders_before[start] : self._holders_before[end]]),

@@ -10,6 +10,7 @@ from asyncmr.master.scheduler.effects import SaveMember, Wake
 from asyncmr.master.scheduler.facts import Dropped, Outdated
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
+from asyncmr.master.scheduler.lineage import NO_LONGER_NEEDED
 from asyncmr.master.scheduler.members import KnownWorker, LostWorker
 from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.wire.attempts import Outcome
@@ -61,7 +62,7 @@ def go_on_if_finished(ledger: Ledger, job: ScheduledJob, now: float) -> None:
     if stage := finishing.next_stage(job):
         # The new stage works from these results, so nothing may replace them.
         for needless in list(job.running.values()):
-            ledger.withdraw(needless, "Every task that reads its output has finished", now)
+            ledger.withdraw(needless, NO_LONGER_NEEDED, now)
         ledger.record(job, stage)
     else:
         ledger.close(job, "succeeded", "", now)
@@ -85,21 +86,26 @@ def _win(ledger: Ledger, job: ScheduledJob, attempt: Attempt, outcome: Outcome, 
 
 def _put_heavy_partitions_first(source: Stage, partitions: tuple[int, ...]) -> None:
     """A large partition that started last would end its stage alone."""
-    for reader in source.readers:
-        for edge in reader.spec.edges:
-            if edge.source == source.number and edge.kind == "partition":
+    for reader, edges in source.readers.items():
+        for edge in edges:
+            if edge.kind == "partition":
                 reader.put_first([partition - edge.first_partition for partition in partitions])
 
 
 def _outdate(ledger: Ledger, job: ScheduledJob, stage: Stage, changed: Stage, now: float) -> None:
-    """An attempt that still fetches takes the new files, unless it was told positions of keys in the old."""
-    has_summaries = any(edge.source == changed.number and edge.kind == "summary" for edge in stage.spec.edges)
-    for attempt in list(stage.running.values()):
-        if has_summaries or attempt.skips or not attempt.is_fetching:
-            ledger.withdraw(attempt, _OUTDATED, now)
-    if stage.standing or (job.settings.skip_bad_records and any(task.suspicions for task in stage.tasks)):
+    """Undo the work of `stage`, since a task of `changed` has left something other than what it read.
+
+    An attempt that still fetches can go on, and takes the new files. Not so if it may have the old
+    summaries, or is to skip records by their positions in the old input.
+    """
+    reads_summaries = stage in changed.summary_readers
+    if reads_summaries or stage.has_suspicions or len(stage.fetching) < len(stage.running):
+        for attempt in list(stage.running.values()):
+            if reads_summaries or attempt.skips or not attempt.is_fetching:
+                ledger.withdraw(attempt, _OUTDATED, now)
+    if stage.standing or stage.has_suspicions:
         ledger.record(job, Outdated(stage.number))
-    ledger.more_work = True
+        ledger.more_work = True
 
 
 def lose(ledger: Ledger, worker: KnownWorker, why: str, now: float, planned: bool = False) -> LostWorker:

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from asyncmr.master.scheduler.facts import Setbacks, Started
 from asyncmr.wire.attempts import AttemptStatus, BadRecord, Outcome, sum_of_digests
-from asyncmr.wire.stages import StageSpec, TaskInput
+from asyncmr.wire.stages import Edge, StageSpec, TaskInput
 
 _RECENT = 64
 # Retries that a worker must not take stay at the front; this keeps a decision's cost bounded.
@@ -102,7 +102,7 @@ class Stage:
     """Its queues may hold tasks that are no longer idle; taking passes over those.
 
     `sources` has the stage at the other end of each edge. `dependents` are the stages that read anything of
-    this one's, and `readers` those of them that read its shuffle files.
+    this one's. Of those, `readers` read its shuffle files, and `summary_readers` its summaries.
     """
 
     def __init__(
@@ -111,11 +111,15 @@ class Stage:
         self.number, self.spec, self.name, self.inputs = number, spec, spec.name, inputs
         self.sources = [earlier[edge.source] for edge in spec.edges]
         self.dependents: dict[Stage, None] = {}
-        self.readers: dict[Stage, None] = {}
+        self.readers: dict[Stage, list[Edge]] = {}
+        self.summary_readers: set[Stage] = set()
         for edge, source in zip(spec.edges, self.sources, strict=True):
             source.dependents[self] = None
-            if edge.kind != "summary":
-                source.readers[self] = None
+            if edge.kind == "summary":
+                source.summary_readers.add(self)
+            else:
+                source.readers.setdefault(self, []).append(edge)
+        self.fetches = spec.fetches
         self.tasks = [Task(self, each) for each in range(spec.tasks)]
         self.done = self.standing = 0
         self.idle = spec.tasks
@@ -126,10 +130,17 @@ class Stage:
         self.completed_at = at
         self.workers: set[str] = set()  # Those that may have shuffle files of it.
         self.is_released = self.was_reopened = False
+        self.has_suspicions = False  # Whether any of its tasks has.
+
         # `lineage` keeps these up to date.
+        self.needed_by: set[Stage] = set()  # Readers that have yet to fetch.
+        self.used_by: set[Stage] = set()  # Those, and readers that have an attempt running.
+        self.unfinished_sources: set[Stage] = set()
+        self.empty_sources: set[Stage] = set()  # Those of them that have nothing for it yet.
         self.supply: Supply = "none"
-        self.is_needed = False
-        self.seen_by_neighbours: object = None
+        self.can_start = False
+        self.told_sources = False, False
+        self.told_dependents: tuple[Supply, bool] = "all", True
 
         self._queue = deque(self.tasks)
         self._retries: dict[int, Task] = {}
@@ -145,9 +156,13 @@ class Stage:
         return self.standing == len(self.tasks)
 
     @property
+    def is_needed(self) -> bool:
+        return bool(self.needed_by)
+
+    @property
     def should_run(self) -> bool:
         """Whether its idle tasks are worth a slot. Not so if they only lost files that nobody will read."""
-        return self.is_needed or not self.stands
+        return bool(self.needed_by) or not self.stands
 
     @property
     def lacks_input(self) -> bool:
