@@ -1,42 +1,71 @@
-"""What must hold of the scheduler after every event."""
+"""What must hold of the scheduler after every event.
+
+The scheduler keeps counts and tells neighbours of changes. Here everything is worked out from the tasks.
+"""
+
+from collections import Counter
 
 from asyncmr.master.scheduler.effects import Record
-from asyncmr.master.scheduler.facts import Closed, Dropped, Ended, Started
+from asyncmr.master.scheduler.facts import (
+    Closed,
+    Closing,
+    Dropped,
+    Ended,
+    Outdated,
+    Released,
+    Reopened,
+    Started,
+)
 
 
 class Invariants:
     def __init__(self, world):
         self._world = world
         self._last_attempt = 0
+        self._facts = Counter()
+        self._once_released = set()
         self.ended = set()
         self.had_only_unsound_workers = False
 
     def check(self, scheduler, effects):
+        changed = set()
         for effect in effects:
             if type(effect) is Record:
+                changed.add(effect.job)
                 self._check_fact(scheduler, effect.job, effect.fact)
         running = 0
         for job in scheduler.running_jobs.values():
             running += len(job.running)
-            self._check_tasks(scheduler, job)
-            self._check_no_slot_is_wasted(scheduler, job)
+            if job.id in changed:
+                self._check_tasks(scheduler, job)
+            self._check_lineage(scheduler, job)
         held = sum([len(worker.attempts) for worker in scheduler.workers.values()])
         assert running == held, "a worker has an attempt that no job runs"
 
-    def _check_fact(self, scheduler, job, fact):
-        assert job not in self.ended, "something happened to a job after its end"
-        kind, world = type(fact), self._world
+    def _check_fact(self, scheduler, job_id, fact):
+        assert job_id not in self.ended, "something happened to a job after its end"
+        kind, world, job = type(fact), self._world, scheduler.jobs[job_id]
+        self._facts[job_id] += 1
         if kind is Started:
             assert fact.attempt > self._last_attempt, "an attempt's id is not fresh"
             self._last_attempt = fact.attempt
             assert not scheduler.workers[fact.worker].draining, "a draining worker got a task"
             if fact.backup:
-                assert scheduler.jobs[job].settings.backups, "a backup in a job that wants none"
+                assert job.settings.backups, "a backup in a job that wants none"
                 assert not world.healthy, "a backup in a healthy job"
                 world.fired["backup"] += 1
+        elif kind is Released:
+            assert (job_id, fact.stage) not in self._once_released, "files that were made again are not kept"
+            self._once_released.add((job_id, fact.stage))
+            world.fired["released stage"] += 1
+        elif kind is Reopened or kind is Outdated:
+            assert not world.healthy, "a stage runs again in a healthy cluster"
+            world.fired[f"{kind.__name__.lower()} stage"] += 1
+        elif kind is Closing:
+            self._check_size(job)
         elif kind is Closed:
-            self.ended.add(job)
-            world.fired[f"job {scheduler.jobs[job].state}"] += 1
+            self.ended.add(job_id)
+            world.fired[f"job {job.state}"] += 1
         elif kind is Dropped or (kind is Ended and fact.outcome.verdict != "done"):
             what = "dropped output" if kind is Dropped else f"{fact.outcome.verdict} attempt"
             assert not world.healthy or what == "withdrawn attempt", f"{what} in a healthy cluster"
@@ -46,60 +75,98 @@ class Invariants:
                 each.broken or each.blocked for each in takers
             )
 
+    def _check_size(self, job):
+        """Neither the journal nor the log of locations has an entry for a pair of tasks."""
+        attempts = len(job.history)
+        assert self._facts[job.id] <= 5 * attempts + 2 * len(job.stages) + 2, "the journal is not linear"
+        log = job.locations
+        assert log.cursor - log.base <= 2 * attempts, "the log of locations is not linear"
+
     def _check_tasks(self, scheduler, job):
-        assert not job.complete, "a complete job still runs"
-        workers, read, made = scheduler.workers, self._world.jobs[job.id].read, {}
-        for tasks in job.phases.values():
-            idle = done = won = 0
-            for task in tasks.tasks:
-                if winner := task.winner:
+        model, workers, unfinished, counters = self._world.jobs[job.id], scheduler.workers, 0, {}
+        made = []
+        for stage in job.stages[: len(model.spec.stages)]:
+            made.append(tuple([task.winner and model.made[task.winner.id] for task in stage.tasks]))
+        for stage in job.stages:
+            given = tuple([made[edge.source] for edge in stage.spec.edges])
+            idle = done = standing = won = 0
+            for task in stage.tasks:
+                if task.winner:
                     won |= 1 << task.number
-                    if tasks is job.maps:
-                        made[task.number] = winner.outcome.digest
+                if task.stands:
+                    standing += 1
+                    assert not given or model.read[task.winner.id] == given, "a result stands on other input"
                 if task.done:
                     done += 1
-                    assert not task.running, "a finished task still runs"
-                    if tasks is job.reduces:
-                        assert read[winner.id] == made, "a finished reducer read other map output"
-                    elif tasks is job.maps and job.spec.reducers and not job.parts:
-                        assert winner.worker in workers, "map output counts although its holder is lost"
+                    assert task.stands and not task.running, "a finished task still runs"
                 elif task.running:
                     assert len({each.worker for each in task.running}) == len(task.running) <= 2
                     for attempt in task.running:
                         assert workers[attempt.worker].attempts[attempt.id] is attempt
                 else:
                     idle += 1
-            assert (idle, done) == (tasks.idle, tasks.done), "the counts of tasks are wrong"
-            if won and tasks in (job.maps, job.reduces):
-                assert job.done_counters[task.phase] == won, "a task is not counted exactly once"
+            assert (idle, done, standing) == (stage.idle, stage.done, stage.standing), "the counts are wrong"
+            unfinished += len(stage.tasks) - standing
+            if won and stage.number < len(made) and model.spec.stages[stage.number].counted:
+                counters[stage.name] = won
+        assert unfinished, "a complete job still runs"
+        counters["attempts"] = 0
+        assert job.done_counters | {"attempts": 0} == counters, "a task is not counted exactly once"
 
-    def _check_no_slot_is_wasted(self, scheduler, job):
-        tasks = job.reduces if job.maps.complete else job.maps if job.needs_maps else job.sample
-        if job.parts:
-            tasks = job.phases["mend" if job.phases["schema"].complete else "schema"]
-        if not tasks.idle or job.set_aside_until or job.unreachable:
+    def _check_lineage(self, scheduler, job):
+        needed, used = set(), set()  # Stages whose files some task has yet to fetch, or may be reading.
+        for stage in reversed(job.stages):
+            should_run = stage.number in needed or stage.standing < len(stage.tasks)
+            has_work = should_run and stage.idle
+            if has_work or stage.running:
+                sources = [edge.source for edge in stage.spec.edges if edge.kind != "summary"]
+                used.update(sources)
+                if has_work or stage.fetching:
+                    needed.update(sources)
+            if has_work:
+                self._check_no_slot_is_wasted(scheduler, job, stage)
+            if stage.spec.shuffles:
+                self._check_files(scheduler, job, stage, should_run or stage.number in used)
+
+    def _check_files(self, scheduler, job, stage, is_wanted):
+        if is_wanted:
+            for task in stage.tasks:
+                if task.done:
+                    holder = scheduler.workers.get(task.winner.worker)
+                    is_kept = holder and stage.number in holder.jobs[job.id]
+                    assert is_kept, "files that are needed are gone, and count as there"
+            assert not stage.is_released, "a stage whose files are wanted counts as released"
             return
-        if any(task.idle and task.trouble and task.trouble.failed_on for task in tasks.tasks):
+        assert not stage.running, "a task runs that nothing needs"
+        if not stage.was_reopened:
+            for worker in scheduler.workers.values():
+                assert stage.number not in worker.jobs.get(job.id, ()), "files that could go are kept"
+
+    def _check_no_slot_is_wasted(self, scheduler, job, stage):
+        for edge, source in zip(stage.spec.edges, stage.sources, strict=True):
+            if (source.standing if edge.kind == "summary" else source.done) < edge.tasks:
+                return
+        if job.set_aside_until or job.unreachable:
             return
-        for worker in scheduler.placement.workers.values():
-            assert not scheduler.placement.has_room(worker), "a task waits beside a free slot"
+        placement = scheduler.placement
+        if any(map(placement.has_room, placement.workers.values())):
+            is_choosy = any(task.idle and task.setbacks.failed_on for task in stage.tasks)
+            assert is_choosy, "a task waits beside a free slot"
 
 
-def summary(scheduler, ignoring=()):
-    """What a restart must keep, but for the attempts that it is `ignoring`."""
+def remembered(job):
+    """What a restart must keep of a job."""
 
     def of_task(task):
-        trouble = task.trouble
-        budgets = trouble and (trouble.failures, trouble.losses, trouble.crashed_in, sorted(trouble.skips))
-        running = [(each.id, each.worker, each.skips) for each in task.running if each.id not in ignoring]
-        return task.done, task.winner and (task.winner.id, task.winner.outcome), running, budgets
+        running = [(each.id, each.worker, each.skips) for each in task.running]
+        winner = task.winner and (task.winner.id, task.winner.outcome)
+        suspicions = task.suspicions and (task.suspicions.suspects, task.suspicions.convicted)
+        return task.done, task.stands, task.skipped, winner, running, task.setbacks, suspicions
 
-    jobs = {
-        job.id: (
-            job.state,
-            job.error,
-            [of_task(task) for tasks in job.phases.values() for task in tasks.tasks],
-        )
-        for job in scheduler.jobs.values()
-    }
-    return jobs, {worker.id: worker.join for worker in scheduler.workers.values()}
+    stages = [
+        (stage.spec, stage.digest, stage.is_released, stage.was_reopened, stage.workers)
+        for stage in job.stages
+    ]
+    tasks = [of_task(task) for stage in job.stages for task in stage.tasks]
+    workers = job.set_aside_until, job.unreachable, job.overtaken
+    return job.state, job.error, job.done_counters, job.skipped, workers, stages, tasks

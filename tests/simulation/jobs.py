@@ -1,79 +1,113 @@
-"""Random jobs: what their attempts come to, and what the only right end of each is."""
+"""Random jobs: what their attempts come to, and what the only right end of each is.
 
-from asyncmr.master.scheduler.verdicts import MAX_LOSSES
+What an attempt makes is one number, a hash of all that it read. A stage that is not deterministic hashes in
+a little chance, so that a task which runs again may give a new number, or an earlier one.
+"""
+
+from collections import Counter
+
 from msgspec.structs import replace
 
-from asyncmr.wire.attempts import BadRecord, Outcome, StagedFile, TableSchema, add_digest
+from asyncmr.master.scheduler.finishing import files_to_commit
+from asyncmr.master.scheduler.retries import MAX_LOSSES
+from asyncmr.wire.attempts import BadRecord, Outcome, StagedFile, TableSchema, Written
 from asyncmr.wire.jobs import Settings
 from asyncmr.wire.messages import unpack
-from asyncmr.wire.stages import TaskInput
-from asyncmr.wire.tables import Mending
-from tests.master.specs import job_spec
+from asyncmr.wire.stages import MEND, SCHEMA, TaskInput
+from asyncmr.wire.tables import FindSchema, Mending
+from tests.master.specs import graph_spec
+from tests.simulation.graphs import random_stages
 
 _RECORDS = 4
 # A passing fault strikes this record, once a task at most.
 _INNOCENT = _RECORDS
+_PARTS_PER_STAGE = 100
 
 
 class Job:
     def __init__(self, name, world):
         self._world, self._random = world, (random := world.random)
-        maps, reducers = random.choice([0, 1, 2, 3, 3, 4, 6, 9]), random.choice([0, 1, 2, 3, 3, 5])
-        if random.random() < 0.02:
-            maps, reducers = 24, 9
-        self._deterministic = random.random() < 0.5
+        shape, stages = random_stages(random)
+        world.fired[f"shape {shape}"] += 1
+        self._has_dependents = {edge.source for stage in stages for edge in stage.edges}
+        chance = random.choice([0, 0.3, 1])
+        self._erratic = {number for number in range(len(stages)) if random.random() < chance}
         self._crashes = random.random() < 0.5
-        tasks = [("map", n) for n in range(maps)] + [("reduce", n) for n in range(reducers)]
+        counted = [number for number, stage in enumerate(stages) if stage.counted]
+        tasks = [(stage, number) for stage in counted for number in range(stages[stage].tasks)]
         has_bad = tasks and not world.healthy and random.random() < 0.25
         self._bad_counts = {random.choice(tasks): random.choice([1, 2]) for _ in range(2)} if has_bad else {}
         bad = sum(self._bad_counts.values())
         limit = random.choice([bad, bad, bad, bad + 2, max(0, bad - 1), 0])
         self.doomed, self.cancelled, self.commit_fails = limit < bad, False, False
-        settings = Settings(skip_bad_records=limit, backups=random.random() < 0.9)
-        hosts = [(f"m{random.randrange(3)}",) for _ in range(maps)] if random.random() < 0.2 else ()
-        sample = TaskInput(b"", 1, "/in") if reducers and maps and random.random() < 0.15 else None
-        self.spec = job_spec(name, maps, reducers, settings=settings, hosts=hosts, sample=sample)
-        self.read = {}  # For each reduce attempt that has succeeded, the digest of each map that it read.
+        outputs = random.choice([[""], [""], ["x", "y"], ["x", "y", "z"]])
+        # For each output, the schemas that its parts may have. One with none is not a table.
+        self._schemas = [random.choice(["", "", "", "a", "ab", "abc"]) for _ in outputs]
+        self._outputs_of = {
+            stage: random.sample(range(len(outputs)), random.choice([1, 1, len(outputs)]))
+            for stage in counted
+            if stage not in self._has_dependents or random.random() < 0.3
+        }
+        self._has_side_files = random.random() < 0.2
+        self.spec = graph_spec(
+            name,
+            stages,
+            [self._random_inputs(stage) for stage in stages],
+            settings=Settings(skip_bad_records=limit, backups=random.random() < 0.9),
+            outputs=dict.fromkeys(outputs, ""),
+        )
+        self.read, self.made = {}, {}  # By attempt, for those that have succeeded.
+        self._outcomes = {}
         self._tripped = set()
-        self._schemas = random.choice(["", "", "a", "ab", "abc"])  # Those that a table's part may have.
 
-    def run(self, order, inputs):
-        """The outcome of an attempt. `inputs` has the digest of each map's output that a reducer read."""
-        if order.phase == "sample":
-            return Outcome("done", boundaries=b"sampled", seconds=0.5)
-        if order.phase == "schema":
-            return _of_schema(Outcome("done", seconds=0.5), max(unpack(order.splits, list[bytes])).decode())
-        if order.phase == "mend":
-            mending = unpack(order.splits, Mending)
-            self._world.fired["mended part"] += 1
-            return _of_schema(Outcome("done", files=mending.parts, seconds=0.5), mending.common.decode())
-        digest = 0
-        for number, each in inputs.items():
-            digest = add_digest(digest, number, each)
-        task = order.phase, order.number
-        failing = [position for position in self._guilty(task, digest) if position not in order.skips]
-        if task not in self._tripped and self._world.strikes("passing fault"):
+    def _random_inputs(self, stage):
+        if stage.reads_partitions:
+            return []
+        is_placed = self._random.random() < 0.2
+        hosts = [(f"m{self._random.randrange(3)}",) if is_placed else () for _ in range(stage.tasks)]
+        return [TaskInput(b"", 1, "/in", hosts=each) for each in hosts]
+
+    def run(self, order, read):
+        """The outcome of an attempt. `read` has, for each edge, what each task of its source made."""
+        if order.spec.name in (SCHEMA, MEND):
+            return Outcome("done", written=(self._repair(order),), seconds=0.5)
+        task = order.stage, order.number
+        failing = [position for position in self._guilty(task, read) if position not in order.skips]
+        if task not in self._tripped and order.spec.counted and self._world.strikes("passing fault"):
             self._tripped.add(task)
             failing.append(_INNOCENT)
         if failing:
-            return self._failure(order, [BadRecord(position, "", "") for position in failing], digest)
-        if order.phase == "reduce":
-            self.read[order.id] = inputs
-        else:
-            digest = order.number + 1 if self._deterministic else self._random.randrange(1, 4)
-        is_last = order.phase == "reduce" or not self.spec.reducers
-        outcome = Outcome(
+            return self._failure(order, [BadRecord(position, "", "") for position in failing])
+        chance = self._random.randrange(3) if order.stage in self._erratic else 0
+        made = self.made[order.id] = hash((task, read, chance)) % 2**63
+        self.read[order.id] = read
+        side_file = StagedFile(str(order.id), f"_extra/{task}", 0, 0, "")
+        outcome = self._outcomes[order.id] = Outcome(
             "done",
             bad_records=tuple(BadRecord(position, f"{task}", "") for position in order.skips),
-            counters={order.phase: 1 << order.number},
-            files=(StagedFile(str(order.id), f"part-{order.number}", 0, 0, ""),) * is_last,
-            digest=digest,
+            counters={order.spec.name: 1 << order.number, "attempts": order.id % 2**20},
+            written=tuple(self._part(order, output) for output in self._outputs_of.get(order.stage, ())),
+            side_files=(side_file,) if self._has_side_files else (),
+            summary=made.to_bytes(8),
+            digest=made if order.stage in self._has_dependents else 0,
+            heavy_partitions=(made % 3,) if made % 5 == 0 else (),
             input_bytes=1,
             seconds=0.5,
         )
-        return (
-            _of_schema(outcome, self._random.choice(self._schemas)) if is_last and self._schemas else outcome
-        )
+        return outcome
+
+    def _part(self, order, output):
+        part, schemas = order.stage * _PARTS_PER_STAGE + order.number, self._schemas[output]
+        written = Written(output, part, (StagedFile(str(order.id), f"part-{part}", 0, 0, ""),))
+        return _of_schema(written, self._random.choice(schemas)) if schemas else written
+
+    def _repair(self, order):
+        if order.spec.name == SCHEMA:
+            search = unpack(order.splits, FindSchema)
+            return _of_schema(Written(search.output), max(search.evidence).decode())
+        mending = unpack(order.splits, Mending)
+        self._world.fired["mended part"] += 1
+        return _of_schema(Written(mending.output, files=mending.parts), mending.common.decode())
 
     def close(self, job):
         """Judge a job that is about to commit or to clean up. Returns why the commit fails, if it does."""
@@ -81,49 +115,63 @@ class Job:
             assert self._may_end_as(job.closing.result, job.error), f"{job.id} had to succeed: {job.error}"
             return ""
         assert not self.doomed, f"{job.id} succeeded with more bad records than allowed"
-        maps, reducers = len(self.spec.maps), self.spec.reducers
-        assert [file.name for file in job.files()] == [f"part-{n}" for n in range(reducers or maps)]
-        widest = max((task.winner.outcome.schema for task in job.last_phase.tasks), default="")
-        assert all(file.schema == widest for file in job.files()), "the parts' schemas differ"
-        counters = job.final_counters()
-        assert (counters.get("map", 0), counters.get("reduce", 0)) == (2**maps - 1, 2**reducers - 1)
-        made = {task.number: task.winner.outcome.digest for task in job.maps.tasks}
-        assert all(self.read[int(file.staged)] == made for file in job.files() if reducers), "mixed input"
+        winners = [[task.winner.id for task in stage.tasks] for stage in job.stages[: len(self.spec.stages)]]
+        counted = []
+        for stage, attempts in zip(self.spec.stages, winners, strict=True):
+            given = tuple(tuple(self.made[each] for each in winners[edge.source]) for edge in stage.edges)
+            assert all(self.read[attempt] == given for attempt in attempts), "it mixes two executions"
+            counted += attempts if stage.counted else []
+        outcomes = [self._outcomes[attempt] for attempt in counted]
+        self._check_files(job, outcomes)
+        expected = sum((Counter(outcome.counters) for outcome in outcomes), Counter())
+        assert Counter(job.final_counters()) - Counter(map_tasks=999, local_map_tasks=999) == expected
         guilty = [
-            (f"{task}", position)
-            for task in self._bad_counts
-            for position in self._guilty(task, job.maps_digest if task[0] == "reduce" else 0)
+            (f"{stage, number}", position)
+            for stage, number in self._bad_counts
+            for position in self._guilty((stage, number), self.read[winners[stage][number]])
         ]
         assert sorted((bad.place, bad.position) for bad in job.skipped_records()) == sorted(guilty), (
             "it skipped an innocent record"
         )
         self.commit_fails = self.commit_fails or self._world.strikes("failed commit")
-        return "the disk is full" * self.commit_fails
+        return "the disk is full" if self.commit_fails else ""
+
+    def _check_files(self, job, outcomes):
+        expected = {}
+        for number, name in enumerate(self.spec.outputs):
+            parts = [
+                each.files[0] for outcome in outcomes for each in outcome.written if each.output == number
+            ]
+            widest = max((part.schema for part in parts), default="")
+            expected[name] = [replace(part, schema=widest) for part in parts]
+        for outcome in outcomes:
+            for file in outcome.side_files:
+                expected.setdefault("", []).append(file)
+        committed = {output.name: list(output.files) for output in files_to_commit(job)}
+        assert committed == expected, "it commits other files than those of the execution"
 
     def _may_end_as(self, result, error):
         if result == "cancelled":
             return self.cancelled
         if f"failed {MAX_LOSSES} times" in error or "cannot write" in error:
             return self._world.master.invariants.had_only_unsound_workers
-        return (
-            self.doomed or self.commit_fails or ("kept starting again" in error and not self._deterministic)
-        )
+        return self.doomed or self.commit_fails or ("kept starting again" in error and bool(self._erratic))
 
-    def _guilty(self, task, digest):
-        """A reducer's bad keys are at other positions when its input is another."""
-        return sorted((digest + step) % _RECORDS for step in range(self._bad_counts.get(task, 0)))
+    def _guilty(self, task, read):
+        """A task's bad records are at other positions when its input is another."""
+        return sorted((hash(read) + step) % _RECORDS for step in range(self._bad_counts.get(task, 0)))
 
-    def _failure(self, order, records, digest):
+    def _failure(self, order, records):
         if self._crashes:
             is_noted = any(start <= records[0].position < end for start, end in order.crashed_in)
             culprit = records[0] if is_noted else BadRecord(0, "", "", among=_INNOCENT + 1)
-            return Outcome("crash", "died", culprit, digest=digest)
+            return Outcome("crash", "died", culprit=culprit)
         if self.spec.settings.skip_bad_records:
-            return Outcome("bad-records", bad_records=tuple(records), digest=digest)
-        return Outcome("user", "raised", records[0], digest=digest)
+            return Outcome("bad-records", bad_records=tuple(records))
+        return Outcome("user", "raised", culprit=records[0])
 
 
-def _of_schema(outcome, schema):
+def _of_schema(written, schema):
     """Schemas are letters here, and a later one holds the values of an earlier one."""
-    files = tuple(replace(file, schema=schema) for file in outcome.files)
-    return replace(outcome, files=files, table=TableSchema(), schema=schema, evidence=schema.encode())
+    files = tuple(replace(file, schema=schema) for file in written.files)
+    return replace(written, files=files, table=TableSchema(), schema=schema, evidence=schema.encode())

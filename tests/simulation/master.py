@@ -1,15 +1,20 @@
 """The real scheduler and the real journal, with simulated time in place of the runtime and the routes."""
 
+from unittest.mock import patch
+
 from asyncmr.master.journal import Journal
-from asyncmr.master.scheduler import views
+from asyncmr.master.scheduler import retries, views
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.effects import Close, Record, Wake
+from asyncmr.master.scheduler.facts import Released
+from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.wire.workers import Locations
-from tests.simulation.invariants import Invariants, summary
+from tests.simulation.invariants import Invariants, remembered
 from tests.simulation.network import HOLD
 
 TIMEOUT_SECONDS = 5.0
 _TICK_SECONDS = 1.5
+_ANOTHER_POLICY = {"MAX_LOSSES": 1, "MAX_CHANGED_OUTPUTS": 0, "SET_ASIDE_AFTER": 1, "SET_ASIDE_SECONDS": 1.0}
 
 
 class Master:
@@ -20,25 +25,34 @@ class Master:
         self.journal, self.invariants = Journal(None), Invariants(world)
         self.scheduler, self.resumes_at = None, 0.0
         self.dies_after_next_write = False
-        self._remembered = None
         self._woken = set()
 
     def start(self):
         now = self._clock.now
         self.scheduler = scheduler = Scheduler(TIMEOUT_SECONDS, self.journal.boot(), now)
-        if self._remembered is not None:
-            replayed = Scheduler(TIMEOUT_SECONDS, 0, now)
-            effects = replayed.restore(self.journal.members(), self.journal.jobs(), now)
-            started = {each.fact.attempt for each in effects if isinstance(each, Record)}
-            assert summary(replayed, started) == self._remembered, "the journal does not hold what was known"
         self.decide("restore", self.journal.members(), self.journal.jobs())
         self._later(scheduler, _TICK_SECONDS, self._tick)
 
     def crash(self):
         if self.scheduler is not None:
-            self._remembered, self.scheduler, self.resumes_at = summary(self.scheduler), None, 0.0
+            self._check_journal()
+            self.scheduler, self.resumes_at = None, 0.0
             self._world.network.break_connections()
             self._clock.after(self._world.random.choice([0.1, 1.0, 3 * TIMEOUT_SECONDS]), self.start)
+
+    def _check_journal(self):
+        """Its facts give the same jobs, even to a later version that would have decided otherwise."""
+        replayed = {}
+        with patch.multiple(retries, **_ANOTHER_POLICY):
+            for saved, facts in self.journal.jobs():
+                job = replayed[saved.spec.id] = ScheduledJob(saved.spec, saved.at, 0)
+                for fact in facts:
+                    job.apply(fact)
+        known, kept = (
+            {name: remembered(job) for name, job in jobs.items()} for jobs in (self.scheduler.jobs, replayed)
+        )
+        assert kept == known, "the journal does not hold what was known"
+        assert set(self.journal.members()) == {worker.join for worker in self.scheduler.workers.values()}
 
     def decide(self, event, *arguments, answering=None):
         scheduler = self.scheduler
@@ -58,6 +72,8 @@ class Master:
                 self._woken.add(effect.worker)
             elif isinstance(effect, Close):
                 self._later(scheduler, self._world.random.random() / 2, self._close, effect.job)
+            elif isinstance(effect, Record) and isinstance(effect.fact, Released):
+                self._world.stage_released()
         self._world.network.answer_long_polls()
 
     def event(self, event, message):
@@ -78,6 +94,10 @@ class Master:
     def locations(self, job_id, cursor) -> Locations | None:
         job = self.scheduler.running_jobs.get(job_id)
         return job and (HOLD if cursor == job.locations.cursor else job.locations.since(cursor))
+
+    def summaries(self, job_id, stage):
+        job = self.scheduler.running_jobs.get(job_id)
+        return job and views.summaries(job.stages[stage])
 
     def _close(self, job_id):
         job = self.scheduler.jobs[job_id]

@@ -1,9 +1,13 @@
 """A model of one worker's membership, which speaks the real protocol and runs no code."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from copy import copy
+from dataclasses import dataclass
 
-from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome
-from asyncmr.wire.workers import LOCATION, Complaint, Heartbeat, Join, Report
+from msgspec.structs import replace
+
+from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome, sum_of_digests
+from asyncmr.wire.workers import LOCATION, Complaint, Heartbeat, Join, Report, Summaries
 from tests.simulation.master import TIMEOUT_SECONDS
 from tests.simulation.network import RETRY_SECONDS, Call, Process
 
@@ -11,21 +15,54 @@ _HEARTBEAT_SECONDS = TIMEOUT_SECONDS / 3
 
 
 @dataclass(slots=True)
-class Held:
-    order: Assignment
-    since: float
-    stage: str = "fetching"
-    reporting: bool = False
-    fetch_due: bool = False
-    have: dict = field(default_factory=dict)  # By map: its attempt, its digest, and whether it is damaged.
+class ShuffleFile:
+    """What an attempt made, which is its own digest. An attempt on the same worker reads it in place."""
+
+    attempt: int
+    digest: int
+    damaged: bool = False
+    deleted: bool = False
 
 
 @dataclass(slots=True)
+class Held:
+    """`have` has an entry for each edge: the `Summaries`, or a `ShuffleFile` by the number of its task."""
+
+    order: Assignment
+    since: float
+    have: list
+    state: str = "fetching"
+    reporting: bool = False
+    fetch_due: bool = False
+    has_files: bool = False
+
+    def input(self):
+        """What came over each edge, the digest of it all, and the files among it."""
+        read, digests, files = [], [], []
+        for have in self.have:
+            if type(have) is Summaries:
+                read.append(tuple(map(int.from_bytes, have.summaries)))
+                digests.append(have.digest)
+            else:
+                files += have.values()
+                read.append(tuple(have[number].digest for number in range(len(have))))
+                digests.append(sum_of_digests(enumerate(read[-1])))
+        return tuple(read), sum_of_digests(enumerate(digests)), files
+
+
 class JobHere:
-    outputs: dict = field(default_factory=dict)  # By attempt: whether it is damaged.
-    where: dict = field(default_factory=dict)
-    holders: list = field(default_factory=list)
-    following: bool = False
+    def __init__(self):
+        self.files = defaultdict(dict)  # By stage, then attempt.
+        self.where = defaultdict(dict)  # By stage, then task.
+        self.summaries, self.holders = {}, []
+        self.stages_kept, self.following = (), False
+
+    def keep_only(self, stages):
+        for stage in self.stages_kept:
+            if stage not in stages:
+                for file in self.files.pop(stage, {}).values():
+                    file.deleted = True
+        self.stages_kept = stages
 
 
 class Worker(Process):
@@ -49,7 +86,7 @@ class Worker(Process):
     def drain(self):
         self.draining = True
         for held in list(self.held.values()):
-            if held.stage != "running" and not held.reporting:
+            if held.state != "running" and not held.reporting:
                 self._report(held, Outcome("withdrawn"))
 
     def _call(self, ask, hear, once=False):
@@ -71,7 +108,7 @@ class Worker(Process):
     def _beat(self):
         now = self.clock.now
         held = tuple(
-            AttemptStatus(each, held.stage, float(held.reporting), now - held.since)
+            AttemptStatus(each, held.state, float(held.reporting), now - held.since)
             for each, held in self.held.items()
         )
         beat = Heartbeat(self.id, self._seen, held, self.draining)
@@ -90,19 +127,22 @@ class Worker(Process):
         for attempt in [attempt for attempt in self.held if attempt not in orders.attempts]:
             self.drop(attempt)
         self.jobs = {job: self.jobs.get(job) or JobHere() for job in orders.jobs}
+        for job, stages in orders.jobs.items():
+            self.jobs[job].keep_only(stages)
         for order in orders.new:
             if order.id > seen:
-                held = self.held[order.id] = Held(order, self.clock.now)
-                if order.phase == "reduce":
+                held = self.held[order.id] = Held(order, self.clock.now, [{} for _ in order.spec.edges])
+                if order.spec.fetches:
                     self._follow_locations(order.job)
                     self._fetch_soon(held, 0.0)
                 else:
-                    self._enter(held, "queued")
+                    held.has_files = True
+                    self.later(0, self._fetch_summaries, held)
         self._take_turns()
 
     def drop(self, attempt):
         held = self.held.pop(attempt, None)
-        if held and held.stage == "running" and not held.reporting:
+        if held and held.state == "running" and not held.reporting:
             self._busy -= 1
             self.later(0, self._take_turns)
 
@@ -116,12 +156,12 @@ class Worker(Process):
             if piece is None:
                 return
             if piece.first:
-                here.where, here.holders = {}, []
+                here.where, here.holders = defaultdict(dict), []
             here.holders += piece.holders
-            for number, attempt, digest, holder in LOCATION.iter_unpack(piece.entries):
-                here.where.pop(number, None)
+            for stage, number, attempt, digest, holder in LOCATION.iter_unpack(piece.entries):
+                here.where[stage].pop(number, None)
                 if attempt:
-                    here.where[number] = attempt, digest, here.holders[holder][0]
+                    here.where[stage][number] = attempt, digest, here.holders[holder][0]
             for held in self.held.values():
                 if held.order.job == job_id:
                     self._fetch_soon(held, 0.0)
@@ -132,39 +172,71 @@ class Worker(Process):
             ask(0)
 
     def _fetch_soon(self, held, seconds):
-        if held.stage == "fetching" and not held.fetch_due:
+        if not held.has_files and not held.fetch_due:
             held.fetch_due = True
             self.later(seconds + self._world.random.random() * 0.2 * self.slowness, self._fetch, held)
 
     def _fetch(self, held):
+        """As in the real fetcher, what has been fetched is kept until the log names another digest."""
         order, held.fetch_due = held.order, False
+        if order.id not in self.held or held.reporting or held.has_files:
+            return
+        failed, lacking = False, 0
+        for edge, have in zip(order.spec.edges, held.have, strict=True):
+            if edge.kind == "summary":
+                continue
+            for number, (attempt, digest, holder) in self.jobs[order.job].where[edge.source].items():
+                if number in have and have[number].digest == digest:
+                    continue
+                if file := self._download(order.job, edge.source, attempt, self._world.workers[holder]):
+                    have[number] = file
+                else:
+                    failed = True
+            lacking += edge.tasks - len(have)
+        if failed:
+            self._fetch_soon(held, 2 * RETRY_SECONDS)
+        elif not lacking:
+            held.has_files = True
+            self._fetch_summaries(held)
+
+    def _download(self, job, stage, attempt, holder):
+        silent = not holder.alive or holder.resumes_at > self.clock.now
+        unreachable = silent or (holder.blocked and holder is not self)
+        file = holder.jobs[job].files[stage].get(attempt) if job in holder.jobs else None
+        if file and not unreachable:
+            return file if holder is self else copy(file)
+        self._tell("complain", Complaint(self.id, self._seen, job, (attempt,), "", unreachable))
+        return None
+
+    def _fetch_summaries(self, held, place=0):
+        """Those of the edges from `place` on. Then the attempt waits for a slot."""
+        order = held.order
         if order.id not in self.held or held.reporting:
             return
-        complete = True
-        for number, (attempt, digest, holder_id) in self.jobs[order.job].where.items():
-            if number in held.have and held.have[number][1] == digest:
-                continue
-            holder = self._world.workers[holder_id]
-            outputs = holder.jobs[order.job].outputs if order.job in holder.jobs else {}
-            silent = not holder.alive or holder.resumes_at > self.clock.now
-            unreachable = silent or (holder.blocked and holder is not self)
-            if not unreachable and attempt in outputs:
-                held.have[number] = attempt, digest, outputs[attempt]
-                continue
-            complete = False
-            self._tell("complain", Complaint(self.id, self._seen, order.job, (attempt,), "", unreachable))
-        if not complete:
-            self._fetch_soon(held, 2 * RETRY_SECONDS)
-        elif len(held.have) == len(self._world.jobs[order.job].spec.maps):
+        if place == len(order.spec.edges):
             self._enter(held, "queued")
             self._take_turns()
+            return
+        edge, known = order.spec.edges[place], self.jobs[order.job].summaries
 
-    def _enter(self, held, stage):
-        held.stage, held.since = stage, self.clock.now
+        def hear(found):
+            if found:
+                held.have[place] = known[edge.source] = found
+                self._fetch_summaries(held, place + 1)
+
+        if edge.kind != "summary":
+            self._fetch_summaries(held, place + 1)
+        elif edge.source in known and known[edge.source].digest == order.source_digests[place]:
+            hear(known[edge.source])
+        else:
+            self._call(lambda master: master.summaries(order.job, edge.source), hear)
+
+    def _enter(self, held, state):
+        held.state, held.since = state, self.clock.now
 
     def _take_turns(self):
         for held in self.held.values():
-            if self._busy < self.slots and held.stage == "queued" and not held.reporting:
+            if self._busy < self.slots and held.state == "queued" and not held.reporting:
                 self._busy += 1
                 self._enter(held, "running")
                 self.later((0.2 + self._world.random.random() * 0.6) * self.slowness, self._finish, held)
@@ -174,15 +246,16 @@ class Worker(Process):
         if order.id not in self.held:
             return
         self._busy -= 1
-        if damaged := tuple(attempt for attempt, _, is_damaged in held.have.values() if is_damaged):
-            outcome = Outcome("damaged", "bad checksum", damaged_maps=damaged)
+        job, (read, digest, files) = self._world.jobs[order.job], held.input()
+        assert not any(file.deleted for file in files), "a file went while an attempt read it"
+        if damaged := tuple(file.attempt for file in files if file.damaged):
+            outcome = Outcome("damaged", "bad checksum", damaged_sources=damaged)
         elif self.broken:
             outcome = Outcome("machine", "cannot write")
         else:
-            inputs = {number: digest for number, (_, digest, _) in held.have.items()}
-            outcome = self._world.jobs[order.job].run(order, inputs)
-        if order.phase == "map" and outcome.verdict == "done":
-            self.jobs[order.job].outputs[order.id] = False
+            outcome = replace(job.run(order, read), input_digest=digest)
+        if order.spec.shuffles and outcome.verdict == "done":
+            self.jobs[order.job].files[order.stage][order.id] = ShuffleFile(order.id, outcome.digest)
         self._report(held, outcome)
         self._take_turns()
 

@@ -18,11 +18,13 @@ class World:
         self.random, self.trace = (random := Random(seed)), trace
         self.clock, self.fired, self.workers = Clock(), Counter(), {}
         self.healthy = random.random() < 0.06
+        self._is_calm = False
         self.master = Master(self)
         self.network = Network(self.clock, random, self.master, self.fired)
         self._client = Process(self.clock)
         self._mishap = 0.0 if self.healthy else random.choice([0, 0.02, 0.1])
         self.network.trouble = 0.0 if self.healthy else random.choice([0, 0, 0.03, 0.15])
+        self._loss_after_release = 0.0 if self.healthy else random.choice([0, 0.5, 1])
         self.jobs = {name: Job(name, self) for name in ["a", "b"][: random.choice([1, 1, 1, 2])]}
 
     def run(self):
@@ -53,6 +55,11 @@ class World:
             self.fired[mishap] += 1
         return struck
 
+    def stage_released(self):
+        """A loss just now takes recovery furthest back, and by chance alone it would be rare."""
+        if self.random.random() < self._loss_after_release:
+            self.clock.after(self.random.random() / 4, self._inflict, self.random.choice(_LOSSES))
+
     def note(self, *words):
         if self.trace is not None:
             self.trace(f"{self.clock.now:8.3f} " + " ".join(map(str, words)))
@@ -64,7 +71,7 @@ class World:
         return [worker for worker in self.workers.values() if worker.alive]
 
     def _inflict(self, fault):
-        if living := self._living():
+        if not self._is_calm and (living := self._living()):
             worker = self.random.choice(living)
             self.note("FAULT", fault.__name__, worker.id)
             self.fired[fault.__name__] += 1
@@ -73,7 +80,7 @@ class World:
     def _calm_down(self):
         """Slow workers stay slow, and one broken or blocked worker may stay so beside a sound one."""
         self.note("CALM")
-        self._mishap = self.network.trouble = 0.0
+        self._is_calm, self._mishap, self.network.trouble = True, 0.0, 0.0
         staying = [worker for worker in self._living() if not worker.draining]
         for worker in self._living():
             if worker not in staying[1:2]:
@@ -119,12 +126,14 @@ def break_disk(world, worker):
 
 def damage_output(world, worker):
     for here in worker.jobs.values():
-        here.outputs = dict.fromkeys(here.outputs, True)
+        for files in here.files.values():
+            for file in files.values():
+                file.damaged = True
 
 
 def delete_output(world, worker):
     for here in worker.jobs.values():
-        here.outputs.clear()
+        here.files.clear()
 
 
 def forget_attempt(world, worker):
@@ -153,6 +162,7 @@ def pause_master(world, worker):
 
 
 _MASTER_FAULTS = [kill_master, kill_master_before_it_replies, pause_master]
+_LOSSES = [restart_worker, damage_output, delete_output]
 _FAULTS = [
     *_MASTER_FAULTS,
     *[kill_worker, restart_worker] * 2,
