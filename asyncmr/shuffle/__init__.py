@@ -16,6 +16,7 @@ On the reduce side:
 
 - The segments are read back and sorted by key: in memory if they fit (`ordering`), and otherwise by a merge
   sort on disk (`external_sort`). Values of many megabytes stay on disk meanwhile (`large_values`).
+  For a dataset, keys are sorted by their hashes first (`hash_order`).
 - The sorted blocks become the `(key, values)` that the reduce function is called with (`groups`).
 
 Four rules hold throughout.

@@ -30,6 +30,11 @@ def is_native(keys: pa.Array) -> bool:
     return not pa.types.is_struct(keys.type)
 
 
+def is_native_type(column: pa.Array) -> bool:
+    """Whether an ordinary column is a column of keys as it is."""
+    return bool(is_text(column) or column.type == pa.int64())
+
+
 def from_column(column: pa.Array) -> pa.Array:
     """Check an ordinary column (see `asyncmr.columns`) against the key rule, and make it a column of keys."""
     if _has_only_key_types(column):
@@ -66,7 +71,7 @@ def from_python(keys: list[Any]) -> pa.Array:
 
 
 def _from_plain(column: pa.Array) -> pa.Array:
-    return column if is_text(column) or column.type == pa.int64() else _with_encoding(_encode(column), column)
+    return column if is_native_type(column) else with_encoding(_encode(column), column)
 
 
 def to_column(keys: pa.Array) -> pa.Array:
@@ -93,7 +98,7 @@ def encoded_at(keys: pa.Array, row: int) -> bytes:
 def concat(parts: Sequence[pa.Array]) -> pa.Array:
     if all(part.type == parts[0].type for part in parts):
         return columns.concat(parts)
-    return _with_encoding(
+    return with_encoding(
         pa.concat_arrays(list(map(encoded, parts))), columns.concat(list(map(to_column, parts)))
     )
 
@@ -103,7 +108,7 @@ def group_starts(keys: pa.Array) -> Numbers:
     return changes(comparable(keys))
 
 
-def _with_encoding(order: pa.Array, column: pa.Array) -> pa.Array:
+def with_encoding(order: pa.Array, column: pa.Array) -> pa.Array:
     return pa.StructArray.from_arrays([order, column], ["order", "original"])
 
 

@@ -1,11 +1,15 @@
 """What a dataset's operators take for a key or a value: a function, a field's name, an index, or a list."""
 
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, TypeAlias
 
+import pyarrow as pa
+
+from asyncmr import columns
+from asyncmr.columns.kinds import kind_of, names_of
 from asyncmr.errors import ContractError, UsageError
 from asyncmr.task.functions import check_arguments, function_name, is_async
 
@@ -61,6 +65,31 @@ class Selector:
         """A whole record that is a dict counts as its sorted items."""
         return self.value_getter() if self.function is not None or self.fields else _as_key
 
+    def as_key(self) -> "Selector":
+        """The selector whose value is this one's key."""
+        return self if self.function is not None or self.fields else Selector(_as_key)
+
+    def value_column(self, records: pa.Array) -> pa.Array | None:
+        """What it selects from a column of records, or None if that would take Python."""
+        if not self.fields:
+            return records if self.function is None else None
+        members = [_field_column(records, field) for field in self.fields]
+        if any(member is None for member in members):
+            return None
+        return columns.tuples(members) if self.gives_tuple else members[0]
+
+    def key_column(self, records: pa.Array) -> pa.Array | None:
+        """Like `value_column`, for a key. It is an ordinary column, which `keys.from_column` then checks."""
+        may_hold_dicts = not self.fields and kind_of(records) in ("dict", "kind", "pickle", "arrow")
+        return None if may_hold_dicts else self.value_column(records)
+
+    def values_of(self, records: pa.Array) -> pa.Array:
+        """`value_column`, by way of Python if need be."""
+        column = self.value_column(records)
+        if column is not None:
+            return column
+        return columns.from_arrow(map(self.value_getter(), columns.records(records)))
+
     def misfit(self, record: Any) -> ContractError | None:
         """If a getter has failed on this record because it lacks a field: the error to show in its place."""
         for field in self.fields:
@@ -69,6 +98,62 @@ class Selector:
             except (LookupError, TypeError):
                 return ContractError(_lacks(record, field))
         return None
+
+
+Selecting: TypeAlias = Callable[[Iterator[Any], Callable[[Any, Exception], None]], Iterator[Any]]
+"""Takes records, and a function to call in place of yielding for each one on which a selector fails."""
+
+_SELECTING = """
+def selecting(records, failed):
+    for record in records:
+        try:
+            selected = {}
+        except Exception as error:
+            failed(record, error)
+        else:
+            yield selected
+"""
+
+
+def compile_selection(shape: Any) -> Selecting:
+    """`shape` is a selector, a constant, or a tuple of shapes. The loop makes no call to get a field."""
+    names: dict[str, Any] = {}
+
+    def named(value: Any) -> str:
+        names[name := f"_{len(names)}"] = value
+        return name
+
+    def expression(part: Any) -> str:
+        if isinstance(part, tuple):
+            return f"({', '.join(map(expression, part))},)"
+        if not isinstance(part, Selector):
+            return named(part)
+        if part.gives_tuple:
+            return expression(tuple(Selector(fields=(field,)) for field in part.fields))
+        if part.function is _as_key:
+            return f"({named(_as_key)}(record) if isinstance(record, dict) else record)"
+        if part.function is not None:
+            return f"{named(part.function)}(record)"
+        return f"record[{named(part.fields[0])}]" if part.fields else "record"
+
+    # Under this file's name, the loop is not taken for the user's code in a traceback.
+    exec(compile(_SELECTING.format(expression(shape)), __file__, "exec"), names)
+    selecting: Selecting = names["selecting"]
+    return selecting
+
+
+def _field_column(records: pa.Array, field: Field) -> pa.Array | None:
+    if members := columns.fields(records):
+        return members[field] if isinstance(field, int) and -len(members) <= field < len(members) else None
+    kind = kind_of(records)
+    rows = records.field(0) if kind in ("dict", "arrow") else None
+    if not isinstance(rows, pa.StructArray) or rows.null_count or names_of(rows).count(field) != 1:
+        return None
+    if kind == "dict":
+        return rows.field(field)
+    member = columns.from_arrow(rows.field(field))
+    # Arrow's own types and nulls become the kinds that those values have when Python yields them.
+    return columns.from_arrow(columns.records(member)) if kind_of(member) == "arrow" else member
 
 
 def _is_field(given: object) -> bool:

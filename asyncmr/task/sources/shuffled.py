@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from asyncmr.shuffle import spill
+from asyncmr.shuffle import hash_order, spill
 from asyncmr.shuffle.external_sort import ExternalSort
 from asyncmr.shuffle.groups import GroupedBlock, GroupFinder, Groups
 from asyncmr.task.attempt import RunningAttempt, show
@@ -20,10 +20,12 @@ class ShuffleSource(Source):
     """A key's values come in the order of the stage's first `edges` edges, then of the tasks that wrote them.
 
     With `sort_values`, they are sorted: by themselves if it is True, or else by what it returns for each.
+    So are they if the blocks were written with ranks. Keys ascend, unless they come `in_hash_order`.
     """
 
     sort_values: bool | Callable[[Any], Any] = False
     edges: int = 1
+    in_hash_order: bool = False
 
     @contextmanager
     def open(self, attempt: RunningAttempt, budget_bytes: int) -> Iterator[Stream]:
@@ -42,6 +44,7 @@ class SortedPartition(Stream):
     def __init__(self, attempt: RunningAttempt, sort: ExternalSort, source: ShuffleSource) -> None:
         self._attempt, self._sort, self._sort_values = attempt, sort, source.sort_values
         self._segments = attempt.segments(range(source.edges))
+        self._in_hash_order = source.in_hash_order
         self._group_finder = GroupFinder()
         self._cursor = attempt.cursor = KeyCursor(self._group_finder)
 
@@ -53,12 +56,15 @@ class SortedPartition(Stream):
         with attempt.doing("merging"):
             for loaded, block in enumerate(attempt.timed("reading", spill.read(self._segments)), 1):
                 for piece in ranked(attempt, self._sort_values, block):
-                    self._sort.add(piece)
+                    self._sort.add(hash_order.with_hashes(piece) if self._in_hash_order else piece)
                 cursor.rows += len(block)
                 cursor.loaded_fraction = loaded / len(self._segments)
                 del block, piece
         attempt.function = reader
-        return attempt.timed("merging", map(self._noted, self._group_finder.group(self._sort.sorted())))
+        blocks = self._sort.sorted()
+        if self._in_hash_order:
+            blocks = map(hash_order.without_hashes, blocks)
+        return attempt.timed("merging", map(self._noted, self._group_finder.group(blocks)))
 
     def groups(self, reader: str) -> Groups:
         self._cursor.groups = Groups(self.sorted_blocks(reader))

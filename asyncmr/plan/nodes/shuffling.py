@@ -1,0 +1,42 @@
+"""How a dataset's operators bring the records of each key together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from asyncmr.plan.building import Flow, PlanBuilder, Point
+from asyncmr.plan.graph import FromShuffle
+from asyncmr.task.operators.keying import KeyBy
+from asyncmr.task.program import Source
+from asyncmr.task.sinks.shuffling import ShuffleSink
+from asyncmr.task.sources.shuffled import ShuffleSource
+
+
+def _in_hash_order(edges: int) -> Source:
+    return ShuffleSource(edges=edges, in_hash_order=True)
+
+
+def shuffle_by_key(
+    builder: PlanBuilder,
+    sides: Sequence[tuple[Flow, KeyBy]],
+    sink: ShuffleSink | None = None,
+    source: Callable[[int], Source] = _in_hash_order,
+) -> Point:
+    """The root of a new stage, whose tasks get the keys of all the sides in hash order.
+
+    A key's values come side by side, each in its dataset's order. `sink` says how they are combined.
+    `source` is given the number of edges: one for each point of each side, in that order.
+    """
+    model = sink or ShuffleSink()
+    is_combined, has_one_key = model.combiner is not None, all(each.key is None for _, each in sides)
+    stage = builder.stage(
+        source(sum(len(flow.points) for flow, _ in sides)),
+        FromShuffle(1 if has_one_key else None, is_combined),
+        "all that was sent" if has_one_key else "group by key",
+    )
+    for flow, keying in sides:
+        label = "send to one task" if has_one_key else f"shuffle by {str(keying.key) or 'the record'}"
+        if is_combined:
+            label = f"combine first, then {label}"
+        for point in builder.apply(flow, keying, "").points:
+            builder.connect(point, lambda shuffle: replace(model, shuffle=shuffle), stage, label)
+    return stage.root

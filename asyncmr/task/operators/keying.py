@@ -1,0 +1,84 @@
+"""Turns a dataset's records into the shuffle's blocks, by a key and values that are selected from each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from asyncmr import columns
+from asyncmr.shuffle import keys
+from asyncmr.shuffle.block import Block
+from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.origin import Origin
+from asyncmr.task.program import Operator, UserParts
+from asyncmr.task.selectors import Selector, compile_selection
+from asyncmr.task.streams import BlockStream, Stream, blocks_of
+
+
+@dataclass(frozen=True, slots=True)
+class KeyBy(Operator):
+    """Gives `(key, value)` for each record. With no `key`, all records have the key 0.
+
+    The value is what `value` selects, a tuple if that is a tuple of selectors, or None if it is None.
+    `rank` selects what the values of a key are sorted by.
+    """
+
+    origin: Origin
+    key: Selector | None
+    value: Selector | tuple[Selector, ...] | None
+    rank: Selector | None = None
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        def blocks() -> Iterator[Block]:
+            if not stream.is_columnar or any(each.function for each in self._selectors()):
+                yield from self._from_records(attempt, stream.records())
+                return
+            for batch in filter(len, stream.batches()):
+                column = columns.from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
+                block = self._from_column(column)
+                yield from self._from_records(attempt, columns.records(column)) if block is None else [block]
+
+        return BlockStream(blocks)
+
+    def user_parts(self) -> UserParts:
+        return [(f"a function of {self.origin}", each.function) for each in self._selectors()]
+
+    def _selectors(self) -> list[Selector]:
+        values = self.value if isinstance(self.value, tuple) else (self.value,)
+        return [each for each in (self.key, *values, self.rank) if each is not None]
+
+    def _from_column(self, column: pa.Array) -> Block | None:
+        """None if the column does not hold each selected field as a column of its own."""
+        names = pa.array(np.zeros(len(column), np.int64)) if self.key is None else self.key.key_column(column)
+        ranks = None if self.rank is None else self.rank.key_column(column)
+        if isinstance(self.value, tuple):
+            members = [each.value_column(column) for each in self.value]
+            values = None if any(each is None for each in members) else columns.tuples(members)
+        else:
+            values = pa.nulls(len(column)) if self.value is None else self.value.value_column(column)
+        if names is None or values is None or (self.rank is not None and ranks is None):
+            return None
+        return Block(keys.from_column(names), values, None if ranks is None else keys.from_column(ranks))
+
+    def _from_records(self, attempt: RunningAttempt, records: Iterator[Any]) -> Iterator[Block]:
+        key = 0 if self.key is None else self.key.as_key()
+        value = self.value if self.rank is None else (self.value, self.rank.as_key())
+        for block in blocks_of(compile_selection((key, value))(records, self._on_error(attempt))):
+            if self.rank is not None:
+                block = _with_ranks(block)
+            yield block
+            del block  # It may be large, and so may the next.
+
+    def _on_error(self, attempt: RunningAttempt) -> Callable[[Any, Exception], None]:
+        def failed(record: Any, error: Exception) -> None:
+            raise next(filter(None, (each.misfit(record) for each in self._selectors())), error) from None
+
+        return failed
+
+
+def _with_ranks(block: Block) -> Block:
+    """From a block whose values are `(value, rank)`."""
+    values, ranks = (Selector(fields=(place,)).values_of(block.values) for place in (0, 1))
+    return Block(block.keys, values, keys.from_column(ranks))
