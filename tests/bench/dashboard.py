@@ -34,17 +34,18 @@ def _write_journal(state_dir, output, tasks):
     stage.submit(tasks - reducers, reducers, output=str(output))
 
     def fields(attempt):
+        hot_keys = ((f"key {attempt.id}", chance.randrange(1000)),)
         return {
             "verdict": "lost" if chance.random() < 0.01 else "done",
             "seconds": min(stage.now - attempt.start.at, 1 + chance.random()),
             "slot": chance.randrange(4),
             "counters": {"map_input_records": 1000, "map_output_records": 9000},
-            "stage_seconds": {"reading": 0.2, "user code": chance.random(), "spilling": 0.1},
-            "hot_keys": ((f"key {attempt.id}", chance.randrange(1000)),) * (attempt.task.phase == "reduce"),
+            "activity_seconds": {"reading": 0.2, "user code": chance.random(), "spilling": 0.1},
+            "hot_keys": hot_keys if attempt.task.stage.name == "reduce" else (),
         }
 
     stage.finish_all("map", 0.009, fields)
-    while stage.job.reduces.done < 0.8 * reducers:
+    while stage.job.stage_named["reduce"].done < 0.8 * reducers:
         stage.now += 0.009
         stage.finish(attempt := stage.running("reduce")[0], **fields(attempt))
     journal.write(effects)

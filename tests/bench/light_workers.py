@@ -22,9 +22,9 @@ OUTCOME = Outcome(
     counters=dict.fromkeys(BUILT_IN_COUNTERS[:2], RECORDS) | {"skipped_records": 0},
     digest=2**63,
     input_bytes=2**26,
-    output_bytes=2**24,
+    shuffle_bytes=2**24,
     seconds=30.0,
-    stage_seconds={"reading": 5.0, "user code": 20.0, "combining": 2.0, "spilling": 3.0},
+    activity_seconds={"reading": 5.0, "user code": 20.0, "combining": 2.0, "spilling": 3.0},
 )
 
 
