@@ -61,6 +61,7 @@ class _History:
         self._running: dict[int, tuple[str, int]] = {}  # Each attempt's phase and task.
         self._map_digests: dict[int, int] = {}
         self._accused: dict[tuple[str, int], dict[int, BadRecord]] = defaultdict(dict)
+        self._last_failures: dict[tuple[str, int], tuple[int, str]] = {}  # The attempt, and its bad record.
 
     def upgraded(self, old_facts: list[_Fields]) -> Iterator[facts.Fact]:
         for old in old_facts:
@@ -70,22 +71,33 @@ class _History:
                 yield _typed(old | {"stage": self._stages[old["phase"]]}, facts.Started)
             elif old["type"] == "Ended":
                 yield from self._ended(old)
+            elif old["type"] == "Closing":
+                yield facts.Closing(old["at"], old["result"], self._error(old.get("error", "")))
             else:
-                yield _typed(
-                    old | {"stage": self._stages["map"]}, facts.Dropped | facts.Closing | facts.Closed
-                )
+                yield _typed(old | {"stage": self._stages["map"]}, facts.Dropped | facts.Closed)
         if not any(old["type"] == "Closing" for old in old_facts):
             for attempt in self._running:
                 yield facts.Ended(self._last_time, attempt, Outcome("withdrawn", "The job ended"))
             yield facts.Closing(self._last_time, "failed", _SUBMIT_AGAIN)
+
+    def _error(self, text: str) -> str | facts.TaskFailure:
+        """Version 1 kept only the text of a task's failure, so its parts are found in that."""
+        first_line, has_detail, detail = text.partition("\n")
+        for (phase, number), (attempt, record) in self._last_failures.items():
+            if has_detail and first_line.startswith(f"{phase} task {number} failed"):
+                headline = first_line.removesuffix(f": {record[:200]}")
+                return facts.TaskFailure(headline, record if headline != first_line else "", detail, attempt)
+        return text
 
     def _ended(self, old: _Fields) -> Iterator[facts.Fact]:
         phase, number = task = self._running.pop(old["attempt"])
         outcome = self._outcome(old["outcome"], phase, number)
         if outcome.verdict == "done":
             outcome = outcome.with_tracebacks(self._accused[task])
-        else:
+        elif outcome.verdict != "withdrawn":
             self._accused[task] |= {bad.position: bad for bad in outcome.accused()}
+            culprit = outcome.culprit or next(reversed(outcome.bad_records), None)
+            self._last_failures[task] = old["attempt"], culprit.record if culprit else ""
         yield facts.Ended(old["at"], old["attempt"], outcome)
         if outcome.verdict == "done" and phase == "map" and "reduce" in self._stages:
             if self._map_digests.get(number, outcome.digest) != outcome.digest:

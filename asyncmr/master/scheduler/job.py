@@ -31,6 +31,8 @@ class ScheduledJob:
         self.unfinished = 0  # Tasks with no standing result.
         self.changed: set[int] = set()  # Stages that `lineage` has to look at again.
         self.active: list[Stage] = []  # It lists here those that run, or could.
+        self.partly_supplied: list[Stage] = []  # And here those that could start to fetch, but not run.
+        self.running_stages: set[Stage] = set()
         for stage, inputs in zip(spec.stages, spec.inputs, strict=True):
             self._add_stage(stage, inputs)
         self.input_bytes = sum(each.size_bytes for stage in self.counted_stages for each in stage.inputs)
@@ -85,7 +87,7 @@ class ScheduledJob:
             case facts.Extended():
                 self._add_stage(fact.spec, fact.inputs)
             case facts.Closing():
-                self.closing, self.active = fact, []
+                self.closing, self.active, self.partly_supplied = fact, [], []
                 self.state = "committing" if fact.result == "succeeded" else "aborting"
             case facts.Closed():
                 self._close(fact)
@@ -141,6 +143,7 @@ class ScheduledJob:
         task.running += (attempt,)
         self.workers[fact.worker], self.last_attempt = None, fact.attempt
         self.running[attempt.id] = stage.running[attempt.id] = attempt
+        self.running_stages.add(stage)
         if stage.readers:
             stage.workers.add(fact.worker)
         if stage.fetches:
@@ -150,6 +153,8 @@ class ScheduledJob:
         attempt, outcome = self.running.pop(fact.attempt), fact.outcome
         task, stage = attempt.task, self._changing(attempt.task.stage.number)
         del stage.running[attempt.id]
+        if not stage.running:
+            self.running_stages.remove(stage)
         stage.fetching.discard(attempt.id)
         attempt.outcome, attempt.ended_at, attempt.status, attempt.log = outcome, fact.at, None, ""
         task.running = tuple(other for other in task.running if other is not attempt)

@@ -88,7 +88,7 @@ def _tell_dependents(stage: Stage) -> Iterable[Stage]:
 
 
 def _update_supply(ledger: Ledger, job: ScheduledJob, stage: Stage) -> None:
-    """Also keeps the job's list of active stages, which is where free slots look for work."""
+    """Also keeps the job's lists of stages, which is where free slots look for work."""
     supply: Supply = "none" if stage.empty_sources else "some" if stage.unfinished_sources else "all"
     can_start = supply != "none" and stage.idle > 0 and stage.should_run
     # Attempts that fetch take a slot only once all their input is there, so supply decides who has room.
@@ -96,6 +96,7 @@ def _update_supply(ledger: Ledger, job: ScheduledJob, stage: Stage) -> None:
         ledger.reconsider_workers()
     stage.supply, stage.can_start = supply, can_start
     _set_listed(job.active, stage, can_start or bool(stage.running))
+    _set_listed(job.partly_supplied, stage, can_start and supply == "some")
 
 
 def _set_member(stages: set[Stage], stage: Stage, is_member: bool) -> None:
