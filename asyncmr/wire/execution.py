@@ -28,7 +28,11 @@ class EdgeInput(Message, frozen=True):
 
 
 class RunAttempt(Message, frozen=True, tag=True):
-    """Spill files go to `scratch` under names that begin with `prefix`. `inputs` has an entry an edge."""
+    """Tells a slot to run an attempt.
+
+    Its spill files go to the folder `scratch`, under names that begin with `prefix`. `inputs` has an entry
+    for each edge of its stage. `gpus` are the devices that it may use, as CUDA names them.
+    """
 
     assignment: Assignment
     settings: Settings
@@ -38,6 +42,7 @@ class RunAttempt(Message, frozen=True, tag=True):
     code_dir: str = ""
     work_dir: str = ""
     inputs: tuple[EdgeInput, ...] = ()
+    gpus: tuple[str, ...] = ()
 
 
 class Finished(Message, frozen=True, tag=True):

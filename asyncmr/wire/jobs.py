@@ -141,6 +141,8 @@ class Obstacle(enum.Enum):
     NO_WORKER = "no worker"
     NO_SLOT = "no slot"
     NO_FIT_SLOT = "no fit slot"
+    TOO_FEW_SLOTS = "too few slots"
+    TOO_FEW_GPUS = "too few gpus"
 
     @property
     def waiting_for(self) -> str:
@@ -149,7 +151,7 @@ class Obstacle(enum.Enum):
     @property
     def cure(self) -> str:
         """What the user can do about it, if anything."""
-        return "start one with `python -m asyncmr.worker --master URL`" if self is Obstacle.NO_WORKER else ""
+        return _CURES.get(self, "")
 
     def __str__(self) -> str:
         return f"{self.waiting_for}: {self.cure}" if self.cure else self.waiting_for
@@ -159,6 +161,13 @@ _WAITING_FOR = {
     Obstacle.NO_WORKER: "a worker",
     Obstacle.NO_SLOT: "a free slot",
     Obstacle.NO_FIT_SLOT: "a free slot on a worker where it has not failed",
+    Obstacle.TOO_FEW_SLOTS: "a worker with as many slots as cpus= asks for",
+    Obstacle.TOO_FEW_GPUS: "a worker with as many GPUs as gpus= asks for",
+}
+_CURES = {
+    Obstacle.NO_WORKER: "start one with `python -m asyncmr.worker --master URL`",
+    Obstacle.TOO_FEW_SLOTS: "start one with more --slots, or lower cpus=",
+    Obstacle.TOO_FEW_GPUS: "start one with more --gpus, or lower gpus=",
 }
 
 

@@ -75,6 +75,14 @@ class StageSpec(Message, frozen=True):
         return any(edge.kind == "partition" for edge in self.edges)
 
     @property
+    def is_wide(self) -> bool:
+        """Whether a task needs more than one slot, or any GPU."""
+        return self.cpus > 1 or self.gpus > 0
+
+    def fits(self, slots: int, gpus: int) -> bool:
+        return self.cpus <= slots and self.gpus <= gpus
+
+    @property
     def fetches(self) -> bool:
         return any(edge.kind != "summary" for edge in self.edges)
 

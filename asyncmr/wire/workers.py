@@ -28,6 +28,7 @@ class Join(Message, frozen=True):
     hosts: tuple[str, ...] = ()
     local_paths: tuple[str, ...] = ()
     memory_bytes: Count = 0
+    gpus: Count = 0
 
 
 class Welcome(Message, frozen=True):

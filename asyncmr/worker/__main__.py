@@ -18,6 +18,7 @@ from asyncmr.wire.http.calling import DEFAULT_PORT, master_url
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
 from asyncmr.worker.pool import SlotPool
+from asyncmr.worker.resources import find_gpus
 from asyncmr.worker.server import Worker, WorkerConfig
 
 log = logging.getLogger("asyncmr.worker")
@@ -31,6 +32,12 @@ def _parse() -> argparse.Namespace:
     )
     parser.flag("--master", "URL", "the master's address", f"http://127.0.0.1:{DEFAULT_PORT}")
     parser.flag("--slots", "N", "tasks at once (default: what cores and memory allow)", type=positive(int))
+    parser.flag(
+        "--gpus",
+        "N",
+        "GPUs for tasks with gpus= (default: those that CUDA_VISIBLE_DEVICES or nvidia-smi lists)",
+        type=int,
+    )
     parser.flag("--scratch-dir", "DIR", "local disk for map output and sorting", default_scratch_dir())
     parser.flag("--port", "PORT", "the port of the shuffle server; 0 picks a free one", 0, type=port_number)
     parser.flag("--host", "HOST", "the address to listen on (default: the one that reaches the master)")
@@ -64,7 +71,8 @@ async def _work(flags: argparse.Namespace, worker: "asyncio.Future[Worker]") -> 
                 "%d MB of memory holds %d slots at the default budget, not %d: run jobs with less --memory",
                 *(machine.memory_bytes() // 2**20, fitting, slots),
             )
-        pool = SlotPool(slots, TemplateProcess())
+        gpus = find_gpus(flags.gpus)
+        pool = SlotPool(slots, TemplateProcess(), gpus)
         cleanup.callback(pool.close)
         if find_token() is None:
             log.warning("no token: waiting for a master on this machine to make one. Or set ASYNCMR_TOKEN")

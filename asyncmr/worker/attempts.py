@@ -150,7 +150,7 @@ class HeldAttempt:
         if order.spec.shuffles:
             with writing_scratch(job.folder):
                 os.makedirs(f"{job.folder}/{stage_folder(order.stage)}", exist_ok=True)
-        async with pool.slot(job.code_dir, job.id) as (self._slot, lane):
+        async with pool.slot(job.code_dir, job.id, order.spec) as (self._slot, lane):
             self._enter(replace(self._status, state="running", slot=lane))
             prefix = f"{stage_folder(order.stage)}/{self._slot.prefix}"
             run = RunAttempt(
@@ -162,6 +162,7 @@ class HeldAttempt:
                 code_dir=job.code_dir,
                 work_dir=job.code_dir if brief.code.includes else "",
                 inputs=inputs,
+                gpus=self._slot.purpose.gpus,
             )
             finished = await self._slot.run(run, self._advance)
         outcome, self._slot = finished.outcome, None

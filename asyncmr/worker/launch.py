@@ -18,7 +18,7 @@ gc.disable()
 sys.path.append(sys.argv[1])
 from asyncmr.worker.template import main
 main(int(sys.argv[2]))"""
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _EXIT_SECONDS = 10
 
 
@@ -28,7 +28,7 @@ class TemplateProcess:
     def __init__(self) -> None:
         # A fixed hash seed gives sets of strings one order in every attempt.
         environment = {
-            **dict.fromkeys(_THREAD_VARIABLES, "1"),
+            **dict.fromkeys(THREAD_VARIABLES, "1"),
             **environment_without_token(),
             "PYTHONHASHSEED": "0",
         }

@@ -17,6 +17,14 @@ from asyncmr.process.inherited.surroundings import Surroundings
 from asyncmr.task.program import Program
 from asyncmr.wire.execution import RunAttempt, program_path
 from asyncmr.wire.jobs import surroundings_path
+from asyncmr.worker.launch import THREAD_VARIABLES
+
+_MORE_THREAD_VARIABLES = (
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 
 
 class LoadedJob:
@@ -55,7 +63,9 @@ class LoadedJob:
             # Ahead of installed packages, but never in place of the standard library.
             installed = (place for place, entry in enumerate(sys.path) if entry.endswith("-packages"))
             sys.path.insert(next(installed, len(sys.path)), run.code_dir)
-        changes = replace(self._changes, folder=run.work_dir or self._changes.folder)
+        # The worker's choice of threads and GPUs wins over what the client has set for itself.
+        variables = {**self._changes.variables, **variables_for(run)}
+        changes = replace(self._changes, variables=variables, folder=run.work_dir or self._changes.folder)
         with (
             process_state.changed(changes) as before,
             self._surroundings.logging.in_place(),
@@ -66,6 +76,17 @@ class LoadedJob:
             yield
             LoadedJob.running = None
             self._changes = process_state.ProcessState.now().changes_since(before)
+
+
+def variables_for(run: RunAttempt) -> dict[str, str]:
+    """The environment variables that give a task the threads and the GPUs that its stage has asked for."""
+    stage = run.assignment.spec
+    if not stage.is_wide:
+        return {}
+    variables = dict.fromkeys((*THREAD_VARIABLES, *_MORE_THREAD_VARIABLES), str(stage.cpus))
+    if run.gpus:
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(run.gpus)
+    return variables
 
 
 def allow_process_pools() -> None:

@@ -1,7 +1,7 @@
-"""A worker's slots: how many run at once, and which idle processes are kept.
+"""A worker's slot processes: which one an attempt gets, and which idle ones are kept.
 
-A slot loads the files of only one client, in only one version, so two jobs' modules of the same name never
-clash, and edited code gets a new process.
+A process serves only attempts with the same `SlotPurpose`. So two jobs' modules of the same name never clash,
+edited code gets a new process, and a library that has counted its threads or opened a GPU stays right.
 """
 
 import asyncio
@@ -16,19 +16,22 @@ from asyncmr.wire.http.access import find_token
 from asyncmr.wire.http.secrecy import Mask
 from asyncmr.wire.messages import pack
 from asyncmr.wire.slot import DeleteAtExit, Exited, Fork, Signal
+from asyncmr.wire.stages import StageSpec
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
-from asyncmr.worker.slot import MessageListener, Slot
+from asyncmr.worker.resources import Allocator, find_gpus
+from asyncmr.worker.slot import MessageListener, Slot, SlotPurpose
 
-# A process with no job left is kept this long for its client's next step.
+# Once a client has no job left here, its processes are kept this long for its next one.
 _IDLE_SECONDS = 30.0
 
 
 class SlotPool:
-    def __init__(self, size: int, template: TemplateProcess) -> None:
-        self._size = size
-        self._free_slots = asyncio.Semaphore(size)
-        self._free_lanes = set(range(size))
+    """`gpus` are the worker's devices. If they are not given, they are looked for."""
+
+    def __init__(self, size: int, template: TemplateProcess, gpus: tuple[str, ...] | None = None) -> None:
+        self._size, self.gpus = size, find_gpus() if gpus is None else gpus
+        self._allocator = Allocator(size, self.gpus)
         self._slot_numbers = count()
         self._control_groups = machine.control_groups()
         self._alive: dict[int, Slot] = {}
@@ -37,22 +40,29 @@ class SlotPool:
         self._use_template(template)
 
     @asynccontextmanager
-    async def slot(self, code: str, job: str) -> AsyncIterator[tuple[Slot, int]]:
-        """A slot for this code, and its row in the dashboard's timeline. An exception kills the slot."""
-        async with self._free_slots:
-            fitting = [slot for slot in self._idle if slot.code == code]
-            slot = max(fitting, key=lambda each: job in each.jobs) if fitting else self._fork(code)
-            self._idle.pop(slot, None)
-            self._free_lanes.remove(lane := min(self._free_lanes))
+    async def slot(self, code: str, job: str, stage: StageSpec) -> AsyncIterator[tuple[Slot, int]]:
+        """A process for a task of the stage, and its row in the timeline. An exception kills the process."""
+
+        def reusable() -> list[Slot]:
+            """The best first: those that have the job loaded, and then those that were used last."""
+            idle = (each for each in reversed(self._idle) if each.purpose.suits(code, stage))
+            return sorted(idle, key=lambda each: job not in each.jobs)
+
+        async with self._allocator.holding(
+            stage, lambda: (each.purpose.gpus for each in reusable())
+        ) as share:
+            purpose = SlotPurpose(code, stage.cpus, share.gpus)
+            if slot := next((each for each in reusable() if each.purpose == purpose), None):
+                del self._idle[slot]
+            else:
+                await self._clear_gpus(share.gpus)
+                slot = self._fork(purpose)
             try:
-                yield slot, lane
+                yield slot, share.slots[0]
             except BaseException:
                 slot.close()
                 raise
-            else:
-                self._keep_idle(slot)
-            finally:
-                self._free_lanes.add(lane)
+            self._keep_idle(slot)
 
     def forget(self, job: str) -> None:
         for slot in self._alive.values():
@@ -61,8 +71,11 @@ class SlotPool:
 
     def retire_idle(self) -> None:
         now = asyncio.get_running_loop().time()
+        in_use = {slot.purpose.code for slot in self._alive.values() if slot.jobs}
         for slot, since in list(self._idle.items()):
-            if not slot.jobs and now - since > _IDLE_SECONDS:
+            if slot.purpose.code in in_use:
+                self._idle[slot] = now
+            elif now - since > _IDLE_SECONDS:
                 self._retire(slot)
 
     def delete_at_exit(self, folder: str) -> None:
@@ -85,15 +98,23 @@ class SlotPool:
         del self._idle[slot]
         slot.close()
 
-    def _fork(self, code: str) -> Slot:
-        # Of the idle slots that no job needs, keep only so many that the new one makes a full set.
-        for spare in [slot for slot in self._idle if not slot.jobs][self._size - 1 :]:
+    async def _clear_gpus(self, gpus: tuple[str, ...]) -> None:
+        """End the processes that have used these GPUs, since an idle one still holds the device's memory."""
+        for slot in [each for each in self._alive.values() if not set(gpus).isdisjoint(each.purpose.gpus)]:
+            if slot in self._idle:
+                self._retire(slot)
+            await slot.has_exited.wait()
+
+    def _fork(self, purpose: SlotPurpose) -> Slot:
+        # Of the processes that other code has left behind, keep one fewer than the worker has slots.
+        left_behind = [slot for slot in self._idle if not slot.jobs and slot.purpose.code != purpose.code]
+        for spare in left_behind[self._size - 1 :]:
             self._retire(spare)
         if self._template is None:
             self._use_template(TemplateProcess())
         slot_number = next(self._slot_numbers)
         self._alive[slot_number] = Slot(
-            code,
+            purpose,
             _token_mask(),
             fork=lambda descriptors: self._send_to_template(
                 Fork(slot_number, self._control_groups), descriptors

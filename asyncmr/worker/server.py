@@ -157,11 +157,18 @@ class Worker:
             hosts=tuple(dict.fromkeys([hostname, host, config.name or hostname])),
             local_paths=config.local_paths,
             memory_bytes=machine.memory_bytes(),
+            gpus=len(self._pool.gpus),
         )
         welcome = await self._join(link, join)
         link.timeout_seconds = welcome.timeout_seconds
+        gpus = f" and the GPUs {', '.join(self._pool.gpus)}" if join.gpus else ""
         log.info(
-            "joined %s as %s, serving on %s with %d slots", link.url, join.name, join.address, join.slots
+            "joined %s as %s, serving on %s with %d slots%s",
+            link.url,
+            join.name,
+            join.address,
+            join.slots,
+            gpus,
         )
         self._membership = Membership(self._id, welcome, link, self._pool, config.scratch)
         on_joined()

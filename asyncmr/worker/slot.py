@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from asyncmr.wire.execution import Finished, RunAttempt
 from asyncmr.wire.http.secrecy import Mask
 from asyncmr.wire.messages import StreamDecoder, pack
 from asyncmr.wire.slot import Advance, Exited, Forget
+from asyncmr.wire.stages import StageSpec
 
 _HEAD_BYTES, _TAIL_BYTES = 4 * 1024, 12 * 1024
 _STACK_DUMP_SECONDS = 0.2
@@ -91,15 +93,32 @@ class MessageListener:
             self._on_message(message)
 
 
+@dataclass(frozen=True, slots=True)
+class SlotPurpose:
+    """What is fixed for a process's life: the folder of the files that it loads, its threads and its GPUs."""
+
+    code: str
+    cpus: int
+    gpus: tuple[str, ...]
+
+    def suits(self, code: str, stage: StageSpec) -> bool:
+        return (self.code, self.cpus, len(self.gpus)) == (code, stage.cpus, stage.gpus)
+
+
 class Slot:
-    """`code` identifies the only files that this process may load. Its spill files start with `prefix`."""
+    """`jobs` are those that the process has loaded. The names of its spill files start with `prefix`."""
 
     def __init__(
-        self, code: str, mask: Mask, fork: Callable[[list[int]], None], send_signal: Callable[[int], None]
+        self,
+        purpose: SlotPurpose,
+        mask: Mask,
+        fork: Callable[[list[int]], None],
+        send_signal: Callable[[int], None],
     ) -> None:
-        self.code, self.prefix = code, f"slot-{os.urandom(4).hex()}"
+        self.purpose, self.prefix = purpose, f"slot-{os.urandom(4).hex()}"
         self.jobs: set[str] = set()
         self.exit: Exited | None = None
+        self.has_exited = asyncio.Event()
         self.closed = False
         self.stdout, self.stderr = PipeCapture(mask), PipeCapture(mask)
         self._mask, self._send_signal = mask, send_signal
@@ -147,6 +166,7 @@ class Slot:
 
     def exited(self, exit: Exited) -> None:
         self.exit = exit
+        self.has_exited.set()
         self._events.put_nowait(exit)
 
     def close(self) -> None:

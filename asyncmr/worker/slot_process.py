@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import io
+import os
 import signal
 import socket
 import sys
@@ -21,7 +22,7 @@ from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.execution import Finished, RunAttempt
 from asyncmr.wire.messages import StreamDecoder, pack
 from asyncmr.wire.slot import Advance, Forget
-from asyncmr.worker.loaded_job import LoadedJob, allow_process_pools
+from asyncmr.worker.loaded_job import LoadedJob, allow_process_pools, variables_for
 
 _WATCH_SECONDS = 0.2
 _MB = 2**20
@@ -58,6 +59,8 @@ class _Slot:
             try:
                 if name not in self._jobs:
                     _keep_freed_memory(run.settings.budget_bytes)
+                    if run.assignment.spec.is_wide:
+                        _use_threads_and_gpus(run)
                     self._jobs[name] = LoadedJob(run.scratch)
                 job = self._jobs[name]
                 stack.enter_context(job.in_place(run))
@@ -88,6 +91,15 @@ class _Slot:
 def warm_up() -> None:
     """Arrow imports more on first use, even pandas if it is there: better once than in each slot."""
     pa.array(np.zeros(1))
+
+
+def _use_threads_and_gpus(run: RunAttempt) -> None:
+    """Libraries read the variables as they load. Those that the template has loaded must be told."""
+    import threadpoolctl  # type: ignore[import-untyped,import-not-found,unused-ignore]
+
+    os.environ.update(variables_for(run))
+    threadpoolctl.threadpool_limits(run.assignment.spec.cpus)
+    pa.set_cpu_count(run.assignment.spec.cpus)
 
 
 def _keep_freed_memory(budget_bytes: int) -> None:

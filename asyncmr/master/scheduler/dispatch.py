@@ -7,8 +7,11 @@ from asyncmr.master.scheduler.stage import Attempt
 
 
 def fill(ledger: Ledger, worker: KnownWorker, now: float) -> None:
-    while _offer(ledger, worker, now, local_only=False):
-        pass
+    """Also fills the workers that were reserved for a task which has now started elsewhere."""
+    next_worker: KnownWorker | None = worker
+    while next_worker:
+        if not _offer(ledger, next_worker, now, local_only=False):
+            next_worker = ledger.placement.needlessly_reserved()
 
 
 def fill_all(ledger: Ledger, now: float) -> None:
@@ -22,12 +25,15 @@ def fill_all(ledger: Ledger, now: float) -> None:
                 for worker in taking
                 if placement.has_work() and _offer(ledger, worker, now, local_only)
             ]
+    if reserved := placement.needlessly_reserved():
+        fill(ledger, reserved, now)
 
 
 def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> None:
     """Give free slots the attempts that wait for a slot elsewhere, and backups of the slow ones."""
     placement = ledger.placement
-    free = {worker.id: worker for worker in placement.candidates.values() if placement.has_room(worker)}
+    unreserved = (worker for worker in placement.candidates.values() if not _reserves_slots(worker))
+    free = {worker.id: worker for worker in unreserved if placement.has_room(worker)}
     for job in ledger.running_jobs.values() if free else ():
         needy: dict[Attempt, bool] = {}
         for stage in job.active:
@@ -37,9 +43,12 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
         for attempt, is_queued in needy.items():
             # A slow worker is free as soon as it is overtaken, and would waste a task's one backup.
             unfit = job.overtaken | {attempt.worker}
-            if placement.workers.keys() <= unfit:
+            stage = attempt.task.stage
+            if placement.workers_for(stage).keys() <= unfit:
                 unfit = {attempt.worker}
             others = (worker for worker in free.values() if worker.id not in unfit)
+            if stage.spec.is_wide:
+                others = (worker for worker in others if placement.has_room_for(stage, worker))
             worker = next((each for each in others if placement.may_run(job, attempt.task, each, now)), None)
             if worker is None:
                 continue
@@ -48,6 +57,12 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
             ledger.start(job, attempt.task, worker, now)
             if not placement.has_room(worker):
                 del free[worker.id]
+
+
+def _reserves_slots(worker: KnownWorker) -> bool:
+    """Backups would delay a task that waits for several slots or GPUs."""
+    stage = worker.reserved_for
+    return stage is not None and (stage.spec.cpus > 1 or stage.spec.gpus > 1)
 
 
 def _offer(ledger: Ledger, worker: KnownWorker, now: float, local_only: bool) -> bool:

@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, field
 
-from asyncmr.master.scheduler.stage import Attempt
+from asyncmr.master.scheduler.stage import Attempt, Stage
 from asyncmr.wire.jobs import Presence
 from asyncmr.wire.workers import Heartbeat, Join
 
 
 @dataclass(slots=True, eq=False)
 class KnownWorker:
-    """`version` is that of its orders; `jobs` gives, for each job it knows, the stages it has files of."""
+    """`version` is that of its orders; `jobs` gives, for each job it knows, the stages it has files of.
+
+    `placement` keeps the last two fields. `reserved_for` is the stage for which the worker's free slots or
+    GPUs stay empty. `is_filling` says that it has been given a task for a slot since one last ended.
+    """
 
     join: Join
     seen_at: float
@@ -18,6 +22,8 @@ class KnownWorker:
     attempts: dict[int, Attempt] = field(default_factory=dict)
     jobs: dict[str, set[int]] = field(default_factory=dict)
     heartbeat: Heartbeat | None = None
+    reserved_for: Stage | None = None
+    is_filling: bool = False
 
     @property
     def id(self) -> str:
@@ -26,6 +32,10 @@ class KnownWorker:
     @property
     def slots(self) -> int:
         return self.join.slots
+
+    @property
+    def gpus(self) -> int:
+        return self.join.gpus
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,11 @@
 The job that takes the fewest slots goes first, and equals take turns, which shares the slots fairly.
 Within a job, the earliest stage goes first. A task that still waits for an earlier stage takes no slot, so
 it can fetch early and never starves the tasks that it needs.
+
+A *wide* task needs several slots, or GPUs. It starts only when its input is complete and the worker has all
+of them free. If it is next in line and does not fit yet, the worker is *reserved* for it: what comes free
+there stays empty, or narrow tasks would take each slot for ever. While it lacks GPUs, only those are kept
+empty. A stage reserves no more workers than it has tasks waiting.
 """
 
 from collections import Counter
@@ -12,6 +17,7 @@ from math import ceil
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.members import KnownWorker
 from asyncmr.master.scheduler.stage import NO_SETBACKS, Attempt, Stage, Task, places
+from asyncmr.wire.jobs import Obstacle
 
 _EARLY_REDUCERS_PER_SLOT = 4
 
@@ -27,6 +33,7 @@ class Placement:
         self.workers: dict[str, KnownWorker] = {}
         self.candidates: dict[str, KnownWorker] = {}
         self.slots = 0
+        self._reserved: dict[Stage, dict[str, KnownWorker]] = {}
 
     def add(self, worker: KnownWorker) -> None:
         self.workers[worker.id] = self.candidates[worker.id] = worker
@@ -36,8 +43,11 @@ class Placement:
         if self.workers.pop(worker.id, None):
             self.slots -= worker.slots
             self.candidates.pop(worker.id, None)
+            self._end_reservation(worker)
 
     def reconsider(self, worker: KnownWorker) -> None:
+        """One of its attempts has ended."""
+        worker.is_filling = False
         if worker.id in self.workers:
             self.candidates[worker.id] = worker
 
@@ -47,11 +57,45 @@ class Placement:
     def has_work(self) -> bool:
         return any(stage.idle for job in self._jobs.values() for stage in job.active)
 
+    def needlessly_reserved(self) -> KnownWorker | None:
+        """One of the workers of a stage that has reserved more of them than it has tasks waiting."""
+        for stage, workers in self._reserved.items():
+            if len(workers) > stage.idle:
+                return next(reversed(workers.values()))
+        return None
+
     def busy(self, worker: KnownWorker) -> int:
-        return sum(not _waits_for_sources(attempt) for attempt in worker.attempts.values())
+        """The number of its slots that are taken."""
+        return sum(
+            [each.task.stage.spec.cpus for each in worker.attempts.values() if not _waits_for_sources(each)]
+        )
+
+    def busy_gpus(self, worker: KnownWorker) -> int:
+        return sum(
+            each.task.stage.spec.gpus for each in worker.attempts.values() if not _waits_for_sources(each)
+        )
 
     def has_room(self, worker: KnownWorker) -> bool:
         return self.busy(worker) < worker.slots
+
+    def has_room_for(self, stage: Stage, worker: KnownWorker) -> bool:
+        return stage.spec.fits(worker.slots - self.busy(worker), worker.gpus - self.busy_gpus(worker))
+
+    def workers_for(self, stage: Stage) -> Mapping[str, KnownWorker]:
+        """Those that are large enough for the stage's tasks, however busy."""
+        if not stage.spec.is_wide:
+            return self.workers
+        return {name: each for name, each in self.workers.items() if stage.spec.fits(each.slots, each.gpus)}
+
+    def too_wide(self, job: ScheduledJob) -> Stage | None:
+        """A stage that is ready to run, but for which no worker is large enough."""
+        ready = (stage for stage in job.active if stage.supply == "all" and stage.idle and stage.should_run)
+        return next((stage for stage in ready if stage.spec.is_wide and not self.workers_for(stage)), None)
+
+    def shortage(self, stage: Stage) -> Obstacle:
+        """What the workers lack, for a stage that is `too_wide`."""
+        has_gpus = any(worker.gpus >= stage.spec.gpus for worker in self.workers.values())
+        return Obstacle.TOO_FEW_SLOTS if has_gpus else Obstacle.TOO_FEW_GPUS
 
     def choose(
         self, worker: KnownWorker, now: float, local_only: bool = False
@@ -59,13 +103,9 @@ class Placement:
         if worker.draining:
             return None
         busy, jobs = self.busy(worker), sorted(self._jobs.values(), key=_share)
-        for job in jobs:
-            task = self._next_for_a_slot(job, worker, now, local_only)
-            if task is None:
-                continue
-            if busy < worker.slots or self._may_fetch_ahead(task.stage, worker, busy):
-                return job, task
-            break
+        if choice := self._next_for_a_slot(jobs, worker, busy, now, local_only):
+            worker.is_filling = True
+            return choice
         if local_only:
             return None
         for job in jobs:
@@ -83,16 +123,51 @@ class Placement:
         marks.update(task.setbacks.failed_on)
         if not marks[worker.id]:
             return True
-        present = [count for name, count in marks.items() if name in self.workers]
-        return len(present) == len(self.workers) and marks[worker.id] == min(present)
+        workers = self.workers_for(task.stage)
+        present = [count for name, count in marks.items() if name in workers]
+        return len(present) == len(workers) and marks[worker.id] == min(present)
 
     def _next_for_a_slot(
-        self, job: ScheduledJob, worker: KnownWorker, now: float, local_only: bool
-    ) -> Task | None:
-        for stage in job.active:
-            if stage.supply == "all" and (task := self._next(job, stage, worker, now, local_only)):
-                return task
+        self, jobs: list[ScheduledJob], worker: KnownWorker, busy: int, now: float, local_only: bool
+    ) -> tuple[ScheduledJob, Task] | None:
+        if worker.reserved_for:
+            self._end_reservation(worker)  # It is made again below, if its stage is still next in line.
+        for job in jobs:
+            for stage in job.active:
+                if stage.supply != "all":
+                    continue
+                if not stage.spec.is_wide:
+                    if task := self._next(job, stage, worker, now, local_only):
+                        has_room = busy < worker.slots or self._may_fetch_ahead(stage, worker, busy)
+                        return (job, task) if has_room else None
+                elif self._may_consider(stage, worker) and (task := self._next(job, stage, worker, now)):
+                    if self.has_room_for(stage, worker):
+                        return job, task
+                    if stage.spec.gpus > worker.gpus - self.busy_gpus(worker):
+                        self._reserve(worker, stage)
+                    # Narrow tasks that have just won their turn fill the worker, or most of it would idle.
+                    elif not worker.is_filling and self._reserve(worker, stage):
+                        return None
         return None
+
+    def _may_consider(self, wide: Stage, worker: KnownWorker) -> bool:
+        """The worker is large enough, and has not just reserved its GPUs for a stage that is ahead."""
+        return wide.spec.fits(worker.slots, 0 if worker.reserved_for else worker.gpus)
+
+    def _reserve(self, worker: KnownWorker, stage: Stage) -> bool:
+        if len(self._reserved.get(stage, ())) >= stage.idle:
+            return False
+        self._end_reservation(worker)
+        worker.reserved_for = stage
+        self._reserved.setdefault(stage, {})[worker.id] = worker
+        return True
+
+    def _end_reservation(self, worker: KnownWorker) -> None:
+        if stage := worker.reserved_for:
+            worker.reserved_for = None
+            del self._reserved[stage][worker.id]
+            if not self._reserved[stage]:
+                del self._reserved[stage]
 
     def _next(
         self, job: ScheduledJob, stage: Stage, worker: KnownWorker, now: float, local_only: bool = False
@@ -110,7 +185,12 @@ class Placement:
 
     def _next_early_reducer(self, job: ScheduledJob, worker: KnownWorker, now: float) -> Task | None:
         for stage in job.active:
-            if stage.supply != "some" or not stage.idle or not stage.spec.reads_partitions:
+            if (
+                stage.supply != "some"
+                or not stage.idle
+                or not stage.spec.reads_partitions
+                or stage.spec.is_wide
+            ):
                 continue
             held = sum(each.task.stage is stage for each in worker.attempts.values())
             share = ceil(len(stage.tasks) * worker.slots / self.slots)
@@ -128,7 +208,11 @@ def is_local(task: Task, worker: KnownWorker) -> bool:
 
 
 def slots_taken(job: ScheduledJob) -> int:
-    return len(job.running) - sum(len(stage.fetching) for stage in job.active if stage.supply != "all")
+    taken = 0
+    for stage in job.active:
+        waiting = 0 if stage.supply == "all" else len(stage.fetching)
+        taken += (len(stage.running) - waiting) * stage.spec.cpus
+    return taken
 
 
 def _waits_for_sources(attempt: Attempt) -> bool:
