@@ -32,7 +32,7 @@ def fill_all(ledger: Ledger, now: float) -> None:
 def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> None:
     """Give free slots the attempts that wait for a slot elsewhere, and backups of the slow ones."""
     placement = ledger.placement
-    unreserved = (worker for worker in placement.candidates.values() if not _reserves_slots(worker))
+    unreserved = (worker for worker in placement.candidates.values() if not _is_making_room(worker))
     free = {worker.id: worker for worker in unreserved if placement.has_room(worker)}
     for job in ledger.running_jobs.values() if free else ():
         needy: dict[Attempt, bool] = {}
@@ -59,7 +59,7 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
                 del free[worker.id]
 
 
-def _reserves_slots(worker: KnownWorker) -> bool:
+def _is_making_room(worker: KnownWorker) -> bool:
     """Backups would delay a task that waits for several slots or GPUs."""
     stage = worker.reserved_for
     return stage is not None and (stage.spec.cpus > 1 or stage.spec.gpus > 1)

@@ -12,7 +12,7 @@ class KnownWorker:
     """`version` is that of its orders; `jobs` gives, for each job it knows, the stages it has files of.
 
     `placement` keeps the last two fields. `reserved_for` is the stage for which the worker's free slots or
-    GPUs stay empty. `is_filling` says that it has been given a task for a slot since one last ended.
+    GPUs stay empty. `filling_with` is the stage that was last given a slot there, until an attempt ends.
     """
 
     join: Join
@@ -23,7 +23,7 @@ class KnownWorker:
     jobs: dict[str, set[int]] = field(default_factory=dict)
     heartbeat: Heartbeat | None = None
     reserved_for: Stage | None = None
-    is_filling: bool = False
+    filling_with: Stage | None = None
 
     @property
     def id(self) -> str:

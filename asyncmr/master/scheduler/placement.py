@@ -47,7 +47,7 @@ class Placement:
 
     def reconsider(self, worker: KnownWorker) -> None:
         """One of its attempts has ended."""
-        worker.is_filling = False
+        worker.filling_with = None
         if worker.id in self.workers:
             self.candidates[worker.id] = worker
 
@@ -104,7 +104,7 @@ class Placement:
             return None
         busy, jobs = self.busy(worker), sorted(self._jobs.values(), key=_share)
         if choice := self._next_for_a_slot(jobs, worker, busy, now, local_only):
-            worker.is_filling = True
+            worker.filling_with = choice[1].stage
             return choice
         if local_only:
             return None
@@ -143,12 +143,20 @@ class Placement:
                 elif self._may_consider(stage, worker) and (task := self._next(job, stage, worker, now)):
                     if self.has_room_for(stage, worker):
                         return job, task
-                    if stage.spec.gpus > worker.gpus - self.busy_gpus(worker):
-                        self._reserve(worker, stage)
-                    # Narrow tasks that have just won their turn fill the worker, or most of it would idle.
-                    elif not worker.is_filling and self._reserve(worker, stage):
+                    if self._reserves_slots(stage, worker):
                         return None
         return None
+
+    def _reserves_slots(self, wide: Stage, worker: KnownWorker) -> bool:
+        """Reserve what the stage lacks on the worker. Returns whether other tasks have to wait too.
+
+        Tasks that have just won their turn may first fill the worker, or most of it would idle as they run.
+        """
+        if wide.spec.gpus <= worker.gpus - self.busy_gpus(worker):
+            return not worker.filling_with and self._reserve(worker, wide)
+        if not (worker.filling_with and worker.filling_with.spec.gpus):
+            self._reserve(worker, wide)
+        return False
 
     def _may_consider(self, wide: Stage, worker: KnownWorker) -> bool:
         """The worker is large enough, and has not just reserved its GPUs for a stage that is ahead."""
