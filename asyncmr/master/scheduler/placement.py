@@ -20,6 +20,8 @@ from asyncmr.master.scheduler.stage import NO_SETBACKS, Attempt, Stage, Task, pl
 from asyncmr.wire.jobs import Obstacle
 
 _EARLY_REDUCERS_PER_SLOT = 4
+# A search for local input often finds none, and a plan may have thousands of stages ready at once.
+_STAGES_SEARCHED_FOR_LOCAL_INPUT = 32
 
 
 class Placement:
@@ -133,7 +135,7 @@ class Placement:
         if worker.reserved_for:
             self._end_reservation(worker)  # It is made again below, if its stage is still next in line.
         for job in jobs:
-            for stage in job.active:
+            for stage in job.active[:_STAGES_SEARCHED_FOR_LOCAL_INPUT] if local_only else job.active:
                 if stage.supply != "all":
                     continue
                 if not stage.spec.is_wide:
@@ -192,18 +194,17 @@ class Placement:
         return stage.spec.reads_partitions and busy < 2 * worker.slots and stage.idle > self.slots
 
     def _next_early_reducer(self, job: ScheduledJob, worker: KnownWorker, now: float) -> Task | None:
-        for stage in job.active:
-            if (
-                stage.supply != "some"
-                or not stage.idle
-                or not stage.spec.reads_partitions
-                or stage.spec.is_wide
-            ):
+        if not job.partly_supplied:
+            return None
+        waiting = sum(each.job == job.id and _waits_for_sources(each) for each in worker.attempts.values())
+        if waiting >= _EARLY_REDUCERS_PER_SLOT * worker.slots:
+            return None
+        for stage in job.partly_supplied:
+            if not stage.idle or not stage.spec.reads_partitions or stage.spec.is_wide:
                 continue
             held = sum(each.task.stage is stage for each in worker.attempts.values())
             share = ceil(len(stage.tasks) * worker.slots / self.slots)
-            has_room = held < min(share, _EARLY_REDUCERS_PER_SLOT * worker.slots)
-            if has_room and (task := self._next(job, stage, worker, now)):
+            if held < share and (task := self._next(job, stage, worker, now)):
                 return task
         return None
 
@@ -217,7 +218,7 @@ def is_local(task: Task, worker: KnownWorker) -> bool:
 
 def slots_taken(job: ScheduledJob) -> int:
     taken = 0
-    for stage in job.active:
+    for stage in job.running_stages:
         waiting = 0 if stage.supply == "all" else len(stage.fetching)
         taken += (len(stage.running) - waiting) * stage.spec.cpus
     return taken
