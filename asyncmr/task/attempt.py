@@ -3,12 +3,14 @@
 import reprlib
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import compress
 from operator import length_hint
 from typing import Any, Protocol, TypeVar
+
+from msgspec.structs import replace
 
 from asyncmr.formats.base import Writer
 from asyncmr.process.inherited.randomness import Seeding
@@ -23,6 +25,9 @@ from asyncmr.wire.jobs import Counters, counter_value
 from asyncmr.wire.messages import unpack
 
 T = TypeVar("T")
+
+NO_POSITION = -1
+"""That of a record which the master must not tell a later attempt to skip."""
 
 _RECORD_CHARACTERS = 4000
 _brief = reprlib.Repr()
@@ -123,6 +128,10 @@ class RunningAttempt:
         self.function = ""
         self.blamed: Mark | None = None
         self.is_in_map_split = False
+        # Whether a dataset's operators run here, and whether the one that has failed can skip records.
+        self.is_pipeline = self.could_skip = False
+        self.async_calls_pending = 0
+        self.cleanup = ExitStack()
         self.file_read_as_lines = self.advice = ""
         self.activity_seconds: dict[str, float] = defaultdict(float)
         self._activity, self._since = "user code", time.perf_counter()
@@ -151,6 +160,15 @@ class RunningAttempt:
         mark = self.cursor.mark() if self.cursor else None
         assert mark is not None
         return mark
+
+    def in_hand(self) -> Mark | None:
+        """The input whose output is being passed on. For an async call, that is behind the cursor."""
+        return self.blamed or (self.cursor.mark() if self.cursor else None)
+
+    def closed_at_end(self, generator: Generator[T, None, None]) -> Generator[T, None, None]:
+        """For one that holds a file, running calls or the like: a later operator may stop reading it."""
+        self.cleanup.callback(generator.close)
+        return generator
 
     def position(self) -> int:
         return self.cursor.position() if self.cursor else 0
@@ -192,6 +210,9 @@ class RunningAttempt:
         return user_traceback(error, self.function, self.run.code_dir)
 
     def culprit(self) -> BadRecord | None:
-        in_hand = self.cursor.mark() if self.cursor and self.is_in_user_code else None
-        mark: Any = self.blamed or in_hand
-        return mark.describe() if mark else None
+        """In a pipeline, a sink's error is not put down to the input in hand, which may be far ahead."""
+        is_known = self.is_in_user_code and (self.function or not self.is_pipeline)
+        mark = self.in_hand() if is_known else self.blamed
+        if mark is None:
+            return None
+        return replace(mark.describe(), position=NO_POSITION) if self.is_pipeline else mark.describe()

@@ -14,7 +14,6 @@ contributes no pair, counter or file.
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
-from types import NoneType
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,15 +21,13 @@ from msgspec.structs import replace
 from asyncmr.errors import InputError, JobFailed, MachineError
 from asyncmr.task.attempt import Mark, RunningAttempt
 from asyncmr.task.context import FACTORY_FAILED
-from asyncmr.wire.attempts import BadRecord
+from asyncmr.task.spool import MAX_HELD_OUTPUTS, UNCHANGING, is_unchanging
+from asyncmr.wire.attempts import BadRecord, too_many_bad_records
 
 # These keep an attempt's report within the size of a request.
 _MAX_SKIPPED = 100_000
 _MAX_IN_FULL = 2000
 _SHORT_CHARACTERS = 100
-
-_MAX_HELD_OUTPUTS = 10_000
-_UNCHANGING = frozenset([NoneType, bool, int, float, str, bytes])
 
 
 class EnoughFound(BaseException):
@@ -53,12 +50,18 @@ def may_skip(attempt: RunningAttempt, error: Exception) -> bool:
 
 
 def runs_alone(attempt: RunningAttempt, position: int, count: int = 1) -> bool:
-    """Whether records that normally run together have to run one by one, to find which of them crashes.
-
-    That is slow, and one crash is mostly the machine's doing. So unless records may be skipped, it takes two.
-    """
+    """Whether records that normally run together have to run one by one, to find which of them crashes."""
     stretches = attempt.run.assignment.crashed_in
-    crashes = sum(start < position + count and position < end for start, end in stretches)
+    return _are_enough(attempt, sum(start < position + count and position < end for start, end in stretches))
+
+
+def is_hunting(attempt: RunningAttempt) -> bool:
+    """Whether earlier attempts have crashed so often that this one should look for the record."""
+    return _are_enough(attempt, len(attempt.run.assignment.crashed_in))
+
+
+def _are_enough(attempt: RunningAttempt, crashes: int) -> bool:
+    """Looking is slow, and one crash is mostly the machine's doing. So without skipping, it takes two."""
     return crashes >= (1 if is_skipping(attempt) else 2)
 
 
@@ -110,6 +113,13 @@ def leave_out(attempt: RunningAttempt, record: BadRecord) -> None:
     attempt.skipped.append(_listed(attempt, record))
 
 
+def leave_out_within_limit(attempt: RunningAttempt, record: BadRecord) -> None:
+    """For a record that the master has not been told of, and so has not counted."""
+    leave_out(attempt, record)
+    if len(attempt.skipped) > (limit := attempt.run.settings.skip_bad_records):
+        raise InputError(f"{record.place}: {record.traceback}\n{too_many_bad_records(limit)}")
+
+
 def accuse(attempt: RunningAttempt, mark: Mark, error: Exception) -> None:
     attempt.suspects.append(_listed(attempt, replace(mark.describe(), traceback=attempt.explain(error))))
     if len(attempt.suspects) > attempt.run.settings.skip_bad_records:
@@ -144,11 +154,11 @@ def watched_calls(
                 is_plain_pair = (
                     type(output) is tuple
                     and len(output) == 2
-                    and type(output[0]) in _UNCHANGING
-                    and type(output[1]) in _UNCHANGING
+                    and type(output[0]) in UNCHANGING
+                    and type(output[1]) in UNCHANGING
                 )  # The commonest output, told without the cost of a call.
                 # What the call could still change has to go on at once, to arrive as it was yielded.
-                if not (is_plain_pair or _is_unchanging(output)) or len(held) > _MAX_HELD_OUTPUTS:
+                if not (is_plain_pair or is_unchanging(output)) or len(held) > MAX_HELD_OUTPUTS:
                     has_leaked = True
                     yield from held
                     yield from outputs
@@ -162,10 +172,6 @@ def watched_calls(
             counters.clear()
             counters.update(counted)
             accuse(attempt, attempt.mark(), error)
-
-
-def _is_unchanging(value: Any) -> bool:
-    return all(map(_is_unchanging, value)) if type(value) is tuple else type(value) in _UNCHANGING
 
 
 class Checkpoint:

@@ -1,7 +1,8 @@
 """Where an attempt notes what it has in hand, so that a crash can be blamed on the right record."""
 
 import struct
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from mmap import mmap
 
 from asyncmr.wire.attempts import BadRecord
@@ -22,13 +23,23 @@ class CrashNote:
 
     def __init__(self, memory: mmap | None = None) -> None:
         self._memory = bytearray(self.SIZE_BYTES) if memory is None else memory
+        self._noted: BadRecord | None = None
 
     def note_stretch(self, position: int, count: int) -> None:
         _STRETCH.pack_into(self._memory, 0, position, count)
 
     def note(self, record: BadRecord | None) -> None:
+        self._noted = record
         data = (framed(record) if record else LENGTH.pack(0))[: self.SIZE_BYTES - _STRETCH.size]
         self._memory[_STRETCH.size : _STRETCH.size + len(data)] = data
+
+    @contextmanager
+    def noting(self, record: BadRecord | None) -> Iterator[None]:
+        """Afterwards the record that was noted before is in hand again."""
+        before = self._noted
+        self.note(record)
+        yield
+        self.note(before)
 
     def clear(self) -> None:
         self.note_stretch(0, 0)

@@ -111,6 +111,7 @@ def _run_folding_by_key_if_need_be(work: Work, attempt: RunningAttempt) -> None:
             raise
     checkpoint.restore()
     attempt.counts, attempt.products, attempt.blamed, attempt.folds_by_key = {}, Products(), None, True
+    attempt.skipped, attempt.suspects = [], []
     attempt.switch("user code")
     work.run(attempt)
 
@@ -136,6 +137,8 @@ def _failure(attempt: RunningAttempt, error: BaseException) -> Outcome:
     is_in_map_split = attempt.is_in_map_split and attempt.is_in_user_code
     if not (culprit or has_user_frames(error) or is_misuse or is_in_map_split or attempt.advice):
         return Outcome("bug", "".join(traceback.format_exception(error)), bad_records=tuple(attempt.suspects))
+    if culprit and attempt.could_skip and not is_misuse and not is_skipping(attempt):
+        text += "\nTo go on without such records: --skip-bad-records 10"
     return Outcome("user", text, attempt.advice, is_misuse, culprit, tuple(attempt.suspects))
 
 

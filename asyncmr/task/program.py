@@ -75,11 +75,11 @@ class StageCode(Work):
     sink: Sink
 
     def run(self, attempt: RunningAttempt) -> None:
-        with self._open(attempt) as stream:
+        with self._open(attempt) as stream, attempt.cleanup:
             self.sink.take(attempt, through(self.operators, attempt, stream))
 
     def rehearse(self, attempt: RunningAttempt) -> None:
-        with self._open(attempt) as stream:
+        with self._open(attempt) as stream, attempt.cleanup:
             through(self.operators, attempt, stream).drain()
 
     def user_parts(self) -> Iterator[tuple[str, object]]:

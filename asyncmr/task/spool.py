@@ -3,15 +3,51 @@
 import os
 import pickle
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import partial
+from itertools import chain
+from operator import length_hint
 from tempfile import TemporaryFile
+from types import NoneType
 from typing import Any
 
 from asyncmr.columns.pickles import snapshot
+from asyncmr.errors import ContractError
 from asyncmr.process.inherited import local_classes
 from asyncmr.task.context import running_attempt
 
 MEMORY_BYTES = 256 * 1024
+MAX_HELD_OUTPUTS = 10_000
+UNCHANGING = frozenset([NoneType, bool, int, float, str, bytes, Decimal, date, datetime, time, timedelta])
+
+
+def is_unchanging(value: Any) -> bool:
+    return all(map(is_unchanging, value)) if type(value) is tuple else type(value) in UNCHANGING
+
+
+def copier(value: Any) -> Callable[[], Any]:
+    """A function that gives the value as it is now. One that cannot be pickled is given as it is then."""
+    if type(value) is dict and UNCHANGING.issuperset(map(type, value.values())):
+        return value.copy().copy
+    if not is_unchanging(value):
+        with suppress(ContractError):
+            return partial(local_classes.loader(), snapshot(value))
+    return lambda: value
+
+
+def gathered(values: Iterable[Any]) -> Iterable[Any]:
+    """All the values, each as it was when it came. A few small ones that cannot change need no pickling."""
+    values, held, text_bytes = iter(values), [], 0
+    for value in values:
+        held.append(value)
+        members = value if type(value) is tuple else (value,)
+        text_bytes += sum(map(length_hint, members)) if (is_plain := is_unchanging(value)) else 0
+        if not is_plain or len(held) > MAX_HELD_OUTPUTS or text_bytes > MEMORY_BYTES:
+            return Spool(chain(held, values))
+    return held
 
 
 class Spool:

@@ -36,6 +36,14 @@ def blocks_of_columns(batches: Iterable[Batch]) -> Iterator[Block]:
 
 class Stream(ABC):
     @property
+    def follows_cursor(self) -> bool:
+        """Whether each of `records` comes from the input that the attempt has in hand when it is given.
+
+        Not so once an operator has read ahead, as it does to fill a batch.
+        """
+        return False
+
+    @property
     def is_columnar(self) -> bool:
         """Whether `batches` costs less than `records`."""
         return False
@@ -58,6 +66,11 @@ class Stream(ABC):
 @dataclass(frozen=True, slots=True)
 class RecordStream(Stream):
     start: Callable[[], Iterator[Any]]
+    keeps_step: bool = False
+
+    @property
+    def follows_cursor(self) -> bool:
+        return self.keeps_step
 
     def records(self) -> Iterator[Any]:
         return self.start()
@@ -99,6 +112,10 @@ class ChainedStream(Stream):
     """Several streams, one after the other. Each starts only when the one before it has ended."""
 
     parts: Sequence[Stream]
+
+    @property
+    def follows_cursor(self) -> bool:
+        return all(part.follows_cursor for part in self.parts)
 
     @property
     def is_columnar(self) -> bool:

@@ -1,12 +1,20 @@
 """Operators that need no other task's records, and so are fused into the stage that is there."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from asyncmr.plan.building import Flow, Needs, PlanBuilder
+from asyncmr.errors import UsageError
+from asyncmr.plan.building import Flow, Needs, PlanBuilder, Point
 from asyncmr.plan.nodes import Node
+from asyncmr.task.functions import check_arguments, function_name, is_async
+from asyncmr.task.operators.narrow import Filter, FlatMap, MapAll, MapEach, Side, SplitInTwo, TryMap
+from asyncmr.task.origin import Origin
 from asyncmr.task.program import Operator
+
+# Each fused operator, and each branch, takes a few frames of Python's stack to pickle and to run.
+_MAX_FUSED = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +28,7 @@ class Narrow(Node):
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
         (flow,) = flows
+        flow = replace(flow, points=tuple(_with_room(builder, point) for point in flow.points))
         for stage in (point.stage for point in flow.points):
             stage.needs = Needs(
                 max(stage.needs.cpus, self.needs.cpus), max(stage.needs.gpus, self.needs.gpus)
@@ -28,6 +37,28 @@ class Narrow(Node):
         if self.only_drops:
             return replace(flow, points=applied.points)
         return applied if self.may_add else replace(applied, input_bytes=flow.input_bytes)
+
+
+def _with_room(builder: PlanBuilder, point: Point) -> Point:
+    """The point itself or, if too many operators lead to it, its records in a new stage."""
+    level = [point.stage.root]
+    for _ in range(_MAX_FUSED):
+        if point in level:
+            return point
+        level = [child for each in level for child in each.children]
+    return builder.stored(point, f"keep, after {_MAX_FUSED} fused operators")
+
+
+@dataclass(frozen=True, eq=False)
+class OneSide(Node):
+    """One of the two datasets of `split` or `try_map`."""
+
+    side: bool
+    label: str
+
+    def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
+        (flow,) = flows
+        return replace(flow, points=builder.apply(flow, Side(self.side), self.label).points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,36 +70,78 @@ class Union(Node):
 
 
 def needs_of(cpus: int, gpus: int) -> Needs:
-    raise NotImplementedError
+    _check_number("cpus", cpus, 1)
+    _check_number("gpus", gpus, 0)
+    return Needs(cpus, gpus)
 
 
 def map_each(parent: Node, fn: Callable[..., Any], concurrency: int, needs: Needs) -> Node:
-    raise NotImplementedError
+    origin = _origin_of_calls("map", fn, concurrency)
+    return Narrow((parent,), origin, MapEach(fn, origin, concurrency), may_add=False, needs=needs)
 
 
-def flat_map(parent: Node, fn: Callable[..., Any], concurrency: int, needs: Needs) -> Node:
-    raise NotImplementedError
+def flat_map(
+    parent: Node, fn: Callable[..., Any], concurrency: int, needs: Needs, of_job: Origin | None = None
+) -> Node:
+    """For the map of an `mr.Job`, `of_job` is where that was applied."""
+    origin = of_job or _origin_of_calls("flat_map", fn, concurrency, may_yield=True)
+    return Narrow((parent,), origin, FlatMap(fn, origin, concurrency, of_job is not None), needs=needs)
 
 
 def keep_if(parent: Node, fn: Callable[..., Any], concurrency: int) -> Node:
-    raise NotImplementedError
+    origin = _origin_of_calls("filter", fn, concurrency)
+    return Narrow((parent,), origin, Filter(fn, origin, concurrency), only_drops=True)
 
 
 def split(parent: Node, fn: Callable[..., Any], concurrency: int) -> tuple[Node, Node]:
-    raise NotImplementedError
+    origin = _origin_of_calls("split", fn, concurrency)
+    both = Narrow((parent,), origin, SplitInTwo(fn, origin, concurrency), only_drops=True)
+    return OneSide((both,), origin, True, "where it is true"), OneSide((both,), origin, False, "the rest")
 
 
 def try_map(parent: Node, fn: Callable[..., Any], concurrency: int) -> tuple[Node, Node]:
-    raise NotImplementedError
+    origin = _origin_of_calls("try_map", fn, concurrency)
+    both = Narrow((parent,), origin, TryMap(fn, origin, concurrency), may_add=False)
+    return OneSide((both,), origin, True, "its results"), OneSide((both,), origin, False, "its errors")
 
 
 def map_batches(parent: Node, fn: Callable[..., Any], size: int | None, format: str, needs: Needs) -> Node:
     raise NotImplementedError
 
 
-def map_split(parent: Node, fn: Callable[..., Any]) -> Node:
-    raise NotImplementedError
+def map_split(parent: Node, fn: Callable[..., Any], of_job: Origin | None = None) -> Node:
+    """`of_job` is as in `flat_map`."""
+    origin = of_job or _origin("map_split", fn, "records")
+    _refuse_async(fn, origin)
+    return Narrow((parent,), origin, MapAll(fn, origin, of_job=of_job is not None))
 
 
 def union(parents: Sequence[Node]) -> Node:
-    raise NotImplementedError
+    return Union(tuple(parents), Origin.of_caller("union"))
+
+
+def _origin(operator: str, fn: object, argument: str) -> Origin:
+    """Checks that `fn` can be called with one argument."""
+    if not callable(fn):
+        advice = f": for a field, give lambda record: record[{fn!r}]" if isinstance(fn, str | int) else ""
+        raise UsageError(f"{operator} needs a function, not {fn!r:.100}{advice}")
+    check_arguments(fn, (argument,), f"the function of {operator}, {function_name(fn)},")
+    return Origin.of_caller(f"{operator}({function_name(fn)})")
+
+
+def _origin_of_calls(operator: str, fn: object, concurrency: int, may_yield: bool = False) -> Origin:
+    origin = _origin(operator, fn, "record")
+    _check_number("concurrency", concurrency, 1)
+    if not may_yield and (inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn)):
+        raise UsageError(f"{origin.call}: the function yields: make it return one value, or use flat_map")
+    return origin
+
+
+def _refuse_async(fn: object, origin: Origin) -> None:
+    if is_async(fn):
+        raise UsageError(f"{origin.call}: the function cannot be an `async def`: use map or flat_map")
+
+
+def _check_number(name: str, given: object, least: int) -> None:
+    if not isinstance(given, int) or isinstance(given, bool) or given < least:
+        raise UsageError(f"{name}= is a whole number of at least {least}, not {given!r:.100}")

@@ -1,7 +1,7 @@
 """A task's splits of the input files: their records, and which of them is in hand."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, groupby
@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from asyncmr.errors import InputError, MachineError
+from asyncmr.errors import MachineError
 from asyncmr.formats.base import Batch, Reader, Split, Unreadable
 from asyncmr.formats.lines import Lines
 from asyncmr.formats.pairs import Pairs
@@ -19,7 +19,7 @@ from asyncmr.task import bad_records
 from asyncmr.task.attempt import RunningAttempt, show
 from asyncmr.task.program import Operator, Source, through
 from asyncmr.task.streams import ChainedStream, Stream
-from asyncmr.wire.attempts import BadRecord, too_many_bad_records
+from asyncmr.wire.attempts import BadRecord
 
 _BATCH_BYTES = 2 * 2**20
 
@@ -69,12 +69,17 @@ class SplitStream(Stream):
     holds_columns: bool
 
     @property
+    def follows_cursor(self) -> bool:
+        return True
+
+    @property
     def is_columnar(self) -> bool:
         return self.holds_columns
 
     def records(self) -> Iterator[Any]:
         """Without those that are to be skipped."""
-        self.attempt.function = "input (the job has no map)"
+        if not self.attempt.is_pipeline:
+            self.attempt.function = "input (the job has no map)"
         return iter(bad_records.admitted(self.attempt, self.reading.records(self.splits)))
 
     def batches(self) -> Iterator[Batch]:
@@ -155,6 +160,11 @@ class SplitReader:
         return self._read(splits, lambda _, split: Pairs().columns(split))
 
     def _read(self, splits: TaskSplits, read: Callable[[Reader, Split], Iterable[Any]]) -> Iterator[Any]:
+        return self._attempt.closed_at_end(self._chunks(splits, read))
+
+    def _chunks(
+        self, splits: TaskSplits, read: Callable[[Reader, Split], Iterable[Any]]
+    ) -> Generator[Any, None, None]:
         attempt = self._attempt
         for feed, split in splits:
             reader = self._feeds[feed].reader
@@ -184,13 +194,10 @@ class SplitReader:
 
     def _leave_out(self, unreadable: Unreadable) -> None:
         """Reading it again would change nothing. No function sees it, so it has no position of its own."""
-        attempt, limit = self._attempt, self._attempt.run.settings.skip_bad_records
         record = replace(self._mark(0, unreadable.text).describe(), traceback=unreadable.problem)
-        bad_records.leave_out(attempt, record)
-        attempt.count("map_input_records", 1)
+        self._attempt.count("map_input_records", 1)
         self._index += 1
-        if len(attempt.skipped) > limit:
-            raise InputError(f"{record.place}: {unreadable.problem}\n{too_many_bad_records(limit)}")
+        bad_records.leave_out_within_limit(self._attempt, record)
 
     def position(self) -> int:
         return self._position + len(self._chunk) - length_hint(self._iterator)

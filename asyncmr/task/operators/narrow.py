@@ -1,0 +1,219 @@
+"""A dataset's operators that call a function on each record, or on all of a task's records."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from asyncmr.task import bad_records
+from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.call_site import NO_RECORD, CallMark, CallSite, Function, is_true, iterable
+from asyncmr.task.functions import is_async
+from asyncmr.task.origin import Origin
+from asyncmr.task.plain_calls import results
+from asyncmr.task.program import Operator, UserParts
+from asyncmr.task.streams import RecordStream, Stream
+
+
+@dataclass(frozen=True, slots=True)
+class _Calling(Operator):
+    """Of an `async def` function, `concurrency` calls run at once."""
+
+    function: Function
+    origin: Origin
+    concurrency: int = 1
+
+    def user_parts(self) -> UserParts:
+        return [(f"the function of {self.origin}", self.function)]
+
+    def _awaiting(self, site: CallSite, outputs_of: Function) -> Stream:
+        """`outputs_of` is an async generator function, or an `async def` that returns a list."""
+        from asyncmr.task.operators.async_calls import site_calls  # Most slots never need asyncio.
+
+        return site.giving(lambda: site_calls(site, outputs_of, self.concurrency))
+
+
+@dataclass(frozen=True, slots=True)
+class MapEach(_Calling):
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        site, function = CallSite(attempt, self.origin, stream), self.function
+
+        async def outputs_of(record: Any) -> list[Any]:
+            return [await function(record)]
+
+        return self._awaiting(site, outputs_of) if is_async(function) else site.map(function)
+
+
+@dataclass(frozen=True, slots=True)
+class Filter(_Calling):
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        return self.keeping(CallSite(attempt, self.origin, stream), True)
+
+    def keeping(self, site: CallSite, wanted: bool) -> Stream:
+        function = self.function
+
+        async def outputs_of(record: Any) -> list[Any]:
+            return [record] if is_true(await function(record)) is wanted else []
+
+        return self._awaiting(site, outputs_of) if is_async(function) else site.filter(function, wanted)
+
+
+@dataclass(frozen=True, slots=True)
+class FlatMap(_Calling):
+    """The function may return any iterable. If it is `of_job`, a bare tuple, text or dict is a mistake."""
+
+    of_job: bool = False
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        site, function = CallSite(attempt, self.origin, stream), self.function
+        checked = results if self.of_job else iterable
+
+        async def outputs_of(record: Any) -> AsyncIterator[Any]:
+            returned = function(record)
+            if inspect.isasyncgen(returned):
+                async for output in returned:
+                    yield output
+            else:
+                for output in checked(await returned):
+                    yield output
+
+        return self._awaiting(site, outputs_of) if is_async(function) else site.flat_map(function, checked)
+
+
+@dataclass(frozen=True, slots=True)
+class SidedStream(Stream):
+    """Its records are `(side, record)`, where the side is True or False. `only` gives one side's records."""
+
+    pairs: Stream
+    only: Callable[[bool], Stream]
+
+    def records(self) -> Iterator[Any]:
+        return self.pairs.records()
+
+
+def one_side(pairs: Stream, side: bool) -> Stream:
+    return RecordStream(
+        lambda: (record for its_side, record in pairs.records() if its_side is side), pairs.follows_cursor
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Side(Operator):
+    """One of the two datasets that `SplitInTwo` or `TryMap` gives."""
+
+    side: bool
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        return stream.only(self.side) if isinstance(stream, SidedStream) else one_side(stream, self.side)
+
+
+@dataclass(frozen=True, slots=True)
+class SplitInTwo(Filter):
+    """A record's side is whether the function is true of it."""
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        site, function = CallSite(attempt, self.origin, stream), self.function
+
+        async def outputs_of(record: Any) -> list[Any]:
+            return [(is_true(await function(record)), record)]
+
+        if is_async(function):
+            pairs = self._awaiting(site, outputs_of)
+        else:
+            pairs = site.keyed(lambda record: is_true(function(record)))
+        return SidedStream(pairs, lambda side: self.keeping(site, side))
+
+
+@dataclass(frozen=True, slots=True)
+class TryMap(_Calling):
+    """Results are on the side True, and failures on the other."""
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        site, function = CallSite(attempt, self.origin, stream), self.function
+
+        def tried() -> Iterator[Any]:
+            for record in site.records():
+                try:
+                    pair = True, function(record)
+                except BaseException as error:
+                    if not _is_reported(error):
+                        site.fail(error, site.mark(record), can_skip=False)
+                    pair = False, _failure(record, error)
+                yield pair
+
+        async def outputs_of(record: Any) -> list[Any]:
+            try:
+                return [(True, await function(record))]
+            except Exception as error:
+                if not _is_reported(error):
+                    raise
+                return [(False, _failure(record, error))]
+
+        pairs = self._awaiting(site, outputs_of) if is_async(function) else site.giving(tried)
+        return SidedStream(pairs, lambda side: one_side(pairs, side))
+
+
+def _is_reported(error: BaseException) -> bool:
+    """A missing package or a broken `per_slot` factory would turn the whole input into failures."""
+    is_ordinary = isinstance(error, Exception) and not isinstance(error, MemoryError)
+    return is_ordinary and bad_records.can_be_a_records_fault(error)
+
+
+def _failure(record: Any, error: BaseException) -> dict[str, Any]:
+    name, message = type(error).__name__, str(error)
+    return {"record": record, "error": f"{name}: {message}" if message else name}
+
+
+@dataclass(frozen=True, slots=True)
+class MapAll(_Calling):
+    """`map_split`: one call, with an iterator over all the task's records. `of_job` is as in `FlatMap`."""
+
+    of_job: bool = False
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        site = CallSite(attempt, self.origin, stream)
+        return RecordStream(lambda: attempt.closed_at_end(self._outputs(site)))
+
+    def _outputs(self, site: CallSite) -> Generator[Any, None, None]:
+        given = _GivenRecords(site)
+        try:
+            returned = self.function(iter(given))
+            outputs: Iterable[Any] = results(returned) if self.of_job else iterable(returned)
+            yield from outputs
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if given.failure is None:
+                site.fail(error, given.mark(), can_skip=False)
+        given.raise_failure()
+
+
+class _GivenRecords:
+    """The input of a `map_split` function, which may catch an earlier operator's error and go on."""
+
+    def __init__(self, site: CallSite) -> None:
+        self._site = site
+        self._in_hand: Any = NO_RECORD
+        self.failure: BaseException | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            for record in self._site.records():
+                self._in_hand = record
+                yield record
+            self._in_hand = NO_RECORD
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.failure, self._traceback = error, error.__traceback__
+            raise
+
+    def mark(self) -> CallMark:
+        if self._in_hand is NO_RECORD:
+            return CallMark(self._site.origin, NO_RECORD, None)
+        return self._site.mark(self._in_hand)
+
+    def raise_failure(self) -> None:
+        """Without the frames of the function that it has passed through."""
+        if self.failure is not None:
+            raise self.failure.with_traceback(self._traceback)
