@@ -15,14 +15,14 @@ from typing import Literal
 
 from asyncmr.formats.base import Writer
 from asyncmr.plan.graph import (
-    FromFiles,
-    FromShuffle,
+    LaterWave,
     Plan,
     PlannedEdge,
     PlannedOutput,
     PlannedStage,
     SameAs,
     SampleOf,
+    Tasks,
 )
 from asyncmr.task.program import Operator, Sink, Source, StageCode, Work
 from asyncmr.task.selectors import Selector
@@ -49,8 +49,20 @@ class Point:
     stage: "StageDraft"
     operator: Operator | None
     label: str
+    parent: "Point | None" = None
     children: list["Point"] = field(default_factory=list)
     sinks: list["Exit"] = field(default_factory=list)
+
+    def path(self) -> list["Point"]:
+        """The points from the stage's root to this one."""
+        points = [self]
+        while parent := points[-1].parent:
+            points.append(parent)
+        return points[::-1]
+
+    def operators(self) -> tuple[Operator, ...]:
+        """All that the records here have passed through."""
+        return tuple(point.operator for point in self.path() if point.operator)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +77,7 @@ class Exit:
 class StageDraft:
     """`code` is its source, or else all of its work. `id` stands for it until the stages are put in order."""
 
-    def __init__(
-        self, id: int, code: Source | Work, tasks: FromFiles | FromShuffle | SameAs | SampleOf, label: str
-    ) -> None:
+    def __init__(self, id: int, code: Source | Work, tasks: Tasks, label: str) -> None:
         self.id, self.code, self.tasks = id, code, tasks
         self.root = Point(self, None, label)
         self.edges: list[PlannedEdge] = []
@@ -95,15 +105,15 @@ class PlanBuilder:
         self.optimises = optimises
         self.stages: list[StageDraft] = []
         self._outputs: list[tuple[str, Writer, list[tuple[int, int]]]] = []
+        self._takers: dict[StageDraft, int] = {}
+        self._summaries = 0
 
-    def stage(
-        self, code: Source | Work, tasks: FromFiles | FromShuffle | SameAs | SampleOf, label: str
-    ) -> StageDraft:
+    def stage(self, code: Source | Work, tasks: Tasks, label: str) -> StageDraft:
         self.stages.append(StageDraft(len(self.stages), code, tasks, label))
         return self.stages[-1]
 
     def add(self, point: Point, operator: Operator, label: str) -> Point:
-        point.children.append(Point(point.stage, operator, label))
+        point.children.append(Point(point.stage, operator, label, point))
         return point.children[-1]
 
     def apply(self, flow: Flow, operator: Operator, label: str) -> Flow:
@@ -122,10 +132,19 @@ class PlanBuilder:
 
         `sink` is given the number of a new shuffle of the point's stage.
         """
-        source = point.stage
-        point.sinks.append(Exit(sink(source.shuffles), label, to))
+        point.sinks.append(Exit(sink(self.new_shuffle(point.stage, to, kind)), label, to))
+        return len(to.edges) - 1
+
+    def new_shuffle(self, source: StageDraft, to: StageDraft, kind: EdgeKind) -> int:
+        """Its number among those of `source`."""
+        self.add_edge(to, PlannedEdge(source.id, kind, source.shuffles))
         source.shuffles += 1
-        return self.add_edge(to, PlannedEdge(source.id, kind, source.shuffles - 1))
+        return source.shuffles - 1
+
+    def new_summary(self) -> int:
+        """A number for a summary, which no other has. It is negative, since sinks use their shuffles'."""
+        self._summaries += 1
+        return -self._summaries
 
     def add_edge(self, to: StageDraft, edge: PlannedEdge) -> int:
         to.edges.append(edge)
@@ -136,6 +155,35 @@ class PlanBuilder:
         stage = self.stage(StoredSource(), SameAs(point.stage.id), "what was kept")
         self.connect(point, StoreSink, stage, label)
         return stage.root
+
+    def note_takers(self, flow: Flow, takers: int) -> None:
+        """Say how many nodes and outputs will read the flow, before any of them is lowered."""
+        for point in flow.points:
+            self._takers[point.stage] = max(takers, self._takers.get(point.stage, 0))
+
+    def is_only_use(self, point: Point) -> bool:
+        """Whether the point's stage is there for the caller alone, who may then stop it early."""
+        is_unforked = all(
+            not each.sinks and len(each.children) == (each is not point) for each in point.path()
+        )
+        return is_unforked and self._takers.get(point.stage) == 1
+
+    def copy(self, point: Point, tasks: Tasks) -> Point:
+        """The same point in a new stage, which does the same up to there, but has other tasks.
+
+        Whoever reads the summaries of the point's stage so far gets those of the new one too.
+        """
+        original, (root, *rest) = point.stage, point.path()
+        stage = self.stage(original.code, tasks, root.label)
+        stage.edges, stage.needs = list(original.edges), original.needs
+        for reader in self.stages:
+            if PlannedEdge(original.id, "summary") in reader.edges:
+                self.add_edge(reader, PlannedEdge(stage.id, "summary"))
+        copied = stage.root
+        for each in rest:
+            assert each.operator is not None
+            copied = self.add(copied, each.operator, each.label)
+        return copied
 
     def descends_from(self, stage: StageDraft, ancestor: StageDraft) -> bool:
         """Also if they are the same. An edge from `stage` to `ancestor` would then close a circle."""
@@ -188,7 +236,9 @@ def _planned(stage: StageDraft, numbers: Sequence[int]) -> PlannedStage:
     if isinstance(tasks, SameAs):
         tasks = SameAs(numbers[tasks.stage])
     elif isinstance(tasks, SampleOf):
-        tasks = SampleOf(numbers[tasks.mapping], numbers[tasks.reducing])
+        tasks = SampleOf(None if tasks.mapping is None else numbers[tasks.mapping], numbers[tasks.reducing])
+    elif isinstance(tasks, LaterWave):
+        tasks = LaterWave(numbers[tasks.first], tasks.wave)
     work = stage.code
     if isinstance(work, Source):
         branch = _branch(stage.root)

@@ -5,7 +5,7 @@ is given.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from asyncmr.formats.base import Writer
 from asyncmr.plan.inputs import ListedInput
@@ -16,11 +16,28 @@ from asyncmr.task.program import Program, Work
 class FromFiles:
     """The input is cut into tasks. Each input has two feeds in the stage's source: see `ListedInput.readers`.
 
-    Tasks that run none of the user's functions take `even` times.
+    Tasks that run none of the user's functions take `even` times. With several `waves`, this stage has only
+    the first tasks, and a `LaterWave` has each further share of them. With `by_file`, each file is one task,
+    even an empty one. `records` is their number, if that is known.
     """
 
     inputs: tuple[ListedInput, ...]
     even: bool = False
+    waves: int = 1
+    by_file: bool = False
+    records: int = 0
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.size_bytes for each in self.inputs for file in each.files)
+
+
+@dataclass(frozen=True, slots=True)
+class LaterWave:
+    """The tasks of the wave numbered `wave`, of the files that the stage `first` has begun to read."""
+
+    first: int
+    wave: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +57,17 @@ class SameAs:
 
 @dataclass(frozen=True, slots=True)
 class SampleOf:
-    """One task, which reads small pieces of the files of the stage `mapping`, for the stage `reducing`."""
+    """One task, which chooses the ranges of the stage `reducing`; or no task, if there is only one range.
 
-    mapping: int
+    It reads small pieces of the files of the stage `mapping`, or else what comes over its edges.
+    """
+
+    mapping: int | None
     reducing: int
+
+
+Tasks: TypeAlias = FromFiles | LaterWave | FromShuffle | SameAs | SampleOf
+"""How a stage gets its tasks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +85,7 @@ class PlannedStage:
 
     name: str
     work: Work
-    tasks: FromFiles | FromShuffle | SameAs | SampleOf
+    tasks: Tasks
     edges: tuple[PlannedEdge, ...] = ()
     operators: str = ""
     counted: bool = True

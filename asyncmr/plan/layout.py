@@ -5,7 +5,7 @@ from typing import Any
 
 from asyncmr.errors import UsageError
 from asyncmr.plan import splitting
-from asyncmr.plan.graph import FromFiles, FromShuffle, Plan, PlannedEdge, SameAs, SampleOf
+from asyncmr.plan.graph import FromFiles, FromShuffle, LaterWave, Plan, PlannedEdge, SameAs, SampleOf
 from asyncmr.plan.options import Options, check_whole
 from asyncmr.plan.splitting import InputFile
 from asyncmr.wire.jobs import MAX_REDUCERS, MAX_STAGES, MAX_TASKS, Note
@@ -32,16 +32,26 @@ def lay_out(plan: Plan, options: Options, slots: int) -> Layout:
     }
     inputs: list[list[TaskInput]] = [[] for _ in plan.stages]
     counts, notes = [0] * len(plan.stages), list[Note]()
+    waves: dict[int, list[list[TaskInput]]] = {}
     for number, (stage, input_bytes) in enumerate(zip(plan.stages, _input_bytes(plan, files), strict=True)):
-        if isinstance(stage.tasks, FromFiles):
-            inputs[number], its_notes = splitting.cut(files[number], options.maps, slots, stage.tasks.even)
+        tasks = stage.tasks
+        if isinstance(tasks, FromFiles):
+            waves[number], its_notes = splitting.cut(files[number], tasks, options.maps, slots)
+            inputs[number] = waves[number][0]
             counts[number], notes = len(inputs[number]), notes + its_notes
-        elif isinstance(stage.tasks, FromShuffle):
-            counts[number] = _count_reducers(stage.tasks, input_bytes, options, slots)
-        elif isinstance(stage.tasks, SameAs):
-            counts[number] = counts[stage.tasks.stage]
+        elif isinstance(tasks, LaterWave):
+            inputs[number] = waves[tasks.first][tasks.wave]
+            counts[number] = len(inputs[number])
+        elif isinstance(tasks, FromShuffle):
+            counts[number] = _count_reducers(tasks, input_bytes, options, slots)
+        elif isinstance(tasks, SameAs):
+            counts[number] = counts[tasks.stage]
     for number, stage in enumerate(plan.stages):
-        if isinstance(sampled := stage.tasks, SampleOf) and counts[sampled.mapping]:
+        if not isinstance(sampled := stage.tasks, SampleOf):
+            continue
+        if sampled.mapping is None:
+            counts[number] = min(1, counts[sampled.reducing] - 1)
+        elif counts[sampled.mapping]:
             inputs[number] = splitting.sample(files[sampled.mapping], counts[sampled.reducing])
             counts[number] = len(inputs[number])
     if sum(counts) > MAX_TASKS:

@@ -4,7 +4,7 @@ import heapq
 import pickle
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from math import ceil
 from typing import Any
 
@@ -12,10 +12,14 @@ import cloudpickle
 
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader, Split
+from asyncmr.plan.graph import FromFiles
 from asyncmr.storage import File
 from asyncmr.task.sources.files import TaskSplits
 from asyncmr.wire.jobs import MAX_MAPS, Note
 from asyncmr.wire.stages import TaskInput
+
+WAVE_GROWTH = 16
+"""Where files are read in waves, each has this many times the tasks of the one before."""
 
 _MB = 2**20
 _SMALLEST_TASK_BYTES = 4096
@@ -29,23 +33,45 @@ _SPLITS_PER_TASK = 8
 _UNEVENNESS = 1.05
 _SAMPLE_PIECE_BYTES = 8192
 _SAMPLE_PIECES_PER_REDUCER = 16
+_NOTHING = TaskInput(pickle.dumps([]), 0, "", files=0)
 
 InputFile = tuple[int, Reader, File]
 """A file, behind the number of its feed and the reader of that feed."""
 
 
 def cut(
-    files: Sequence[InputFile], maps: int | None, slots: int, even: bool
-) -> tuple[list[TaskInput], list[Note]]:
-    """Into `maps` tasks, or as many as suit the cluster."""
+    files: Sequence[InputFile], how: FromFiles, maps: int | None, slots: int
+) -> tuple[list[list[TaskInput]], list[Note]]:
+    """Into `maps` tasks, or as many as suit the cluster. Returns the tasks of each wave."""
+    if how.by_file:
+        wholes = map(_whole, files)
+        return [[_describe(task, task) if task else _NOTHING for task in wholes]], []
     total_bytes = sum(file.size_bytes for _, _, file in files)
-    count = maps or choose_maps(total_bytes + _FILE_COST_BYTES * max(0, len(files) - 1), slots, even)
+    suitable = choose_maps(total_bytes + _FILE_COST_BYTES * max(0, len(files) - 1), slots, how.even)
+    count = maps or max(suitable, min(slots, how.records))
     target_bytes = max(1, ceil(total_bytes / count / (_SPLITS_PER_TASK if 1 < count <= 1000 else 1)))
     splits = [(feed, split) for feed, reader, file in files for split in reader.split(file, target_bytes)]
     tasks = _pack(splits, count, by_host=False) if maps else _pack_in_waves(splits, count, slots)
     if len(tasks) > MAX_MAPS:
         raise UsageError(f"the job has {len(tasks):,} map tasks and the limit is {MAX_MAPS:,}: give --maps")
-    return [_describe(task, task) for task in tasks], _notes(splits, slots)
+    if how.waves == 1:
+        return [[_describe(task, task) for task in tasks]], _notes(splits, slots)
+    return [[_describe(task, task) for task in wave] for wave in _growing(tasks, how.waves, slots)], []
+
+
+def _whole(given: InputFile) -> TaskSplits:
+    feed, reader, file = given
+    return [(feed, split) for split in reader.split(file, max(1, file.size_bytes))]
+
+
+def _growing(tasks: list[TaskSplits], waves: int, slots: int) -> list[list[TaskSplits]]:
+    """The first wave is a small part of the first task, since the other slots wait for it."""
+    if not tasks:
+        return [[] for _ in range(waves)]
+    lead = ceil(len(tasks[0]) / _SPLITS_PER_TASK)
+    rest = list(filter(None, [tasks[0][lead:], *tasks[1:]]))
+    ends = [ceil(len(rest) / WAVE_GROWTH**later / slots) * slots for later in reversed(range(waves - 1))]
+    return [[tasks[0][:lead]], *(rest[start:end] for start, end in pairwise([0, *ends]))]
 
 
 def choose_maps(input_bytes: int, slots: int, even: bool = False) -> int:

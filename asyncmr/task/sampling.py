@@ -1,6 +1,13 @@
-"""The task before the maps of a range-partitioned job: it chooses the boundaries from a sample of keys."""
+"""Chooses the boundaries of a shuffle by ranges, from a sample of the keys.
+
+`Sample` runs before the maps, and maps small pieces of their files. Where there are no files to take pieces
+of, a `SamplingSink` keeps each task's pairs and samples them, `SampleOfKept` chooses, and `KeptPairs` reads
+the pairs back to be divided.
+"""
 
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,12 +16,15 @@ import pyarrow as pa
 
 from asyncmr import columns
 from asyncmr.errors import MachineError
-from asyncmr.shuffle import keys, partition
+from asyncmr.shuffle import keys, partition, spill
+from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.ordering import sort_order
 from asyncmr.task.attempt import Mark, RunningAttempt
 from asyncmr.task.bad_records import EnoughFound, is_skipping
-from asyncmr.task.program import Work
+from asyncmr.task.program import Operator, Sink, Source, Work, through
+from asyncmr.task.sinks.shuffling import append_segments
 from asyncmr.task.sources.files import FileSource, SplitReader, TaskSplits
+from asyncmr.task.streams import BlockStream, Stream
 
 _SAMPLE_BYTES = 16 * 2**20
 _KEPT_BYTES_PER_PIECE = 16 * 1024
@@ -28,15 +38,67 @@ _Piece = tuple[TaskSplits, float]
 
 @dataclass(frozen=True, slots=True)
 class Sample(Work):
-    """Its summary is the boundaries for the pairs that `source` gives."""
+    """Its summary is the boundaries for the pairs that `source` and then `operators` give."""
 
     source: FileSource
+    operators: tuple[Operator, ...] = ()
 
     def run(self, attempt: RunningAttempt) -> None:
-        attempt.products.summaries[0] = _boundaries(attempt, self.source)
+        attempt.products.summaries[0] = _boundaries(attempt, self)
 
 
-def _boundaries(attempt: RunningAttempt, source: FileSource) -> bytes:
+@dataclass(frozen=True, slots=True)
+class SamplingSink(Sink):
+    """Pairs go to the task's own partition of the shuffle numbered `shuffle`.
+
+    Some of their keys go to the shuffle numbered `samples`, each with the number that it stands for.
+    """
+
+    shuffle: int
+    samples: int
+
+    def take(self, attempt: RunningAttempt, stream: Stream) -> None:
+        shuffles, kept = attempt.spec.shuffles, _Thinning(self.budget_bytes(attempt))
+        for block in filter(len, stream.blocks()):
+            kept.add(block.keys)
+            with attempt.doing("spilling"):
+                append_segments(attempt, sum(shuffles[: self.shuffle]) + attempt.run.assignment.number, block)
+            del block  # It may be large, and so may the next.
+        if kept.parts:
+            sample = keys.concat(kept.parts)
+            weights = pa.array(np.full(len(sample), float(kept.step)))
+            append_segments(attempt, sum(shuffles[: self.samples]), Block(sample, weights))
+
+    def budget_bytes(self, attempt: RunningAttempt) -> int:
+        share_bytes = min(_SAMPLE_BYTES // max(attempt.spec.tasks, 8), attempt.run.settings.budget_bytes // 4)
+        return max(share_bytes, 1024)
+
+
+@dataclass(frozen=True, slots=True)
+class SampleOfKept(Work):
+    """Its summary is the boundaries for the samples that come over its edges."""
+
+    def run(self, attempt: RunningAttempt) -> None:
+        if blocks := list(spill.read(attempt.segments(range(len(attempt.run.inputs))))):
+            sample = Block.concat(blocks)
+            boundaries = partition.choose_boundaries(
+                sample.keys, sample.values.to_numpy(), attempt.spec.reducers
+            )
+            attempt.products.summaries[0] = boundaries
+
+
+@dataclass(frozen=True, slots=True)
+class KeptPairs(Source):
+    """What a `SamplingSink` has kept."""
+
+    @contextmanager
+    def open(self, attempt: RunningAttempt, budget_bytes: int) -> Iterator[Stream]:
+        segments = attempt.segments([0])
+        yield BlockStream(lambda: attempt.timed("reading", spill.read(segments)))
+        attempt.products.input_bytes += sum(segment.length for segment in segments)
+
+
+def _boundaries(attempt: RunningAttempt, work: Sample) -> bytes:
     """Map small pieces from all over the input, each standing for `weight` times its own keys.
 
     Pieces have to be many where neighbouring keys are alike. A well-mixed input needs only some of them.
@@ -50,7 +112,7 @@ def _boundaries(attempt: RunningAttempt, source: FileSource) -> bytes:
     may_stop = 8 * reducers * max(stretches) <= sum(stretches)
     found: list[_Sample] = []
     for chosen in _ROUNDS:
-        found += _samples_of(attempt, source, list(enumerate(pieces))[chosen], share_bytes)
+        found += _samples_of(attempt, work, list(enumerate(pieces))[chosen], share_bytes)
         samples = tuple(each.keys for each in found)
         sizes = np.array(list(map(len, samples)))
         enough = may_stop and sizes.sum() >= _ENOUGH_KEYS_PER_REDUCER * reducers
@@ -78,7 +140,7 @@ class _Sample(NamedTuple):
 
 
 def _samples_of(
-    attempt: RunningAttempt, source: FileSource, pieces: list[tuple[int, _Piece]], limit_bytes: int
+    attempt: RunningAttempt, work: Sample, pieces: list[tuple[int, _Piece]], limit_bytes: int
 ) -> list[_Sample]:
     """A piece is tried as often as a map task would try its records, so a passing fault moves no boundary.
 
@@ -89,17 +151,17 @@ def _samples_of(
         for number, piece in pieces:
             if number not in samples or not samples[number].is_whole:
                 with attempt.progress.seeding.for_task(f"piece {number}"):
-                    samples[number] = _sample_of(attempt, source, *piece, limit_bytes)
+                    samples[number] = _sample_of(attempt, work, *piece, limit_bytes)
     return list(samples.values())
 
 
 def _sample_of(
-    attempt: RunningAttempt, source: FileSource, splits: TaskSplits, weight: float, limit_bytes: int
+    attempt: RunningAttempt, work: Sample, splits: TaskSplits, weight: float, limit_bytes: int
 ) -> _Sample:
-    kept, reading = _Thinning(limit_bytes), SplitReader(attempt, source.feeds, splits)
+    kept, reading = _Thinning(limit_bytes), SplitReader(attempt, work.source.feeds, splits)
     failure, mark = None, None
     try:
-        for block in reading.stream().blocks():
+        for block in through(work.operators, attempt, reading.stream()).blocks():
             kept.add(block.keys)
             # A piece that cannot be cut small, such as a gzip file, is judged by its beginning.
             read = reading.fraction()

@@ -1,0 +1,84 @@
+"""What `sort` and `top` need beside the shuffle's own sort: a descending order, and the first few of many."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asyncmr.columns.text import joined, offsets_and_data
+from asyncmr.shuffle import keys
+from asyncmr.shuffle.block import Block
+from asyncmr.shuffle.buffer import Buffer
+from asyncmr.shuffle.external_sort import ExternalSort
+from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.operators.limiting import first_rows
+from asyncmr.task.program import Operator
+from asyncmr.task.scratch import scratch_prefix
+from asyncmr.task.streams import BlockStream, Stream
+
+_PIECE_BYTES = 2**20
+# Fewer rows than this are not worth a sort of their own.
+_LEAST_SORTED_ROWS = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Descending(Operator):
+    """Replaces each key by bytes that sort the other way. Equal keys stay equal, so a sort stays stable."""
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        return BlockStream(lambda: map(_descending, stream.blocks()))
+
+
+def _descending(block: Block) -> Block:
+    # Inverting the bits reverses an order, if no key is the beginning of another. So each gets an end mark.
+    marked = joined([pc.replace_substring(keys.encoded(block.keys), b"\x00", b"\x00\xff"), b"\x00\x00"])
+    offsets, data = offsets_and_data(marked)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(~data)]
+    return Block(pa.Array.from_buffers(pa.binary(), len(block), buffers), block.with_values().values)
+
+
+@dataclass(frozen=True, slots=True)
+class FirstByKey(Operator):
+    """The `n` pairs that a stable sort would put first, in that order."""
+
+    n: int
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        return BlockStream(lambda: attempt.closed_at_end(self._first(attempt, stream)))
+
+    def budget_bytes(self, attempt: RunningAttempt) -> int:
+        return attempt.run.settings.budget_bytes // 4
+
+    def _first(self, attempt: RunningAttempt, stream: Stream) -> Generator[Block, None, None]:
+        """Rows are held, and cut down to `n` whenever they have doubled. If that takes too much memory, they
+        go to an external sort.
+        """
+        half_bytes = self.budget_bytes(attempt) // 2
+        held, last = Buffer(half_bytes), None
+        with closing(ExternalSort(half_bytes, scratch_prefix(attempt))) as sort:
+            for block in stream.blocks():
+                block = block if last is None else _before(block, last)
+                if held.rows and (block.is_large_row or held.footprint_with(block) > half_bytes):
+                    sort.add(held.take())
+                if block.is_large_row:
+                    sort.add(block)
+                elif len(block):
+                    held.add(block)
+                del block  # It may be large, and so may the next.
+                if held.rows >= max(2 * self.n, _LEAST_SORTED_ROWS):
+                    for piece in first_rows(held.take().sorted(_PIECE_BYTES), self.n):
+                        held.add(piece)
+                        last = piece.keys[-1:]
+            if held.rows:
+                sort.add(held.take())
+            yield from (block.with_values() for block in first_rows(sort.sorted(), self.n))
+
+
+def _before(block: Block, key: pa.Array) -> Block:
+    """The rows whose key is less than the one in `key`."""
+    view = keys.comparable if block.keys.type == key.type else keys.encoded
+    rows = np.flatnonzero(pc.less(view(block.keys), view(key)[0]).to_numpy(zero_copy_only=False))
+    return block if len(rows) == len(block) else block.take(rows)

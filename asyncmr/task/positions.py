@@ -1,0 +1,50 @@
+"""How a task learns where its records are among all those of a dataset.
+
+No task can know that while the others are still running. So an earlier stage keeps each task's records, and
+leaves their number as a summary.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from asyncmr import columns
+from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.streams import Stream
+from asyncmr.wire.messages import unpack
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """The summaries numbered `number` that come over the stage's edge at the place `edge`."""
+
+    edge: int
+    number: int
+
+    def by_task(self, attempt: RunningAttempt) -> list[int]:
+        return [unpack(each, int) for each in attempt.summaries(self.edge, self.number)]
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """`counts` are those of the dataset's stages, in order. This stage reads what `counts[own]` counts."""
+
+    counts: tuple[Counts, ...]
+    own: int
+
+    def first(self, attempt: RunningAttempt) -> int:
+        """That of this task's first record, counted from 0."""
+        earlier_tasks = self.counts[self.own].by_task(attempt)[: attempt.run.assignment.number]
+        return total_of(self.counts[: self.own], attempt) + sum(earlier_tasks)
+
+
+def total_of(counts: tuple[Counts, ...], attempt: RunningAttempt) -> int:
+    return sum(sum(each.by_task(attempt)) for each in counts)
+
+
+def columns_of(stream: Stream) -> Iterator[pa.Array]:
+    """Its records as columns, none of which is empty."""
+    for batch in filter(len, stream.batches()):
+        yield columns.from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
+        del batch  # It may be large, and so may the next.
