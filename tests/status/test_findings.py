@@ -39,7 +39,12 @@ def test_skew_shows_while_the_reducer_runs_and_names_the_key_once_it_ends():
     assert stage.findings()["skew"]["title"] == "Partition 2 holds 62% of the data"
     stage.finish(heavy, input_bytes=int(6.2 * MB), input_rows=100, hot_keys=(("'the'", 90), ("'a'", 5)))
     assert stage.findings()["skew"]["title"] == "Partition 2 holds 62% of the data, mostly key 'the'"
-    assert stage.document()["hot_keys"][0] == {"key": "'the'", "records": 90, "partition": 2}
+    assert stage.document()["hot_keys"][0] == {
+        "key": "'the'",
+        "records": 90,
+        "phase": "reduce",
+        "partition": 2,
+    }
 
 
 def test_skew_in_records_alone_is_found_and_a_minor_key_is_not_blamed():

@@ -3,9 +3,10 @@
 from typing import Any
 
 from asyncmr.master.scheduler.job import ScheduledJob
-from asyncmr.master.scheduler.stage import Attempt, Task
+from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.wire.attempts import BadRecord
 
+_SHADES = 4
 _STATES = {"done": "succeeded", "withdrawn": "withdrawn", "lost": "lost"}
 _CAUSES = {
     "user": "the job's code raised an error",
@@ -14,10 +15,15 @@ _CAUSES = {
     "machine": "this worker could not run it",
     "bug": "a fault in asyncmr",
     "bad-records": "it found records to skip",
-    "damaged": "a map's output was damaged",
-    "stale": "a map's output changed",
+    "damaged": "a shuffle file that it read was damaged",
+    "stale": "its input changed when an earlier task ran again",
     "lost": "its worker was lost",
 }
+
+
+def colour(stage: Stage) -> str:
+    """The CSS class in which a stage is drawn. Numbered stages take a few colours in turn."""
+    return f"shade-{stage.number % _SHADES}" if stage.spec.operators else stage.name
 
 
 def task_name(task: Task) -> str:
@@ -54,6 +60,8 @@ def attempt_summary(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str
     return {
         "name": attempt_name(attempt),
         "phase": task.stage.name,
+        "operators": task.stage.spec.operators,
+        "colour": colour(task.stage),
         "task": task.number,
         "attempt": attempt.number,
         "state": state,

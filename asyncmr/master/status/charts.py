@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-_STAGES = ("reading", "user code", "combining", "spilling", "fetching", "merging", "writing")
+_ACTIVITIES = ("reading", "user code", "combining", "spilling", "fetching", "merging", "writing")
 _TICK_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 _MOST_TICKS = 6
 
@@ -29,9 +29,9 @@ def area(rates: Sequence[float], bin_seconds: float, seconds: float) -> str:
     return f"0,{heights[0]:.0f} {' '.join(middles)} 1000,{heights[-1]:.0f}"
 
 
-def stages(stage_seconds: Mapping[str, float]) -> list[tuple[str, float, float]]:
-    """Each stage that took any time, in the order of the data's path, with its start and its length."""
-    known = [stage for stage in _STAGES if stage in stage_seconds]
-    names = [name for name in dict.fromkeys([*known, *stage_seconds]) if stage_seconds[name] > 0]
-    lengths = [stage_seconds[name] for name in names]
+def activities(seconds: Mapping[str, float]) -> list[tuple[str, float, float]]:
+    """Each activity that took any time, in the order in which a record meets them: name, start and length."""
+    known = [name for name in _ACTIVITIES if name in seconds]
+    names = [name for name in dict.fromkeys([*known, *seconds]) if seconds[name] > 0]
+    lengths = [seconds[name] for name in names]
     return list(zip(names, accumulate(lengths, initial=0.0), lengths, strict=False))

@@ -1,6 +1,5 @@
 """Why a job failed, is stuck or is slow, in plain words, the most pressing first."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -13,11 +12,13 @@ from asyncmr.master.scheduler.stage import Attempt
 from asyncmr.master.status.attempts import attempt_name, is_in_slot, last_line
 from asyncmr.master.status.forecast import current_stage
 from asyncmr.master.status.partitions import find_skew
+from asyncmr.master.status.stages import activity_seconds, describe, is_of_datasets
 from asyncmr.master.status.statistics import Statistics
 from asyncmr.units import counted, duration, size
 
 _SLOW_FACTOR, _SLOW_SECONDS = 3, 5.0
 _STUCK_SECONDS = 30.0
+_NOTES = 5
 _MANY_TASKS, _TINY_SECONDS = 1000, 0.02
 # A job that took less than this in all its slots needs no advice on where the time went.
 _NOTABLE_SECONDS = 10.0
@@ -80,7 +81,12 @@ def _waiting(scheduler: Scheduler, job: ScheduledJob) -> Iterator[Diagnosis]:
         advice = obstacle.cure or (
             f"the cluster is shared with {counted(others, 'other job')}" if others else ""
         )
-        yield Diagnosis("waiting", "warning", f"Waiting for {obstacle.waiting_for}", _sentence(advice))
+        detail = ""
+        if stage := scheduler.placement.too_wide(job):
+            detail = f"{describe(stage)} asks for cpus={stage.spec.cpus}, gpus={stage.spec.gpus}"
+        yield Diagnosis(
+            "waiting", "warning", f"Waiting for {obstacle.waiting_for}", _sentence(advice), detail
+        )
 
 
 def _failures(job: ScheduledJob, statistics: Statistics) -> Iterator[Diagnosis]:
@@ -107,7 +113,8 @@ def _losses(
     if lost := statistics.verdicts["lost"]:
         parts.append(f"{counted(lost, 'attempt')} ended with a lost worker")
     if reruns := sum(statistics.of(stage).reruns for stage in job.stages if stage.readers):
-        parts.append(f"{counted(reruns, 'finished map task')} ran again for lost output")
+        noun = "finished task" if is_of_datasets(job) else "finished map task"
+        parts.append(f"{counted(reruns, noun)} ran again for lost output")
     if parts:
         yield Diagnosis("lost", "warning", ", and ".join(parts), "This costs time, but changes no result.")
     aside = [
@@ -122,7 +129,8 @@ def _losses(
 
 def _skew(job: ScheduledJob, statistics: Statistics, now: float) -> Iterator[Diagnosis]:
     if skew := find_skew(job, statistics, now):
-        title = f"Partition {skew.partition} holds {skew.share:.0%} of the {skew.of}"
+        partition = f"In {skew.stage.name}, partition" if is_of_datasets(job) else "Partition"
+        title = f"{partition} {skew.partition} holds {skew.share:.0%} of the {skew.of}"
         advice = (
             "Its reducer sets the job's pace. Look for a very common key, or an uneven partition function."
         )
@@ -131,6 +139,11 @@ def _skew(job: ScheduledJob, statistics: Statistics, now: float) -> Iterator[Dia
             advice = (
                 "One reducer gets all of a key's values, so more reducers will not help. "
                 "Add a combiner, or split the key with a suffix and join the pieces in a second step."
+            )
+        if operators := skew.stage.spec.operators:
+            advice = (
+                f"One task of {operators} gets all the records of a key, and sets the stage's pace. "
+                "Filter out a key that stands for 'unknown', or use an aggregate, which is combined first."
             )
         attempts = statistics.attempts_at(skew.stage.tasks[skew.partition])
         yield Diagnosis("skew", "warning", title, advice, attempt=_name(attempts[-1] if attempts else None))
@@ -168,7 +181,7 @@ def _straggler(job: ScheduledJob, statistics: Statistics, now: float) -> Iterato
 
 
 def _planning(job: ScheduledJob, statistics: Statistics) -> Iterator[Diagnosis]:
-    for note in job.spec.notes:
+    for note in job.spec.notes[:_NOTES]:
         yield Diagnosis("planning", "warning", note.title, _sentence(note.advice))
     for stage in (stage for stage in job.stages if stage.inputs and stage.done >= _MANY_TASKS):
         quartiles = statistics.of(stage).quartiles()
@@ -176,21 +189,21 @@ def _planning(job: ScheduledJob, statistics: Statistics) -> Iterator[Diagnosis]:
             title = f"The median {stage.name} task takes only {duration(quartiles[2])}"
             advice = "Handing tasks out costs about as much: give fewer --maps."
             yield Diagnosis("tiny-tasks", "note", title, advice)
+            return  # The advice is the same for any other stage.
 
 
 def _memory(job: ScheduledJob, statistics: Statistics) -> Iterator[Diagnosis]:
     reducing = [stage for stage in job.stages if stage.spec.reads_partitions]
     if count := sum(statistics.of(stage).tasks_on_disk for stage in reducing):
-        reducers = counted(sum(len(stage.tasks) for stage in reducing), "reducer")
+        noun = "task" if is_of_datasets(job) else "reducer"
+        reducers = counted(sum(len(stage.tasks) for stage in reducing), noun)
         title = f"{count:,} of {reducers} merged from disk: more memory would help"
         advice = f"Raise --memory from {size(job.settings.budget_bytes)}, or give more --reducers."
         yield Diagnosis("merged-from-disk", "note", title, advice)
 
 
 def _bottleneck(job: ScheduledJob, statistics: Statistics) -> Iterator[Diagnosis]:
-    activities: Counter[str] = Counter()
-    for stage in job.stages:
-        activities.update(statistics.of(stage).activity_seconds)
+    activities = activity_seconds(job, statistics)
     if activities.total() >= _NOTABLE_SECONDS:
         ((activity, seconds),) = activities.most_common(1)
         if (share := seconds / activities.total()) >= _DOMINANT_SHARE:

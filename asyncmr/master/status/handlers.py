@@ -63,7 +63,7 @@ class Handlers:
         job = self._job(request)
         if _wants_json(request):
             statistics = await self._gatherer.read(job)
-            return _json(job_document(self._scheduler, job, statistics, self._master.now()))
+            return _json(job_document(self._scheduler, job, statistics, self._master.now(), every_stage=True))
         statistics = await self._gatherer.read(job, _PAGE_PATIENCE_SECONDS)
         now = self._master.now()
         document = job_document(self._scheduler, job, statistics, now)

@@ -1,4 +1,4 @@
-"""A job as the API and the pages show it. A summary costs the same however many tasks the job has."""
+"""A job as the API and the pages show it. The size of a summary is bounded, whatever the job's."""
 
 from dataclasses import asdict
 from itertools import islice
@@ -9,8 +9,8 @@ import msgspec
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.job import ScheduledJob
-from asyncmr.master.scheduler.stage import Stage
-from asyncmr.master.status.attempts import attempt_name, attempt_summary, is_in_slot, record_document
+from asyncmr.master.status import stages
+from asyncmr.master.status.attempts import attempt_summary, is_in_slot, record_document
 from asyncmr.master.status.findings import findings
 from asyncmr.master.status.forecast import current_stage, seconds_left
 from asyncmr.master.status.partitions import partitions_document
@@ -41,7 +41,8 @@ def job_summary(scheduler: Scheduler, job: ScheduledJob, now: float) -> dict[str
         "seconds": _seconds(job, now),
         "phase": current_stage(job).name if running else None,
         "phase_seconds_left": left,
-        "phases": {stage.name: _tasks(stage) for stage in job.stages if stage.tasks or stage.spec.counted},
+        "phases": {stage.name: stages.stage_summary(stage) for stage in stages.nearby_stages(job)},
+        "plan": stages.plan_summary(job),
         "input_bytes": job.input_bytes,
         "output": job.settings.single_file or job.spec.output,
         "error": job.error,
@@ -49,14 +50,12 @@ def job_summary(scheduler: Scheduler, job: ScheduledJob, now: float) -> dict[str
 
 
 def job_document(
-    scheduler: Scheduler, job: ScheduledJob, statistics: Statistics, now: float
+    scheduler: Scheduler, job: ScheduledJob, statistics: Statistics, now: float, every_stage: bool = False
 ) -> dict[str, Any]:
+    """Without `every_stage`, the `phases` of a long plan are only the `notable_phases`."""
     document, counters = job_summary(scheduler, job, now), views.counters(job)
-    for name, phase in document["phases"].items():
-        totals = statistics.of(job.stage_named[name])
-        phase["quartile_seconds"] = totals.quartiles()
-        phase["slowest"] = attempt_name(totals.slowest) if totals.slowest else None
-        phase["stage_seconds"] = dict(totals.activity_seconds)
+    notable = stages.notable_stages(job, statistics)
+    listed = stages.shown_stages(job) if every_stage else notable
     rates, timeline = _with_running_attempts(job, statistics, now)
     per_second = rates.bytes_per_second(document["seconds"])
     skipped = (
@@ -64,14 +63,17 @@ def job_document(
     )
     longest = sorted(job.running.values(), key=lambda each: (each.is_fetching, each.state_since))
     return document | {
+        "phases": {stage.name: stages.stage_document(stage, statistics) for stage in listed},
+        "notable_phases": [stage.name for stage in notable],
+        "stage_seconds": dict(stages.activity_seconds(job, statistics)),
         "findings": [asdict(each) for each in findings(scheduler, job, statistics, now)],
         "data": data_document(job, statistics, counters),
         "rates": {"bin_seconds": rates.bin_seconds, "bytes_per_second": per_second},
         "timeline": timeline.lanes(),
         "partitions": partitions_document(job, statistics, now),
         "hot_keys": [
-            {"key": key, "records": rows, "partition": partition}
-            for (partition, key), rows in statistics.hot_keys()
+            {"key": key, "records": rows, "phase": job.stages[stage].name, "partition": partition}
+            for (stage, partition, key), rows in statistics.hot_keys()
         ],
         "counters": dict(sorted(counters.items())),
         "settings": msgspec.to_builtins(job.settings),
@@ -92,7 +94,7 @@ def job_document(
 def data_document(
     job: ScheduledJob, statistics: Statistics, counters: Counters
 ) -> dict[str, dict[str, float]]:
-    """Shuffled records are those that the maps emitted; `reduced_records` is what combining left."""
+    """The shuffle's `records` are counted before combining, and its `reduced_records` after."""
     totals = {stage: statistics.of(stage) for stage in job.counted_stages}
     partly_read = sum(
         each.status.fraction * each.task.input.size_bytes
@@ -136,13 +138,6 @@ def _steps(scheduler: Scheduler, job: ScheduledJob, now: float) -> list[dict[str
 
 def _seconds(job: ScheduledJob, now: float) -> float:
     return max(0.0, (job.ended_at or now) - job.submitted_at)
-
-
-def _tasks(stage: Stage) -> dict[str, Any]:
-    """The API calls a stage a phase."""
-    status = msgspec.structs.asdict(views.stage_status(stage))
-    del status["name"]
-    return status | {"idle": stage.idle}
 
 
 def _with_running_attempts(job: ScheduledJob, statistics: Statistics, now: float) -> tuple[Rates, Timeline]:

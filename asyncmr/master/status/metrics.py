@@ -13,11 +13,12 @@ from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.status.encoding import utf8
 from asyncmr.master.status.jobs import data_document, job_summary
+from asyncmr.master.status.stages import shown_stages, stage_summary
 from asyncmr.master.status.statistics import Statistics
 from asyncmr.master.status.workers import workers_document
 from asyncmr.wire.jobs import JobState
 
-_COUNTERS_PER_JOB = 100
+_COUNTERS_PER_JOB = _STAGES_PER_JOB = 100
 _HELP = {
     "workers": "Workers that have joined",
     "lost_workers": "Workers that died or fell silent, of the last 100 that went",
@@ -35,6 +36,8 @@ _HELP = {
     "job_counter": "A job's counters",
     "worker_slots": "A worker's slots",
     "worker_busy_slots": "A worker's slots that have a task",
+    "worker_gpus": "A worker's GPUs",
+    "worker_busy_gpus": "A worker's GPUs that have a task",
     "worker_memory_bytes": "The memory of a worker's machine or container",
     "worker_memory_used_bytes": "How much of that is in use",
     "worker_scratch_bytes": "What a worker keeps in its scratch folder",
@@ -79,11 +82,12 @@ def _set_job(gauges: _Gauges, job: ScheduledJob, statistics: Statistics, summary
     labels, counters = {"job_id": job.id, "job_name": job.spec.name[:200]}, views.counters(job)
     gauges.set("job_seconds", summary["seconds"], **labels)
     gauges.set("job_failed_attempts", len(statistics.failed), **labels)
-    for phase, tasks in summary["phases"].items():
+    for stage in shown_stages(job)[:_STAGES_PER_JOB]:
+        phase, tasks = stage.name, stage_summary(stage)
         gauges.set("job_progress_ratio", tasks["fraction"], phase=phase, **labels)
         for state in ("idle", "running", "done"):
             gauges.set("job_tasks", tasks[state], phase=phase, state=state, **labels)
-        for activity, seconds in statistics.of(job.stage_named[phase]).activity_seconds.items():
+        for activity, seconds in statistics.of(stage).activity_seconds.items():
             gauges.set("job_stage_seconds", seconds, phase=phase, stage=activity, **labels)
     for flow, amounts in data_document(job, statistics, counters).items():
         gauges.set("job_bytes", amounts["bytes"], flow=flow, **labels)

@@ -1,4 +1,4 @@
-"""What a job's ended attempts add up to. History only grows, so each attempt is looked at once."""
+"""Totals over a job's ended attempts. Its history only grows, so each attempt is added just once."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -79,7 +79,7 @@ class Statistics:
         self.failed: list[Attempt] = []
         self.printed: list[Attempt] = []
         self.skipping: dict[Task, Outcome] = {}
-        self._hot_keys: dict[tuple[int, str], int] = {}
+        self._hot_keys: dict[tuple[int, int, str], int] = {}
         self._uncounted: dict[Task, list[Attempt]] = defaultdict(list)
 
     def of(self, stage: Stage) -> StageStatistics:
@@ -98,8 +98,8 @@ class Statistics:
         found = {*self._uncounted.get(task, ()), counted, task.winner, *task.running}
         return sorted(filter(None, found), key=lambda attempt: attempt.number)
 
-    def hot_keys(self) -> list[tuple[tuple[int, str], int]]:
-        """The partition and key with the most values, and how many."""
+    def hot_keys(self) -> list[tuple[tuple[int, int, str], int]]:
+        """The keys with the most values, each as (stage, partition, key) with its number of values."""
         return heapq.nlargest(_HOT_KEYS, self._hot_keys.items(), key=lambda item: item[1])
 
     def _add(self, job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> None:
@@ -130,10 +130,10 @@ class Statistics:
             self.rates.add("input", start, end, outcome.input_bytes if task.input else 0)
             self.rates.add("shuffle", start, end, outcome.shuffle_bytes)
             self.rates.add("output", start, end, outcome.written_bytes)
-            self._add_hot_keys(task.number, outcome)
+            self._add_hot_keys(task, outcome)
 
-    def _add_hot_keys(self, number: int, outcome: Outcome) -> None:
+    def _add_hot_keys(self, task: Task, outcome: Outcome) -> None:
         for key, rows in outcome.hot_keys:
-            self._hot_keys[number, key] = rows
+            self._hot_keys[task.stage.number, task.number, key] = rows
         if len(self._hot_keys) > 20 * _HOT_KEYS:
             self._hot_keys = dict(self.hot_keys())

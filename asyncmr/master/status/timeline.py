@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from asyncmr.master.scheduler.stage import Attempt
-from asyncmr.master.status.attempts import attempt_name, has_failed
+from asyncmr.master.status.attempts import attempt_name, colour, has_failed
 
 MAX_LANES = 64
-# Above lanes x phases x kinds, which is what merging can always reach.
+# Merging can always get below this: it leaves each lane one bar of each colour, and there are ten at most.
 MAX_BARS = 1200
 # Later kinds are drawn over earlier ones.
 _KINDS = ("first", "withdrawn", "retry", "backup", "failed")
@@ -18,7 +18,7 @@ _Lane = tuple[str, str, int]  # A worker's name and id, and one of its slots.
 
 @dataclass(slots=True)
 class _Bar:
-    """`count` attempts of one phase and kind, which took `seconds` together. `attempt` is the first."""
+    """`count` attempts of one colour, which took `seconds` together. `attempt` is the first."""
 
     start: float
     end: float
@@ -28,7 +28,10 @@ class _Bar:
 
 
 class Timeline:
-    """Alike attempts that start within one cell of time share a bar; cells grow until the bars are few."""
+    """Time is cut into cells. Attempts of one colour that start in one cell of a lane share a bar.
+
+    Whenever there are too many bars, the cells double in length.
+    """
 
     def __init__(self) -> None:
         self._cell_seconds = 2.0**-14
@@ -47,22 +50,29 @@ class Timeline:
             if len(self._lanes) >= MAX_LANES:
                 return
             self._lanes.add(lane)
-        key = lane, int(start / self._cell_seconds), _phase(attempt), _kind(attempt)
+        kind = _kind(attempt)
+        key = (
+            lane,
+            int(start / self._cell_seconds),
+            colour(attempt.task.stage) if kind == "first" else kind,
+            kind,
+        )
         self._merge([(key, _Bar(start, end, end - start, attempt))])
         while len(self._bars) > MAX_BARS:
             bars, self._bars = self._bars, {}
             self._cell_seconds *= 2
-            self._merge(((at, cell // 2, phase, kind), bar) for (at, cell, phase, kind), bar in bars.items())
+            self._merge(((at, cell // 2, ink, kind), bar) for (at, cell, ink, kind), bar in bars.items())
 
     def lanes(self) -> list[dict[str, Any]]:
         bars: dict[_Lane, list[dict[str, Any]]] = {lane: [] for lane in sorted(self._lanes)}
-        for (lane, _, phase, kind), bar in sorted(self._bars.items(), key=lambda it: _KINDS.index(it[0][3])):
+        for (lane, _, ink, kind), bar in sorted(self._bars.items(), key=lambda it: _KINDS.index(it[0][3])):
             bars[lane].append(
                 {
                     "start": bar.start,
                     # Drawn over their whole span, a few scattered failures would hide all that went well.
                     "end": bar.end if kind == "first" else min(bar.end, bar.start + bar.seconds),
-                    "phase": phase,
+                    "phase": bar.attempt.task.stage.name,
+                    "colour": ink,
                     "kind": kind,
                     "attempts": bar.count,
                     "attempt": attempt_name(bar.attempt),
@@ -87,11 +97,3 @@ def _kind(attempt: Attempt) -> str:
     if attempt.outcome and attempt.outcome.verdict == "withdrawn":
         return "withdrawn"
     return "retry" if attempt.number > 1 else "first"
-
-
-def _phase(attempt: Attempt) -> str:
-    """A plan may have thousands of stages, so those that run operators are drawn as maps or reduces."""
-    stage = attempt.task.stage
-    if not stage.spec.operators:
-        return stage.name
-    return "reduce" if stage.spec.reads_partitions else "map"

@@ -1,0 +1,90 @@
+"""A job's stages as the API and the pages show them. The API calls a stage a *phase*.
+
+An `mr.Job` has two or three stages, whose names say what they do. A plan of datasets may have thousands,
+which are only numbered. So a page lists a few of them, each with its operators, and sums up the whole.
+"""
+
+import heapq
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from asyncmr.master.scheduler import views
+from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.scheduler.stage import Stage
+from asyncmr.master.status.attempts import attempt_name, colour
+from asyncmr.master.status.forecast import current_stage
+from asyncmr.master.status.statistics import Statistics
+
+_NEARBY, _SLOWEST = 12, 8
+
+
+def is_of_datasets(job: ScheduledJob) -> bool:
+    return bool(job.stages[0].spec.operators)
+
+
+def describe(stage: Stage) -> str:
+    return f"{stage.name} ({stage.spec.operators})" if stage.spec.operators else stage.name
+
+
+def shown_stages(job: ScheduledJob) -> list[Stage]:
+    """All but the samples and repairs that turned out to have no task."""
+    return [stage for stage in job.stages if stage.tasks or stage.spec.counted]
+
+
+def nearby_stages(job: ScheduledJob) -> list[Stage]:
+    """A few around the stage that is at work; or, once the job has ended, around the first unfinished one."""
+    stages = shown_stages(job)
+    if len(stages) <= _NEARBY:
+        return stages
+    unfinished = (stage for stage in stages if not stage.stands)
+    middle = current_stage(job) if job.state == "running" else next(unfinished, stages[-1])
+    before = sum(stage.number < middle.number for stage in stages)
+    first = min(max(0, before - _NEARBY // 3), len(stages) - _NEARBY)
+    return stages[first : first + _NEARBY]
+
+
+def notable_stages(job: ScheduledJob, statistics: Statistics) -> list[Stage]:
+    """The nearby ones, those that took longest, and that of the latest failure."""
+    begun = (stage for stage in job.stages if stage.standing)
+    slowest = heapq.nlargest(
+        _SLOWEST, begun, lambda stage: sum(statistics.of(stage).activity_seconds.values())
+    )
+    failed = [attempt.task.stage for attempt in statistics.failed[-1:]]
+    return sorted({*nearby_stages(job), *slowest, *failed}, key=lambda stage: stage.number)
+
+
+def plan_summary(job: ScheduledJob) -> dict[str, Any] | None:
+    """None for an `mr.Job`. In `fraction`, each stage weighs the same."""
+    if not is_of_datasets(job):
+        return None
+    stages = shown_stages(job)
+    done = sum(stage.stands for stage in stages)
+    begun = (stage for stage in stages if not stage.stands and (stage.done or stage.running))
+    partly = sum(views.stage_status(stage).fraction for stage in begun)
+    return {"stages": len(stages), "stages_done": done, "fraction": (done + partly) / len(stages)}
+
+
+def stage_summary(stage: Stage) -> dict[str, Any]:
+    status = msgspec.structs.asdict(views.stage_status(stage))
+    del status["name"]
+    spec = stage.spec
+    return status | {"idle": stage.idle, "cpus": spec.cpus, "gpus": spec.gpus, "colour": colour(stage)}
+
+
+def stage_document(stage: Stage, statistics: Statistics) -> dict[str, Any]:
+    totals = statistics.of(stage)
+    return stage_summary(stage) | {
+        "quartile_seconds": totals.quartiles(),
+        "slowest": attempt_name(totals.slowest) if totals.slowest else None,
+        "stage_seconds": dict(totals.activity_seconds),
+    }
+
+
+def activity_seconds(job: ScheduledJob, statistics: Statistics) -> Counter[str]:
+    """The time that all stages together have spent reading, in user code, and so on."""
+    total: Counter[str] = Counter()
+    for stage in job.stages:
+        total.update(statistics.of(stage).activity_seconds)
+    return total
