@@ -31,8 +31,11 @@ Verdict: TypeAlias = Literal[
 class Assignment(Message, frozen=True):
     """An attempt at the task `number` of the stage numbered `stage`, which `spec` describes.
 
-    `skips` are positions of records to leave out. `crashed_in` has a range of them for each crash.
-    `source_digests` has the digest of each edge's source, by which a worker knows summaries that it has.
+    id              is unique in the cluster, whereas `attempt` counts this task's attempts from 1
+    splits          a pickle of the parts of files that it reads
+    skips           the positions of bad records to leave out
+    crashed_in      for each earlier crash, the range of positions in which it happened
+    source_digests  the present digest of each stage that it reads, to tell if cached summaries are outdated
     """
 
     id: int
@@ -48,9 +51,10 @@ class Assignment(Message, frozen=True):
 
 
 class AttemptStatus(Message, frozen=True):
-    """`log` is the tail of the attempt's output, sent when it has changed.
+    """How far an attempt is. `seconds` is the time in its present `state`, and `slot` its slot's number.
 
-    `recent_rate` is how much the fraction has grown a second of late, if that is known yet.
+    `log` is the end of what it has printed, and is sent only when that has changed. `recent_rate` is how much
+    `fraction` has grown a second of late, if that is known yet.
     """
 
     id: int
@@ -110,10 +114,10 @@ class TableSchema(Message, frozen=True):
 
 
 class Written(Message, frozen=True):
-    """What a task has written to the output numbered `output`. `part` orders it among that output's others.
+    """What a task has written to the output numbered `output`. `part` is its place in that output's order.
 
-    `evidence` is a pickle of what a table's rows have shown of their types, from which `table` and the
-    digest `schema` follow.
+    For a table, `evidence` is a pickle of the types that the task saw in its rows. `table` is the schema that
+    it chose from those, and `schema` a digest of that choice.
     """
 
     output: Count = 0
@@ -125,12 +129,21 @@ class Written(Message, frozen=True):
 
 
 class Outcome(Message, frozen=True):
-    """How an attempt ended.
+    """How an attempt ended. The fields whose names do not explain them:
 
-    `digest` sums up what it left for later stages, and `input_digest` all that it read from earlier ones.
-    `damaged_sources` are the attempts whose shuffle files it could not read.
-    With `is_misuse`, the user's code broke a rule of asyncmr's, so skipping the record would be no cure.
-    `seconds` is the time in a slot, and `activity_seconds` says where it and the fetching went.
+    is_misuse         the user's code broke a rule of asyncmr's, so skipping the record would not help
+    culprit           the record on which it failed
+    bad_records       the records that it skipped or, if it failed, that it found to be bad before that
+    damaged_sources   the attempts whose shuffle files it could not read
+    side_files        what the user's code left in `mr.current_task().folder`
+    summary           a few bytes for later stages, which the master keeps: see `wire.stages`
+    digest            of all that it left for later stages; two attempts that agree have the same
+    input_digest      of all that it read from earlier stages
+    hot_keys          the keys with the most values in its partition, and how many each has
+    heavy_partitions  the largest partitions that it wrote, whose tasks should start first
+    sorted_runs       how many sorted files it had to merge, if its input did not fit in memory
+    seconds           its time in a slot
+    activity_seconds  that time by what it was doing, and also the time spent fetching
     """
 
     verdict: Verdict
@@ -168,14 +181,17 @@ class Outcome(Message, frozen=True):
         return sum(file.size_bytes for each in self.written for file in each.files)
 
     def accused(self) -> list[BadRecord]:
-        """The records on which a failed attempt failed, as far as they could be skipped."""
+        """The records that a failed attempt failed on, and that a later attempt could skip."""
         culprit = self.culprit
         if culprit and culprit.position >= 0 and not culprit.among and self.verdict in ("user", "crash"):
             return [*self.bad_records, replace(culprit, traceback=self.error)]
         return list(self.bad_records)
 
     def with_tracebacks(self, convictions: Mapping[int, BadRecord]) -> "Outcome":
-        """An attempt that was told to skip a record has not seen it fail; an earlier one has."""
+        """Give each skipped record the traceback that it has in `convictions`, which goes by position.
+
+        The attempt that skipped a record never saw it fail. An earlier one did.
+        """
         explained = tuple(
             replace(bad, traceback=bad.traceback or convictions.get(bad.position, bad).traceback)
             for bad in self.bad_records
@@ -184,7 +200,11 @@ class Outcome(Message, frozen=True):
 
 
 def add_digest(total: int, number: int, digest: int, sign: int = 1) -> int:
-    """Sum up the digests of numbered things, in any order. Each is weighed by its number, so a swap shows."""
+    """Add the digest of the thing numbered `number` to a total, or with a `sign` of -1 take it out.
+
+    The order of adding does not matter. Each digest is weighted by its number, so the total changes if two
+    things swap their contents.
+    """
     return (total + sign * digest * (2 * number + 1)) % 2**64
 
 

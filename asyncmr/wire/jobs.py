@@ -34,7 +34,7 @@ BUILT_IN_COUNTERS = (
 
 
 class Settings(Message, frozen=True, omit_defaults=False):
-    """`single_file` is the path of an output that is one file. The job's `output` is then beside it."""
+    """`single_file` is the path of an output that is one file. The job's `output` is then a folder nearby."""
 
     budget_bytes: Positive = 256 * 2**20
     max_attempts: Positive = 4
@@ -49,9 +49,10 @@ class Settings(Message, frozen=True, omit_defaults=False):
 class Code(Message, frozen=True):
     """A job's pickled functions, and the files that they need, by relative path.
 
-    With `includes`, some of the files are data, so tasks run in the folder that holds them.
-    `surroundings` is a pickle too, of what the client has changed in its process.
-    `sizes` are those of the `contents` while these travel apart.
+    includes        some files are data from `--include`, so tasks run in the folder that holds them
+    surroundings    a pickle of what the client has changed in its process, such as environment variables
+    sets_variables  whether there are such variables, which may be secrets
+    sizes           the lengths of the `contents` while those are sent apart: see `wire.http.bodies`
     """
 
     program: bytes
@@ -172,7 +173,7 @@ _CURES = {
 
 
 class JobStatus(Message, frozen=True):
-    """`stages` are those that run the user's code on all the data. `printed` samples the tasks' output."""
+    """`stages` leaves out those that only sample or repair. `printed` is some of what the tasks printed."""
 
     id: str
     name: str
@@ -187,7 +188,7 @@ class JobStatus(Message, frozen=True):
 
 
 class Presence(Message, frozen=True):
-    """A client is alive, and its temporary results are in folders of its name below `temp_dirs`."""
+    """A client's heartbeat. Its temporary results are in a folder of its own in each of `temp_dirs`."""
 
     client: Id
     temp_dirs: tuple[str, ...] = ()

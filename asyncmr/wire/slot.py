@@ -44,8 +44,9 @@ class DeleteAtExit(Message, frozen=True, tag=True):
 class Exited(Message, frozen=True):
     """From the template: a slot's process has ended. `code` is negative for a signal.
 
-    `announced` is the record that the slot was working on, as far as its crash note tells.
-    `limit_bytes` is set if the template killed the slot to keep the worker within that much memory.
+    `announced` is the record, or the range of records, that the slot last noted as being in hand: see
+    `task.crash_note`. `limit_bytes` is set if the template killed the slot to keep the worker within that
+    much memory.
     """
 
     slot: int

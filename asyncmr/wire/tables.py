@@ -1,8 +1,9 @@
-"""How the parts of a table come to have one schema, decided without looking into any of them.
+"""Plans the extra tasks that give all the parts of a table one schema. It opens none of the parts.
 
-Each task chooses its parts' columns from its own rows. If all have chosen alike, nothing more is done.
-Otherwise a *schema* task finds the schema that holds every part, and *mend* tasks write the parts that
-differ once more. For a single output file, one mend task joins all the parts.
+Each task chooses its parts' columns from its own rows, and reports the types that it saw as its `evidence`.
+If all have chosen alike, nothing more is done. Otherwise a *schema* task finds the schema that holds every
+part, and *mend* tasks rewrite the parts that differ from it. For an output that is a single file, one mend
+task joins all the parts.
 """
 
 from collections.abc import Iterable, Sequence
@@ -37,7 +38,7 @@ class FindSchema(Message, frozen=True, tag=True):
 
 
 class Mending(Message, frozen=True, tag=True):
-    """A mend task's input: parts, the `evidence` of the tasks that wrote them, and the schema task's."""
+    """A mend task's input: parts, the `evidence` of their tasks, and the `common` evidence of all tasks."""
 
     output: int
     parts: tuple[StagedFile, ...]
@@ -61,13 +62,14 @@ class Parts:
         return self._agreed.table
 
     def searches(self) -> list[FindSchema]:
-        """The schema task, if one is needed."""
+        """The input of the schema task, or nothing if the parts already agree."""
         choices = {(each.table, each.schema) for each in self._tables}
         if len(choices) > 1 or any(each.table is None for each in self._tables):
             return [FindSchema(self._output, tuple(dict.fromkeys(each.evidence for each in self._tables)))]
         return []
 
     def mendings(self) -> list[Mending]:
+        """The input of each mend task."""
         schema, common = self._agreed.schema, self._agreed.evidence
         if self._single_file:
             parts = tuple(file for each in self._written for file in each.files)

@@ -1,7 +1,8 @@
-"""Between a worker and the master, and between two workers.
+"""The messages between a worker and the master, and between two workers.
 
-The master's `Orders` say what a worker should hold, not what has changed, and every reply carries
-them. So any request may be lost, repeated or delayed.
+The master answers a worker's requests with `Orders`. These list all that the worker should have, and not what
+has changed, so a lost or repeated message does no harm. Orders have a rising version. `seen`, in each
+request, is the version of the last that the worker has carried out.
 """
 
 import struct
@@ -13,12 +14,16 @@ from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome
 from asyncmr.wire.jobs import Code, Count, Id, Settings
 from asyncmr.wire.messages import Message
 
-# A stage, one of its tasks, the attempt whose files count (0: they are gone), its digest, and its holder.
+# An entry in the log of where shuffle files are: the stage, the task, the attempt that wrote them (0 if they
+# are lost), their digest, and the index of the worker that holds them.
 LOCATION = struct.Struct("<IIQQI")
 
 
 class Join(Message, frozen=True):
-    """`id` is new at each start. `address` is the URL of the worker's shuffle server."""
+    """A worker asks to join. `id` is new at each start, and `address` is the URL of its shuffle server.
+
+    Tasks whose input is on one of its `hosts`, or below one of its `local_paths`, prefer this worker.
+    """
 
     id: Id
     name: str
@@ -32,19 +37,24 @@ class Join(Message, frozen=True):
 
 
 class Welcome(Message, frozen=True):
+    """The answer to `Join`: how often to send heartbeats, and after what silence a worker counts as lost."""
+
     heartbeat_seconds: float
     timeout_seconds: float
 
 
 class LeaseRequest(Message, frozen=True):
-    """The long-poll. `seen` is the version of the last orders that the worker followed."""
+    """A long-poll: the master answers as soon as it has orders that are newer than `seen`."""
 
     worker: str
     seen: int
 
 
 class Heartbeat(Message, frozen=True):
-    """`held` lists every attempt whose report the master has not yet acknowledged."""
+    """`held` has each attempt whose report the master has not yet acknowledged.
+
+    A worker that is `draining` is about to leave, and takes no more tasks.
+    """
 
     worker: str
     seen: int
@@ -63,7 +73,10 @@ class Report(Message, frozen=True):
 
 
 class Complaint(Message, frozen=True):
-    """The shuffle files of these attempts could not be fetched; `unreachable` blames their holder."""
+    """The shuffle files of these attempts could not be fetched.
+
+    If `unreachable`, the worker that holds them did not answer. Otherwise it answered that it lacks them.
+    """
 
     worker: str
     seen: int
@@ -78,11 +91,13 @@ class Leave(Message, frozen=True):
 
 
 class Orders(Message, frozen=True):
-    """`new` has the attempts assigned since `seen`. Whatever is not in `attempts` or `jobs` is dropped.
+    """All that a worker should be running and keeping. It drops whatever is not listed.
 
-    `jobs` gives, for each job, the stages whose shuffle files the worker is to keep.
-    `serving` tells a draining worker that tasks elsewhere still want those files.
-    `heartbeat_seconds` follows the size of the cluster.
+    attempts           the ids of those that it should be running
+    new                the assignments of those that were added since `seen`
+    jobs               for each job, the stages whose shuffle files it should keep
+    serving            for a draining worker: tasks elsewhere still need those files
+    heartbeat_seconds  how often to send heartbeats, which is less often in a large cluster
     """
 
     version: int
@@ -104,16 +119,17 @@ class JobBrief(Message, frozen=True):
 
 
 class Summaries(Message, frozen=True):
-    """Those of a stage's tasks, in order, and the digest of that stage."""
+    """The summary of each of a stage's tasks, in order, and the stage's digest. See `wire.stages`."""
 
     digest: int
     summaries: tuple[bytes, ...]
 
 
 class Locations(Message, frozen=True):
-    """A piece of a job's log of `LOCATION` entries; it starts again if `first` is set.
+    """The next piece of a job's log of `LOCATION` entries. `cursor` asks for the piece after it.
 
-    `holders` has the id and address of each holder that is new in this piece.
+    If `first` is set, the log starts afresh with this piece. `holders` continues the list that the entries
+    index, with the id and the address of each worker that is new in it.
     """
 
     cursor: int
@@ -123,6 +139,8 @@ class Locations(Message, frozen=True):
 
 
 class Fetch(Message, frozen=True):
+    """Asks a worker for one partition of the shuffle files that these attempts wrote."""
+
     job: str
     partition: int
     attempts: tuple[int, ...]
@@ -130,7 +148,11 @@ class Fetch(Message, frozen=True):
 
 
 class Delivery(Message, frozen=True):
-    """Heads a fetch's reply: the attempt, length and checksum of each segment that follows."""
+    """The start of the reply to a `Fetch`.
+
+    `segments` has the attempt, the length and the checksum of each segment that follows. `missing` are the
+    attempts whose files the worker does not have.
+    """
 
     segments: tuple[tuple[int, int, int], ...]
     missing: tuple[int, ...]

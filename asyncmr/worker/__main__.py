@@ -38,7 +38,7 @@ def _parse() -> argparse.Namespace:
         "GPUs for tasks with gpus= (default: those that CUDA_VISIBLE_DEVICES or nvidia-smi lists)",
         type=int,
     )
-    parser.flag("--scratch-dir", "DIR", "local disk for map output and sorting", default_scratch_dir())
+    parser.flag("--scratch-dir", "DIR", "local disk for shuffle files and sorting", default_scratch_dir())
     parser.flag("--port", "PORT", "the port of the shuffle server; 0 picks a free one", 0, type=port_number)
     parser.flag("--host", "HOST", "the address to listen on (default: the one that reaches the master)")
     parser.flag("--advertise", "HOST", "how other machines reach this one (default: the same)", type=_host)

@@ -1,4 +1,4 @@
-"""Takes one assignment to its outcome: the job's code, what earlier stages left, then a slot."""
+"""Runs one attempt on a worker: gets the job's code, fetches the input, and then runs it in a slot."""
 
 import asyncio
 import os
@@ -30,12 +30,16 @@ _READ_AHEAD_BYTES = 8 * 2**20
 _RECENT_SECONDS = 2.0
 
 
-class JobHere:
-    """A job as one worker knows it. Its brief is fetched, and its log followed, only once needed."""
+class WorkerJob:
+    """What a worker keeps for one job.
+
+    It fetches the job's code, and starts to follow the locations of its shuffle files, only when an attempt
+    needs them.
+    """
 
     def __init__(self, job: str, scratch: str, link: MasterLink, tasks: asyncio.TaskGroup) -> None:
         self.id, self.folder = job, f"{scratch}/job-{job}"
-        self.outputs = ShuffleFiles(self.folder)
+        self.shuffle_files = ShuffleFiles(self.folder)
         self.locations = LocationFollower(link, job)
         self.code_dir = ""
         self.stages_kept: set[int] = set()
@@ -60,7 +64,7 @@ class JobHere:
             return self._brief
 
     async def summaries(self, stage: int, digest: int) -> Summaries:
-        """They are fetched again only if the stage's digest has changed."""
+        """The summaries of a stage's tasks. They are cached until the stage's digest changes."""
         async with self._briefing:
             if stage not in self._summaries or self._summaries[stage].digest != digest:
                 path = f"/v1/jobs/{self.id}/summaries?stage={stage}"
@@ -70,12 +74,12 @@ class JobHere:
     def keep_only(self, stages: tuple[int, ...]) -> None:
         """Delete the shuffle files of all other stages."""
         for stage in self.stages_kept.difference(stages):
-            self.outputs.forget(stage)
+            self.shuffle_files.forget(stage)
             # Renamed at once, since the stage may run here again before they are deleted.
-            doomed = f"{self.folder}/old-{os.urandom(4).hex()}"
+            renamed = f"{self.folder}/old-{os.urandom(4).hex()}"
             with suppress(OSError):
-                os.rename(f"{self.folder}/{stage_folder(stage)}", doomed)
-                self._tasks.create_task(asyncio.to_thread(shutil.rmtree, doomed, ignore_errors=True))
+                os.rename(f"{self.folder}/{stage_folder(stage)}", renamed)
+                self._tasks.create_task(asyncio.to_thread(shutil.rmtree, renamed, ignore_errors=True))
         self.stages_kept = set(stages)
 
     def follow_locations(self) -> None:
@@ -87,7 +91,9 @@ class JobHere:
 
 
 class HeldAttempt:
-    def __init__(self, order: Assignment, job: JobHere) -> None:
+    """An attempt that the master has assigned to this worker, until the master has its report."""
+
+    def __init__(self, order: Assignment, job: WorkerJob) -> None:
         self.order, self.job = order, job
         self.reporting = False
         self._status = AttemptStatus(order.id, "fetching")
@@ -101,17 +107,18 @@ class HeldAttempt:
         return self._status.state == "running"
 
     def status(self) -> AttemptStatus:
+        """For a heartbeat. The end of the log is included only if it has changed since the last one."""
         slot = self._slot
         log = (slot.stdout.text() + slot.stderr.text())[-_LIVE_LOG_CHARACTERS:] if slot else ""
-        fresh, self._log_sent = log != self._log_sent, log
+        new_log, self._log_sent = "" if log == self._log_sent else log, log
         # While its report waits for the master, an attempt must not look like a straggler.
         fraction = 1.0 if self.reporting else self._status.fraction
         seconds = asyncio.get_running_loop().time() - self._since
         rate = self._recent_rate(seconds, fraction) if self.in_slot and not self.reporting else None
-        return replace(self._status, fraction=fraction, seconds=seconds, log=log * fresh, recent_rate=rate)
+        return replace(self._status, fraction=fraction, seconds=seconds, log=new_log, recent_rate=rate)
 
     def _recent_rate(self, seconds: float, fraction: float) -> float | None:
-        """Since the latest heartbeat that is long enough ago."""
+        """The fraction done a second, over the last few seconds. None until the attempt has run that long."""
         self._fractions.append((seconds, fraction))
         while len(self._fractions) > 1 and seconds - self._fractions[1][0] >= _RECENT_SECONDS:
             self._fractions.popleft()
@@ -130,7 +137,7 @@ class HeldAttempt:
             return Outcome("bug", "".join(traceback.format_exception(error)))
         finally:
             self._slot = None
-            # Fetched input, and the sorted runs of a slot that was killed.
+            # Delete the fetched input, and any sorted runs that a killed slot has left.
             if self.order.spec.fetches:
                 await asyncio.shield(
                     asyncio.to_thread(_remove, f"{self.job.folder}/attempt-{self.order.id}-")
@@ -141,7 +148,7 @@ class HeldAttempt:
         if order.spec.fetches:
             job.follow_locations()
         brief = await job.brief()
-        fetcher = Fetcher(peers, order, job.locations, job.outputs)
+        fetcher = Fetcher(peers, order, job.locations, job.shuffle_files)
         inputs, input_digest = await self._gather_inputs(fetcher)
         segments = [segment for given in inputs for segment in given.segments]
         self._enter(AttemptStatus(order.id, "queued", input_bytes=sum(each.length for each in segments)))
@@ -150,8 +157,8 @@ class HeldAttempt:
         if order.spec.shuffles:
             with writing_scratch(job.folder):
                 os.makedirs(f"{job.folder}/{stage_folder(order.stage)}", exist_ok=True)
-        async with pool.slot(job.code_dir, job.id, order.spec) as (self._slot, lane):
-            self._enter(replace(self._status, state="running", slot=lane))
+        async with pool.slot(job.code_dir, job.id, order.spec) as (self._slot, slot_number):
+            self._enter(replace(self._status, state="running", slot=slot_number))
             prefix = f"{stage_folder(order.stage)}/{self._slot.prefix}"
             run = RunAttempt(
                 order,
@@ -168,19 +175,19 @@ class HeldAttempt:
         outcome, self._slot = finished.outcome, None
         seconds = outcome.seconds or asyncio.get_running_loop().time() - self._since
         outcome = replace(
-            outcome, slot=lane, seconds=seconds, error=outcome.error.replace(f"{job.code_dir}/", "")
+            outcome, slot=slot_number, seconds=seconds, error=outcome.error.replace(f"{job.code_dir}/", "")
         )
         if outcome.files and not is_url(brief.output):
             outcome = await self._synced(brief, outcome)
         if order.spec.shuffles and outcome.verdict == "done":
-            job.outputs.add(order.stage, order.id, prefix, finished.spilled, outcome.shuffle_bytes)
+            job.shuffle_files.add(order.stage, order.id, prefix, finished.spilled, outcome.shuffle_bytes)
         fetching = {"fetching": fetcher.seconds} if order.spec.fetches else {}
         return replace(
             outcome, input_digest=input_digest, activity_seconds=outcome.activity_seconds | fetching
         )
 
     async def _gather_inputs(self, fetcher: Fetcher) -> tuple[tuple[EdgeInput, ...], int]:
-        """What comes over each edge, and the digest of it all, by which the master checks it."""
+        """The input from each earlier stage, and a digest by which the master can tell if it is outdated."""
         order, inputs, digests = self.order, [], []
         fetched = await fetcher.gather() if order.spec.fetches else {}
         for place, edge in enumerate(order.spec.edges):
@@ -194,7 +201,7 @@ class HeldAttempt:
         return tuple(inputs), sum_of_digests(digests)
 
     async def _synced(self, brief: JobBrief, outcome: Outcome) -> Outcome:
-        """Wait for the disk, while the slot is free for the next attempt."""
+        """Flush the attempt's output files to disk. Its slot is already free for the next attempt."""
         limit, clock = brief.settings.task_timeout_seconds, asyncio.get_running_loop().time
         started = clock()
         try:

@@ -32,7 +32,10 @@ def writing_scratch(path: str) -> Iterator[None]:
 
 
 class ShuffleFiles:
-    """The segments of each attempt that has finished here. The index is also logged, for a resumed run."""
+    """An index of one job's shuffle files on this worker: for each finished attempt, where its segments are.
+
+    The index is also appended to a file, from which `--resume` reads it back.
+    """
 
     def __init__(self, folder: str) -> None:
         self.folder, self._log = folder, f"{folder}/index"
@@ -43,14 +46,14 @@ class ShuffleFiles:
             log.truncate(self._load(log))
 
     def _load(self, log: BinaryIO) -> int:
-        """Returns the sound bytes. What a crash has cut off or zeroed counts as missing."""
-        entries, sound_bytes = msgpack.Unpacker(log), 0
+        """Read the file back. Returns the length of its intact part: a crash may have damaged its end."""
+        entries, intact_bytes = msgpack.Unpacker(log), 0
         with suppress(ValueError, TypeError, msgpack.UnpackException):
             for attempt, prefix, table, checksum in entries:
                 if checksum != _checksum(attempt, prefix, table):
                     break
-                self._tables[attempt], sound_bytes = (prefix, table), entries.tell()
-        return sound_bytes
+                self._tables[attempt], intact_bytes = (prefix, table), entries.tell()
+        return intact_bytes
 
     @property
     def size_bytes(self) -> int:

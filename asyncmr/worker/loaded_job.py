@@ -28,7 +28,10 @@ _MORE_THREAD_VARIABLES = (
 
 
 class LoadedJob:
-    """`values` are its `per_slot` values. What its tasks change in the process lasts for this job alone."""
+    """A job's code, and the changes that its tasks have made to the process, which no other job sees.
+
+    `values` are its `per_slot` values. `running` is the job whose attempt runs now, if any.
+    """
 
     running: ClassVar["LoadedJob | None"] = None
 
@@ -41,24 +44,24 @@ class LoadedJob:
         self._changes = self._surroundings.changes
 
     @cached_property
-    def arrival(self) -> LoadedProgram[Program]:
+    def code(self) -> LoadedProgram[Program]:
         importlib.invalidate_caches()
         with open(program_path(self.folder), "rb") as file:
-            arrival: LoadedProgram[Program] = pickle.load(file)
-        return arrival
+            code: LoadedProgram[Program] = pickle.load(file)
+        return code
 
     @cached_property
     def numbers(self) -> dict[int, int]:
-        """The place of each of the job's classes and functions in their list, by its id."""
-        return {id(each): number for number, each in enumerate(self.arrival.definitions.everything)}
+        """For each class and function of the job's script, by its `id`: its index in the job's list."""
+        return {id(each): number for number, each in enumerate(self.code.definitions.everything)}
 
     @property
     def seeding(self) -> Seeding:
-        return Seeding(self.arrival.generators, self._surroundings.seeds, self.arrival.factories)
+        return Seeding(self.code.generators, self._surroundings.seeds, self.code.factories)
 
     @contextmanager
     def in_place(self, run: RunAttempt) -> Iterator[None]:
-        """The process as the job's tasks should find it. The first call loads the job's code."""
+        """Set the process up for one of the job's attempts. The first call loads the job's code."""
         if run.code_dir not in sys.path:
             # Ahead of installed packages, but never in place of the standard library.
             installed = (place for place, entry in enumerate(sys.path) if entry.endswith("-packages"))
@@ -69,7 +72,7 @@ class LoadedJob:
         with (
             process_state.changed(changes) as before,
             self._surroundings.logging.in_place(),
-            self.arrival.definitions.in_place(),
+            self.code.definitions.in_place(),
             warning_filters.in_place(self._surroundings.warnings),
         ):
             LoadedJob.running = self
@@ -90,7 +93,11 @@ def variables_for(run: RunAttempt) -> dict[str, str]:
 
 
 def allow_process_pools() -> None:
-    """`multiprocessing` sends functions and classes by name, but no process here can import a script."""
+    """Let a task use `multiprocessing` with the functions and classes of the job's script.
+
+    It would send them by name, but its processes cannot import the script. So they are sent as an index into
+    the job's list of them.
+    """
     ForkingPickler.reducer_override = _reduce_definition  # type: ignore[method-assign,assignment]
 
 
@@ -102,8 +109,8 @@ def _reduce_definition(_: ForkingPickler, value: object) -> Any:
 
 
 def _definition(folder: str, number: int) -> Any:
-    if LoadedJob.running is None:  # A child that was spawned, where a forked one inherits the job.
+    if LoadedJob.running is None:  # A spawned child has to load the job. A forked one has inherited it.
         LoadedJob.running = LoadedJob(folder)
-        LoadedJob.running.arrival.definitions.install()
+        LoadedJob.running.code.definitions.install()
         allow_process_pools()
-    return LoadedJob.running.arrival.definitions.everything[number]
+    return LoadedJob.running.code.definitions.everything[number]

@@ -13,6 +13,8 @@ _WAIT_SECONDS = 10
 
 @dataclass(frozen=True, slots=True)
 class Location:
+    """The attempt whose shuffle files count for a task, and the worker that holds them."""
+
     attempt: int
     digest: int
     holder: str
@@ -20,7 +22,12 @@ class Location:
 
 
 class LocationFollower:
-    """Both go by stage. `changes` lists tasks as their entries in `where` change, so each is read once."""
+    """This worker's copy of the log.
+
+    `where[stage][task]` is the present location of a task's files. `changes[stage]` lists the tasks whose
+    location has changed, in order, so that a fetcher need only read on from where it was. `changed` is
+    completed, and replaced, whenever there is news.
+    """
 
     def __init__(self, link: MasterLink, job: str) -> None:
         self._link, self._job = link, job

@@ -1,4 +1,7 @@
-"""A worker's time as one member of the cluster: leases, heartbeats and reports, until it is given up."""
+"""A worker's dealings with the master under one id, from joining until the master declares it lost.
+
+It long-polls for orders, sends heartbeats, and reports each attempt's end. Every answer brings new orders.
+"""
 
 import asyncio
 import logging
@@ -10,7 +13,7 @@ from asyncmr.wire.attempts import Assignment, Outcome
 from asyncmr.wire.http.calling import Gone, MasterLink, Unreachable
 from asyncmr.wire.workers import Complaint, Heartbeat, LeaseRequest, Orders, Report, Welcome
 from asyncmr.worker import machine
-from asyncmr.worker.attempts import HeldAttempt, JobHere
+from asyncmr.worker.attempts import HeldAttempt, WorkerJob
 from asyncmr.worker.fetcher import Peers
 from asyncmr.worker.job_store import ShuffleFiles
 from asyncmr.worker.pool import SlotPool
@@ -26,17 +29,17 @@ class Membership:
         self._id, self._welcome, self._link, self._pool, self._scratch = name, welcome, link, pool, scratch
         self._peers = Peers(name, link.session, welcome.timeout_seconds, self._complain)
         self._seen, self._heartbeat_seconds = 0, welcome.heartbeat_seconds
-        self._jobs: dict[str, JobHere] = {}
+        self._jobs: dict[str, WorkerJob] = {}
         self._held: dict[int, tuple[HeldAttempt, asyncio.Task[None]]] = {}
         self._draining = False
         self._serving = True
         self._changed = asyncio.Event()
 
-    def outputs_of(self, job: str) -> ShuffleFiles | None:
-        return self._jobs[job].outputs if job in self._jobs else None
+    def shuffle_files_of(self, job: str) -> ShuffleFiles | None:
+        return self._jobs[job].shuffle_files if job in self._jobs else None
 
     async def run(self) -> None:
-        """Ends only by cancellation, or with `Gone` in an exception group."""
+        """Work until cancelled. If the master declares this worker lost, this raises `Gone` in a group."""
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._keep_beating())
@@ -45,13 +48,16 @@ class Membership:
                         f"/v1/lease?wait_ms={_POLL_SECONDS * 1000}",
                         LeaseRequest(self._id, self._seen),
                     )
-                    self._follow(await self._link.call(path, lease, Orders, wait_seconds=_POLL_SECONDS))
+                    self._obey(await self._link.call(path, lease, Orders, wait_seconds=_POLL_SECONDS))
         finally:
             for job in self._jobs:
                 self._pool.forget(job)
 
     async def drain(self) -> None:
-        """Take no more, give back what is not in a slot, and wait until nothing here is needed."""
+        """Prepare to leave: take no more attempts, and give back those that are not in a slot yet.
+
+        Returns once the rest have ended, and no other worker needs shuffle files from here.
+        """
         self._draining = True
         await self._beat()
         for attempt, (held, task) in list(self._held.items()):
@@ -74,11 +80,11 @@ class Membership:
             self._seen,
             tuple(held.status() for held, _ in self._held.values()),
             self._draining,
-            scratch_bytes=sum(job.outputs.size_bytes for job in self._jobs.values()),
+            scratch_bytes=sum(job.shuffle_files.size_bytes for job in self._jobs.values()),
             scratch_free_bytes=machine.free_disk_bytes(self._scratch),
             memory_used_bytes=machine.used_memory_bytes(),
         )
-        # A lost heartbeat is not sent again: the next one says more, and must not wait behind it.
+        # A lost heartbeat is not sent again: the next one is more recent, and must not wait behind it.
         with suppress(Unreachable):
             timeout = self._welcome.timeout_seconds / 3
             orders = await self._link.call(
@@ -86,19 +92,20 @@ class Membership:
             )
             self._heartbeat_seconds = orders.heartbeat_seconds or self._heartbeat_seconds
             self._serving = orders.serving or not beat.draining
-            self._follow(orders)
+            self._obey(orders)
 
     async def _report(self, attempt: int, outcome: Outcome) -> None:
         orders = await self._link.call("/v1/report", Report(self._id, self._seen, attempt, outcome), Orders)
         self._held.pop(attempt, None)
-        self._follow(orders)
+        self._obey(orders)
 
     async def _complain(self, job: str, attempts: list[int], error: str, unreachable: bool) -> None:
         log.warning("%s", error, extra={"job": job})
         complaint = Complaint(self._id, self._seen, job, tuple(attempts), error, unreachable)
-        self._follow(await self._link.call("/v1/complain", complaint, Orders))
+        self._obey(await self._link.call("/v1/complain", complaint, Orders))
 
-    def _follow(self, orders: Orders) -> None:
+    def _obey(self, orders: Orders) -> None:
+        """Make what this worker runs and keeps match the orders, unless it has seen newer ones."""
         self._changed.set()
         if orders.version <= self._seen:
             return
@@ -109,7 +116,7 @@ class Membership:
                 task.cancel()
         for job, stages in orders.jobs.items():
             if job not in self._jobs:
-                self._jobs[job] = JobHere(job, self._scratch, self._link, self._tasks)
+                self._jobs[job] = WorkerJob(job, self._scratch, self._link, self._tasks)
             self._jobs[job].keep_only(stages)
         for job in self._jobs.keys() - orders.jobs.keys():
             self._tasks.create_task(self._forget(self._jobs.pop(job), [task for _, task in dropped.values()]))
@@ -121,21 +128,21 @@ class Membership:
     async def _work(self, held: HeldAttempt) -> None:
         try:
             outcome = await held.run(self._pool, self._peers)
-        except Gone:  # The job has ended, or the next request will find that this worker has.
+        except Gone:  # The job has ended, or this worker is lost, which the next request will find.
             self._held.pop(held.order.id, None)
             return
-        if self._draining and outcome.verdict == "crash":  # Slurm and systemd signal the slots too.
+        if self._draining and outcome.verdict == "crash":  # Slurm and systemd kill the slots too.
             outcome = _GIVEN_BACK
         _log_outcome(held.order, outcome)
         held.reporting = True
         await self._report(held.order.id, outcome)
 
-    async def _forget(self, job: JobHere, ending: list[asyncio.Task[None]]) -> None:
+    async def _forget(self, job: WorkerJob, ending: list[asyncio.Task[None]]) -> None:
         job.stop()
         if ending:
             await asyncio.wait(ending, timeout=1)
         self._pool.forget(job.id)
-        # Renamed first, so that neither a dying slot nor the client's next job meets half a folder.
+        # Folders are renamed first, so that no dying slot or later job finds one half deleted.
         if job.code_dir and all(other.code_dir != job.code_dir for other in self._jobs.values()):
             with suppress(OSError):
                 os.rename(job.code_dir, f"{job.folder}/old-code")

@@ -1,7 +1,7 @@
 """Chooses a slot to kill when the worker nears its memory limit, before the kernel has to choose.
 
 Under control groups v2, Kubernetes and systemd answer the kernel's killing of one process by killing
-the whole worker, with its other tasks and all its map output. Under v1 only that process dies, so
+the whole worker, with its other tasks and all its shuffle files. Under v1 only that process dies, so
 there the kernel is left to it.
 """
 

@@ -106,7 +106,7 @@ class SlotPool:
             await slot.has_exited.wait()
 
     def _fork(self, purpose: SlotPurpose) -> Slot:
-        # Of the processes that other code has left behind, keep one fewer than the worker has slots.
+        # Of the processes that no job uses, keep fewer than the worker has slots.
         left_behind = [slot for slot in self._idle if not slot.jobs and slot.purpose.code != purpose.code]
         for spare in left_behind[self._size - 1 :]:
             self._retire(spare)

@@ -1,6 +1,6 @@
-"""A whole worker: it serves map output, joins the master, and runs tasks on its slots.
+"""A whole worker: it serves shuffle files, joins the master, and runs tasks on its slots.
 
-If the master declares it lost, or its machine's address changes, it deletes its map output and joins again
+If the master declares it lost, or its machine's address changes, it deletes those files and joins again
 under a new id. Each period under one id is a `Membership`.
 """
 
@@ -42,7 +42,7 @@ class _AddressChanged(Exception):
 
 @dataclass(frozen=True, slots=True)
 class WorkerConfig:
-    """With an `identity`, the worker is the one that left its map output in `scratch` before a crash."""
+    """`identity` is for `--resume`: the id under which the worker left files in `scratch` before a crash."""
 
     master: str
     access: Access
@@ -198,7 +198,9 @@ class Worker:
                 await asyncio.sleep(0.5)
 
     async def _serve_fetch(self, request: web.Request) -> web.StreamResponse:
-        return await serve_fetch(request, self._membership.outputs_of if self._membership else lambda _: None)
+        return await serve_fetch(
+            request, self._membership.shuffle_files_of if self._membership else lambda _: None
+        )
 
     def _warn_of_retry(self, why: str) -> None:
         now = asyncio.get_running_loop().time()

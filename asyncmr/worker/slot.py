@@ -1,4 +1,4 @@
-"""The worker's handle on one slot process."""
+"""The worker's side of one slot process: it sends it attempts, and collects what it reports and prints."""
 
 import asyncio
 import os

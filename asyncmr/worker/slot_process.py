@@ -1,4 +1,4 @@
-"""Inside a slot: runs one attempt at a time, and tells the worker as it moves on."""
+"""Inside a slot process: runs one attempt at a time, and tells the worker of its progress."""
 
 import ctypes
 import faulthandler
@@ -29,7 +29,7 @@ _MB = 2**20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-class _Slot:
+class _AttemptRunner:
     def __init__(self, control: socket.socket, crash_note: CrashNote) -> None:
         self._control, self._crash_note = control, crash_note
         self._sending = threading.Lock()
@@ -37,7 +37,7 @@ class _Slot:
         self._attempt: RunningAttempt | None = None
 
     def serve(self) -> None:
-        threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._report_progress, daemon=True).start()
         decoder = StreamDecoder[RunAttempt | Forget](RunAttempt | Forget)
         while data := self._control.recv(2**16):
             for order in decoder.feed(data):
@@ -69,12 +69,12 @@ class _Slot:
             except (Exception, SystemExit) as error:
                 text = format_user_frames(error).replace(f"{run.code_dir}/", "")
                 return Finished(Outcome("machine", f"cannot load the job's code\n{text}"))
-            program = job.arrival.program
+            program = job.code.program
             self._attempt = RunningAttempt(run, program.writers, self._crash_note, job.seeding, job.values)
             return execute(program, self._attempt)
 
-    def _watch(self) -> None:
-        """Code that holds the GIL keeps this thread silent too, which rightly reads as no progress."""
+    def _report_progress(self) -> None:
+        """Report progress. A call that never releases the GIL silences this, and so counts as stuck."""
         last = None
         while True:
             attempt = self._attempt
@@ -89,7 +89,7 @@ class _Slot:
 
 
 def warm_up() -> None:
-    """Arrow imports more on first use, even pandas if it is there: better once than in each slot."""
+    """Make Arrow do the imports that it leaves to its first use, so that no slot has to repeat them."""
     pa.array(np.zeros(1))
 
 
@@ -120,4 +120,4 @@ def serve(control: socket.socket, crash_note: CrashNote) -> None:
     allow_process_pools()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # Or every slot would draw the template's numbers.
-    _Slot(control, crash_note).serve()
+    _AttemptRunner(control, crash_note).serve()

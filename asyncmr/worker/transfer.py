@@ -1,8 +1,9 @@
-"""The shuffle on the wire, from both ends.
+"""Sends shuffle files from one worker to another: the server's side and the client's.
 
-A reply is a `Delivery` behind its length, then the segments' bytes end to end, cut into chunks that
-each have their size and their size as sent: the two differ if the chunk is compressed. Checksums
-are checked once, by the slot that reads the segments, which covers both disks and the network.
+A reply is the length of a `Delivery` message, that message, and then the bytes of the segments that it lists.
+Those bytes come in chunks. Each chunk starts with its plain size and its size as sent, which is smaller if it
+is compressed. Checksums are checked only by the slot that reads the segments, which covers both disks and the
+network at once.
 """
 
 import asyncio
@@ -26,11 +27,11 @@ _WORTH_COMPRESSING = 0.9
 
 
 async def serve_fetch(
-    request: web.Request, outputs_of: Callable[[str], ShuffleFiles | None]
+    request: web.Request, shuffle_files_of: Callable[[str], ShuffleFiles | None]
 ) -> web.StreamResponse:
     fetch = await receive(request, Fetch)
-    outputs = outputs_of(fetch.job)
-    found = {each: outputs.segments(each, fetch.partition) if outputs else None for each in fetch.attempts}
+    files = shuffle_files_of(fetch.job)
+    found = {each: files.segments(each, fetch.partition) if files else None for each in fetch.attempts}
     segments = [segment for held in found.values() for segment in held or ()]
     delivery = Delivery(
         segments=tuple((segment.source, segment.length, segment.checksum) for segment in segments),
@@ -64,7 +65,8 @@ def _chunks(segments: list[Segment], compress: bool) -> Iterator[bytes | memoryv
             # What cannot be read stays zeros, and fails its checksum like any other damage.
             with suppress(OSError), open(path, "rb", 0) as file:
                 os.preadv(file.fileno(), [chunk[filled : filled + part]], offset)
-            spans += [(path, offset + part, length - part)] * (part < length)
+            if part < length:
+                spans.append((path, offset + part, length - part))
             filled += part
         left -= size
         if compress and size > 4096:

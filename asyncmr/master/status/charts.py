@@ -1,4 +1,4 @@
-"""The geometry of the pages' charts. It goes into SVG attributes, as the policy allows no inline style."""
+"""The geometry of the charts. It goes into SVG attributes, as the pages' security policy bars inline CSS."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate

@@ -1,4 +1,4 @@
-"""Documents as bytes that any parser takes, whatever a job has put into them."""
+"""Encodes documents as valid UTF-8 and JSON, whatever text and numbers a job has put into them."""
 
 import json
 from math import isfinite
@@ -6,7 +6,7 @@ from typing import Any
 
 
 def utf8(text: str) -> bytes:
-    """A lone surrogate, as from a file name that is not UTF-8, is spelled out."""
+    """A lone surrogate, as from a file name that is not UTF-8, is written as an escape."""
     return text.encode(errors="backslashreplace")
 
 

@@ -37,7 +37,10 @@ _ACTIVITY_ADVICE = {
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    """`kind` is for programs. `record` and `detail` are preformatted; `attempt` names the one to look at."""
+    """One finding. `kind` is a name for programs, and `attempt` names the attempt to look at.
+
+    `record` and `detail` are shown with their line breaks.
+    """
 
     kind: str
     level: Literal["error", "warning", "note"]

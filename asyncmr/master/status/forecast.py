@@ -11,7 +11,7 @@ _LEAST_FRACTION = 0.02
 
 
 def current_stage(job: ScheduledJob) -> Stage:
-    """The earliest that is at work."""
+    """The earliest stage that has all its input and still has tasks to finish."""
     at_work = (stage for stage in job.active if stage.should_run and stage.supply == "all")
     return next(at_work, job.active[0] if job.active else job.stages[-1])
 
@@ -25,7 +25,7 @@ def waiting_tasks(job: ScheduledJob) -> int:
 
 
 def seconds_left(job: ScheduledJob, now: float) -> float | None:
-    """In the current stage, since nothing tells how long a reducer takes before one has run."""
+    """An estimate for the current stage only, since nothing tells how long later stages will take."""
     stage = current_stage(job)
     if not stage.running:
         return None

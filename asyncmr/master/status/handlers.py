@@ -9,9 +9,9 @@ from asyncmr.master.runtime import Master
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.status.attempts import attempt_document, attempt_name, attempt_summary, find_task
 from asyncmr.master.status.encoding import json_bytes, utf8
-from asyncmr.master.status.gatherer import Gatherer
 from asyncmr.master.status.jobs import job_document, job_summary, steps_of
 from asyncmr.master.status.pages import PRIVATE_HEADERS, compile_templates, page
+from asyncmr.master.status.statistics_cache import StatisticsCache
 from asyncmr.master.status.workers import workers_document
 
 # After this a page shows the statistics so far, and its next refresh goes on.
@@ -27,13 +27,13 @@ _METRICS_LINGER_SECONDS, _METRICS_JOBS = 300, 100
 class Handlers:
     def __init__(self, master: Master, form_proof: str) -> None:
         self._master, self._scheduler, self._form_proof = master, master.scheduler, form_proof
-        self._gatherer = Gatherer()
+        self._statistics = StatisticsCache()
 
     async def prepare(self, job: ScheduledJob) -> None:
-        """Do ahead of a request whatever would make it slow."""
-        if self._gatherer.backlog(job) > _BACKLOG_ATTEMPTS:
+        """Add up a large job's statistics now, so that a later request need not wait for that."""
+        if self._statistics.backlog(job) > _BACKLOG_ATTEMPTS:
             await asyncio.to_thread(compile_templates)
-            await self._gatherer.read(job)
+            await self._statistics.read(job)
             if job.state == "succeeded":  # After a restart these have to be added up again.
                 await asyncio.to_thread(job.final_counters)
 
@@ -62,9 +62,9 @@ class Handlers:
     async def job(self, request: web.Request) -> web.Response:
         job = self._job(request)
         if _wants_json(request):
-            statistics = await self._gatherer.read(job)
+            statistics = await self._statistics.read(job)
             return _json(job_document(self._scheduler, job, statistics, self._master.now(), every_stage=True))
-        statistics = await self._gatherer.read(job, _PAGE_PATIENCE_SECONDS)
+        statistics = await self._statistics.read(job, _PAGE_PATIENCE_SECONDS)
         now = self._master.now()
         document = job_document(self._scheduler, job, statistics, now)
         return page("job", now=now, job=document, form_proof=self._form_proof)
@@ -72,7 +72,7 @@ class Handlers:
     async def attempts(self, request: web.Request) -> web.Response:
         """Ended attempts come first and in order, so that an offset stays good while the job runs."""
         job, offset = self._job(request), _offset(request)
-        statistics, now = await self._gatherer.read(job), self._master.now()
+        statistics, now = await self._statistics.read(job), self._master.now()
         only, task_name = request.query.get("only", ""), request.query.get("task", "")
         running = list(job.running.values())
         if task_name:
@@ -99,7 +99,7 @@ class Handlers:
 
     async def attempt(self, request: web.Request) -> web.Response:
         job, name = self._job(request), request.match_info["attempt"]
-        statistics, now = await self._gatherer.read(job), self._master.now()
+        statistics, now = await self._statistics.read(job), self._master.now()
         task = find_task(job, name.rpartition("-")[0])
         siblings = statistics.attempts_at(task) if task else []
         attempt = next((each for each in siblings if attempt_name(each) == name), None)
@@ -130,7 +130,7 @@ class Handlers:
         for number, job in enumerate(steps, 1):
             document = job_summary(self._scheduler, job, self._master.now())
             if job in detailed:
-                statistics, now = await self._gatherer.read(job), self._master.now()
+                statistics, now = await self._statistics.read(job), self._master.now()
                 logs = [attempt_document(job, each, now) for each in statistics.failed[-_REPORTED_LOGS:]]
                 document = job_document(self._scheduler, job, statistics, now) | {"logs": logs[::-1]}
                 await asyncio.sleep(0)
@@ -143,7 +143,7 @@ class Handlers:
         since = self._master.now() - _METRICS_LINGER_SECONDS
         recent = [job for job in self._scheduler.jobs.values() if not job.ended or job.ended_at > since]
         recent.sort(key=lambda job: (job.ended, -job.ended_at))
-        jobs = {job: await self._gatherer.read(job) for job in recent[:_METRICS_JOBS]}
+        jobs = {job: await self._statistics.read(job) for job in recent[:_METRICS_JOBS]}
         headers = PRIVATE_HEADERS | {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=exposition(self._scheduler, jobs, self._master.now()), headers=headers)
 

@@ -1,4 +1,4 @@
-"""Renders the templates. A page carries its own style and script, and its policy allows nothing else."""
+"""Renders the templates. Each page contains its style and script, and a security policy bars all else."""
 
 import re
 import time

@@ -15,7 +15,11 @@ _NOTABLE_BYTES, _NOTABLE_SECONDS = 2**20, 1.0
 
 @dataclass(frozen=True, slots=True)
 class Skew:
-    """`share` is of the bytes or of the records, as `of` says. `key` has most of the partition's records."""
+    """A partition that is far larger than the others of its stage.
+
+    It has this `share` of the stage's "data" or "records", as `of` says. `key` is a key that has most of the
+    partition's records, if there is one.
+    """
 
     stage: Stage
     partition: int
@@ -41,7 +45,7 @@ def find_skew(job: ScheduledJob, statistics: Statistics, now: float) -> Skew | N
 
 def _skew_in(stage: Stage, statistics: Statistics, now: float) -> Skew | None:
     count, sizes, totals = len(stage.tasks), partition_sizes(stage, statistics), statistics.of(stage)
-    # What a source has shuffled is all this stage's only if no other reads it.
+    # An earlier stage's shuffled bytes all come here only if no other stage reads from it.
     sent_bytes = sum(
         statistics.of(each).shuffle_bytes for each in set(stage.sources) if len(each.readers) == 1
     )

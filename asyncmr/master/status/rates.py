@@ -10,11 +10,14 @@ _BINS = 128
 
 
 class Rates:
-    """Times count from the job's start. The bins double in width whenever the job outgrows them."""
+    """For each flow, the bytes in each bin of time since the job's start.
+
+    The bins double in width whenever the job outlasts them.
+    """
 
     def __init__(self) -> None:
         self.bin_seconds = 1 / 64
-        # Each bin's bytes less those of the bin before, so that a long span changes only its two ends.
+        # Stored as differences between neighbouring bins, so adding a long span changes only its ends.
         self._steps = {flow: [0.0] * (_BINS + 2) for flow in FLOWS}
 
     def copy(self) -> "Rates":

@@ -1,4 +1,4 @@
-"""Mounts the dashboard on the master. What answers is loaded on first use, so a plain run pays nothing."""
+"""Adds the dashboard to the master's server. The handlers are imported at the first request, not at start."""
 
 import asyncio
 import logging
@@ -46,7 +46,7 @@ class Dashboard:
         app.add_routes(routes)
 
     async def follow_large_jobs(self) -> None:
-        """Until cancelled. Small jobs wait until somebody asks; a large one's first page would be slow."""
+        """Keep large jobs' statistics up to date until cancelled, or their first page would be slow."""
         jobs = self._master.scheduler.jobs
         try:
             while True:

@@ -1,4 +1,4 @@
-"""Who may look without the token: whoever holds the view key, which cannot run code."""
+"""Lets a browser in with the dashboard's key. That is derived from the token, and cannot submit jobs."""
 
 import hmac
 from collections.abc import Callable

@@ -15,7 +15,7 @@ _UNSORTED_TIMES = 20_000
 
 
 class StageStatistics:
-    """The totals count each task once, by its latest successful attempt."""
+    """The totals of one stage. Each task counts once, by its latest successful attempt, kept in `counted`."""
 
     def __init__(self, stage: Stage) -> None:
         tasks = len(stage.tasks)
@@ -68,7 +68,7 @@ class StageStatistics:
 
 
 class Statistics:
-    """Of the first `seen` attempts in a job's history. It holds no reference to the job."""
+    """Totals over the first `seen` attempts in a job's history. It must not keep the job alive."""
 
     def __init__(self) -> None:
         self.seen = 0

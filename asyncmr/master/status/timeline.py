@@ -1,4 +1,4 @@
-"""What each slot did when, in a bounded number of bars."""
+"""What each slot did when. A slot is a row, or *lane*, and its attempts are bars in that lane."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

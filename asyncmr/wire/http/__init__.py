@@ -1,6 +1,6 @@
 """HTTP between the parts of a cluster.
 
-Clients and workers call the master. Workers also call each other, to fetch map output. The rules:
+Clients and workers call the master. Workers also call each other, to fetch shuffle files. The rules:
 
 - Every request carries the cluster's shared token, and only `/healthz` is open to all. The master lets a
   browser sign in to the dashboard instead. TLS is optional (`access`, `serving`).

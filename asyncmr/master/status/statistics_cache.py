@@ -11,7 +11,7 @@ from asyncmr.master.status.statistics import Statistics
 _SLICE_ATTEMPTS = 500
 
 
-class Gatherer:
+class StatisticsCache:
     def __init__(self) -> None:
         self._statistics: WeakKeyDictionary[ScheduledJob, Statistics] = WeakKeyDictionary()
 
