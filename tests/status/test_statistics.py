@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asyncmr.master.status.gatherer import Gatherer
 from asyncmr.master.status.pages import page
 from asyncmr.master.status.rates import Rates
+from asyncmr.master.status.statistics_cache import StatisticsCache
 from asyncmr.master.status.timeline import MAX_BARS, MAX_LANES
 from asyncmr.master.status.workers import workers_document
 from tests.status.stage import MB, Stage
@@ -71,13 +71,13 @@ def test_a_page_stays_small_and_its_timeline_loses_no_attempt(workers):
 
 
 async def test_a_long_history_is_read_in_slices_with_the_master_served_between():
-    stage, gatherer = Stage(), Gatherer()
+    stage, cache = Stage(), StatisticsCache()
     stage.submit(maps=2000, reducers=0)
     stage.finish_all("map")
-    assert 0 < (await gatherer.read(stage.job, patience_seconds=0)).seen < 2000
+    assert 0 < (await cache.read(stage.job, patience_seconds=0)).seen < 2000
     served = []
-    asyncio.get_running_loop().call_soon(lambda: served.append(gatherer.backlog(stage.job)))
-    assert (await gatherer.read(stage.job)).seen == 2000
+    asyncio.get_running_loop().call_soon(lambda: served.append(cache.backlog(stage.job)))
+    assert (await cache.read(stage.job)).seen == 2000
     assert served[0] > 0
 
 
