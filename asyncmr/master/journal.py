@@ -10,9 +10,10 @@ import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from io import BytesIO
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
+import msgpack
 from msgspec.structs import replace
 
 from asyncmr.errors import AsyncmrError, UsageError
@@ -37,6 +38,7 @@ CREATE TABLE facts (job INTEGER, serial INTEGER, body BLOB NOT NULL, PRIMARY KEY
 _CODE_TABLE = "CREATE TABLE code (job INTEGER NOT NULL, number INTEGER NOT NULL, body BLOB NOT NULL);"
 # Larger code is stored in pieces of this size, since SQLite copies each value that it is given.
 _PIECE_BYTES = 2**20
+_FACTS_AT_ONCE = 100
 
 
 class JournalError(AsyncmrError):
@@ -105,9 +107,15 @@ class Journal:
 
     def jobs(self) -> Iterator[tuple[SaveJob, Iterator[Fact]]]:
         for number, at, spec in self._rows("SELECT number, at, spec FROM jobs ORDER BY number"):
-            rows = self._rows("SELECT body FROM facts WHERE job = ? ORDER BY serial", number)
             whole = self._with_code(self._decode(spec, JobSpec), number)
-            yield SaveJob(whole, at), (self._decode(body, Fact) for (body,) in rows)
+            yield SaveJob(whole, at), self._facts(number)
+
+    def _facts(self, job: int) -> Iterator[Fact]:
+        """Many are decoded at once, as an array, since each call has to work out the union's types anew."""
+        rows = self._rows("SELECT body FROM facts WHERE job = ? ORDER BY serial", job)
+        while bodies := [body for (body,) in islice(rows, _FACTS_AT_ONCE)]:
+            header = msgpack.Packer().pack_array_header(len(bodies))
+            yield from self._decode(header + b"".join(bodies), list[Fact])
 
     def _with_code(self, spec: JobSpec, job: int) -> JobSpec:
         if not spec.code.sizes:

@@ -180,7 +180,7 @@ class Routes:
             await self._master.wait(("locations", job.id), _wait_seconds(request))
         pause = len(self._scheduler.workers) / _LOCATION_REPLIES_PER_SECOND
         if cursor >= job.locations.awaited_cursor:
-            await self._master.wait(("stage complete", job.id), min(pause, _wait_seconds(request)))
+            await self._master.wait(("awaited locations", job.id), min(pause, _wait_seconds(request)))
         self._master.check()
         return reply(job.locations.since(cursor))
 

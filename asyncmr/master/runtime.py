@@ -158,7 +158,7 @@ class Master:
             self._announced[job_id] = locations.cursor
             self.notify(("locations", job_id))
             if locations.cursor == locations.awaited_cursor:
-                self.notify(("stage complete", job_id))
+                self.notify(("awaited locations", job_id))
 
     # One job's store must not end the master, so the methods below catch every error that it raises.
 

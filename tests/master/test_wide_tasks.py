@@ -83,7 +83,6 @@ def test_a_backup_goes_only_to_a_worker_that_has_the_gpu(cluster):
 @pytest.mark.parametrize(
     ("needs", "obstacle"), [({"cpus": 3}, Obstacle.TOO_FEW_SLOTS), ({"gpus": 2}, Obstacle.TOO_FEW_GPUS)]
 )
-@pytest.mark.xfail(reason="views.obstacle does not ask placement yet")
 def test_a_stage_that_fits_no_worker_says_so_and_blocks_no_other_job(cluster, needs, obstacle):
     cluster.join("a", slots=2, gpus=1)
     job = submit(cluster, "wide", 1, **needs)

@@ -6,7 +6,7 @@ _TASKS = [0, 1, 1, 1, 2, 2, 2, 3, 3, 4]
 _KINDS = ["partition"] * 5 + ["broadcast", "summary"]
 
 
-def random_stages(random):
+def random_stages(random, may_be_wide):
     """The name of a shape, and its stages."""
     shape = random.choice(_SHAPES)
     sources = shape(random)
@@ -24,6 +24,8 @@ def random_stages(random):
                 tuple(Edge(source, sizes[source], kind) for source, kind in edges),
                 counted=not only_prepares,
                 shuffles=(1,) if set(kinds) - {"summary"} else (),
+                cpus=random.choice([1, 1, 2]) if may_be_wide else 1,
+                gpus=random.choice([0, 0, 1]) if may_be_wide else 0,
             )
         )
     return shape.__name__, stages

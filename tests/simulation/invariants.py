@@ -49,7 +49,11 @@ class Invariants:
         if kind is Started:
             assert fact.attempt > self._last_attempt, "an attempt's id is not fresh"
             self._last_attempt = fact.attempt
-            assert not scheduler.workers[fact.worker].draining, "a draining worker got a task"
+            worker, spec = scheduler.workers[fact.worker], job.stages[fact.stage].spec
+            assert not worker.draining, "a draining worker got a task"
+            if spec.is_wide:
+                assert spec.fits(worker.slots, worker.gpus), "a task is too wide for its worker"
+                world.fired["wide attempt"] += 1
             if fact.backup:
                 assert job.settings.backups, "a backup in a job that wants none"
                 assert not world.healthy, "a backup in a healthy job"
@@ -70,10 +74,10 @@ class Invariants:
             what = "dropped output" if kind is Dropped else f"{fact.outcome.verdict} attempt"
             assert not world.healthy or what == "withdrawn attempt", f"{what} in a healthy cluster"
             world.fired[what] += 1
-            takers = [world.workers[name] for name in scheduler.placement.workers]
-            self.had_only_unsound_workers |= bool(takers) and all(
-                each.broken or each.blocked for each in takers
-            )
+            for stage in job.stages:
+                takers = [world.workers[name] for name in scheduler.placement.workers_for(stage)]
+                if takers and all(each.broken or each.blocked for each in takers):
+                    self.had_only_unsound_workers = True
 
     def _check_size(self, job):
         """Neither the journal nor the log of locations has an entry for a pair of tasks."""
@@ -149,7 +153,10 @@ class Invariants:
         if job.set_aside_until or job.unreachable:
             return
         placement = scheduler.placement
-        if any(map(placement.has_room, placement.workers.values())):
+        if any(
+            not each.reserved_for and placement.has_room_for(stage, each)
+            for each in placement.workers.values()
+        ):
             is_choosy = any(task.idle and task.setbacks.failed_on for task in stage.tasks)
             assert is_choosy, "a task waits beside a free slot"
 

@@ -27,7 +27,7 @@ _PARTS_PER_STAGE = 100
 class Job:
     def __init__(self, name, world):
         self._world, self._random = world, (random := world.random)
-        shape, stages = random_stages(random)
+        shape, stages = random_stages(random, world.has_wide_tasks)
         world.fired[f"shape {shape}"] += 1
         self._has_dependents = {edge.source for stage in stages for edge in stage.edges}
         chance = random.choice([0, 0.3, 1])

@@ -11,6 +11,7 @@ from asyncmr.master.scheduler.ledger import Ledger
 from asyncmr.master.scheduler.stage import Stage
 
 SYMPTOMS = {}
+RARE = set()  # These can take hundreds of seeds to show.
 
 _MIXED = "stands on other input|mixes two executions"
 _GONE = "files that are needed are gone|counts as released"
@@ -23,6 +24,11 @@ def caught_by(symptom):
         return plant
 
     return note
+
+
+def rare(plant):
+    RARE.add(plant)
+    return plant
 
 
 def _skip_when(patch, owner, name, condition):
@@ -75,11 +81,13 @@ def an_attempt_that_still_fetches_needs_nothing(patch):
     patch(Stage, "lacks_input", property(lambda stage: bool(stage.idle and stage.should_run)))
 
 
+@rare
 @caught_by("a task runs that nothing needs|files that could go are kept")
 def lost_files_are_made_again_for_nobody(patch):
     patch(Stage, "should_run", property(lambda stage: not stage.complete))
 
 
+@rare
 @caught_by("a task runs that nothing needs")
 def an_attempt_goes_on_after_its_readers_have_finished(patch):
     _skip_when(patch, Ledger, "withdraw", lambda ledger, attempt, why, now: why == lineage.NO_LONGER_NEEDED)
@@ -93,11 +101,13 @@ def finished_tasks_keep_outdated_input(patch):
     patch(ScheduledJob, "_outdate", lambda job, stage: None)
 
 
+@rare
 @caught_by(_MIXED)
 def a_report_of_outdated_input_is_believed(patch):
     patch(recovery, "checked", lambda job, attempt, outcome: outcome)
 
 
+@rare
 @caught_by(_MIXED)
 def recovery_goes_forward_one_stage_only(patch):
     real, outdated = ScheduledJob._outdate, set()
@@ -105,6 +115,7 @@ def recovery_goes_forward_one_stage_only(patch):
     _skip_when(patch, recovery, "_outdate", lambda ledger, job, stage, changed, now: changed in outdated)
 
 
+@rare
 @caught_by(_MIXED)
 def only_one_branch_of_a_diamond_is_outdated(patch):
     def is_not_first(ledger, job, stage, changed, now):
@@ -120,6 +131,7 @@ def a_new_summary_outdates_nothing(patch):
     )
 
 
+@rare
 @caught_by("had to succeed")
 def workers_keep_old_summaries(patch):
     real, first = views.assignment, {}
@@ -131,6 +143,7 @@ def workers_keep_old_summaries(patch):
     patch(views, "assignment", assignment)
 
 
+@rare
 @caught_by("had to succeed|skipped an innocent record")
 def bad_records_keep_their_positions_in_new_input(patch):
     real = ScheduledJob._outdate
@@ -168,6 +181,7 @@ def deleted_files_are_not_made_again(patch):
     _skip_when(patch, Ledger, "record", lambda ledger, job, fact: type(fact) is Reopened)
 
 
+@rare
 @caught_by("counts as released")
 def an_outdated_stage_stays_released(patch):
     real = ScheduledJob._outdate

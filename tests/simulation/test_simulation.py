@@ -4,7 +4,7 @@ import pytest
 
 from tests.simulation.__main__ import run_batch
 from tests.simulation.graphs import SHAPE_NAMES
-from tests.simulation.planted_bugs import SYMPTOMS
+from tests.simulation.planted_bugs import RARE, SYMPTOMS
 from tests.simulation.world import FAULT_NAMES, World
 
 
@@ -13,7 +13,7 @@ def test_every_promise_holds_under_every_fault():
     assert failures == []
     mishaps = {"lost request", "lost reply", "repeated request", "delayed message", "failed commit"}
     outcomes = {"backup", "stale attempt", "damaged attempt", "job succeeded", "job failed", "job cancelled"}
-    recovery = {"released stage", "reopened stage", "outdated stage", "mended part"}
+    recovery = {"released stage", "reopened stage", "outdated stage", "mended part", "wide attempt"}
     shapes = {f"shape {name}" for name in SHAPE_NAMES}
     assert FAULT_NAMES | mishaps | outcomes | recovery | shapes <= fired.keys()
 
@@ -25,9 +25,11 @@ def test_a_seed_replays_event_for_event():
     assert traces[0] == traces[1] != []
 
 
-@pytest.mark.parametrize("plant", SYMPTOMS)
+@pytest.mark.parametrize(
+    "plant", [pytest.param(plant, marks=pytest.mark.long) if plant in RARE else plant for plant in SYMPTOMS]
+)
 def test_a_planted_bug_is_caught(plant, monkeypatch):
     plant(monkeypatch.setattr)
     with pytest.raises(AssertionError, match=SYMPTOMS[plant]):
-        for seed in range(3000):
+        for seed in range(20_000):
             World(seed).run()

@@ -73,8 +73,8 @@ class Worker(Process):
         world.workers[self.id] = self
         self.slowness, self.blocked, self.broken, self.draining = 1.0, False, False, False
         self.held, self.jobs = {}, {}
-        self._seen = self._busy = 0
-        join = Join(self.id, self.id, f"http://{machine}", slots, "3", hosts=(machine,))
+        self._seen, self._free_slots, self._free_gpus = 0, slots, slots // 2
+        join = Join(self.id, self.id, f"http://{machine}", slots, "3", hosts=(machine,), gpus=slots // 2)
         # The routes refuse a join unless this very worker answers at the address.
         self._call(lambda master: self.alive and master.decide("join", join), self._joined)
 
@@ -143,7 +143,7 @@ class Worker(Process):
     def drop(self, attempt):
         held = self.held.pop(attempt, None)
         if held and held.state == "running" and not held.reporting:
-            self._busy -= 1
+            self._occupy(held.order.spec, -1)
             self.later(0, self._take_turns)
 
     def _follow_locations(self, job_id):
@@ -236,16 +236,21 @@ class Worker(Process):
 
     def _take_turns(self):
         for held in self.held.values():
-            if self._busy < self.slots and held.state == "queued" and not held.reporting:
-                self._busy += 1
+            spec = held.order.spec
+            if held.state == "queued" and not held.reporting and spec.fits(self._free_slots, self._free_gpus):
+                self._occupy(spec)
                 self._enter(held, "running")
                 self.later((0.2 + self._world.random.random() * 0.6) * self.slowness, self._finish, held)
+
+    def _occupy(self, spec, sign=1):
+        self._free_slots -= sign * spec.cpus
+        self._free_gpus -= sign * spec.gpus
 
     def _finish(self, held):
         order = held.order
         if order.id not in self.held:
             return
-        self._busy -= 1
+        self._occupy(order.spec, -1)
         job, (read, digest, files) = self._world.jobs[order.job], held.input()
         assert not any(file.deleted for file in files), "a file went while an attempt read it"
         if damaged := tuple(file.attempt for file in files if file.damaged):

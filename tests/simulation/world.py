@@ -18,6 +18,7 @@ class World:
         self.random, self.trace = (random := Random(seed)), trace
         self.clock, self.fired, self.workers = Clock(), Counter(), {}
         self.healthy = random.random() < 0.06
+        self.has_wide_tasks = not self.healthy and random.random() < 0.15
         self._is_calm = False
         self.master = Master(self)
         self.network = Network(self.clock, random, self.master, self.fired)
@@ -32,7 +33,7 @@ class World:
         random, clock = self.random, self.clock
         self.master.start()
         for machine in range(random.choice([1, 2, 2, 3, 3, 4])):
-            Worker(self, f"m{machine}", random.choice([1, 1, 2]))
+            Worker(self, f"m{machine}", random.choice([1, 2, 3] if self.has_wide_tasks else [1, 1, 2]))
         for place, job in enumerate(self.jobs.values()):
             clock.after(place * random.random(), self.ask, "submit", job.spec)
         calm_at = random.choice([2, 4, 4, 6, 12])
@@ -85,7 +86,9 @@ class World:
         for worker in self._living():
             if worker not in staying[1:2]:
                 worker.blocked = worker.broken = False
-        if not staying:
+        if self.has_wide_tasks:
+            Worker(self, "large", 2)
+        elif not staying:
             Worker(self, "spare", 1)
 
 

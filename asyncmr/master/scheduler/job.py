@@ -97,6 +97,7 @@ class ScheduledJob:
     def note_fetched(self, attempt: Attempt) -> None:
         """A heartbeat says so. That is not journaled: after a restart, the next heartbeat says it again."""
         if attempt.is_fetching:
+            attempt.is_fetching = False
             self._changing(attempt.task.stage.number).fetching.remove(attempt.id)
 
     def skipped_records(self) -> list[BadRecord]:
@@ -138,7 +139,7 @@ class ScheduledJob:
         if task.idle:
             stage.take(task)
         task.attempts += 1
-        attempt = Attempt(self.id, task, task.attempts, fact, state_since=fact.at)
+        attempt = Attempt(fact.attempt, fact.worker, self.id, task, task.attempts, fact, state_since=fact.at)
         attempt.skips = tuple(task.suspicions.convicted) if task.suspicions else ()
         task.running += (attempt,)
         self.workers[fact.worker], self.last_attempt = None, fact.attempt
@@ -147,6 +148,7 @@ class ScheduledJob:
         if stage.readers:
             stage.workers.add(fact.worker)
         if stage.fetches:
+            attempt.is_fetching = True
             stage.fetching.add(attempt.id)
 
     def _end(self, fact: facts.Ended) -> None:
@@ -156,6 +158,7 @@ class ScheduledJob:
         if not stage.running:
             self.running_stages.remove(stage)
         stage.fetching.discard(attempt.id)
+        attempt.is_fetching = False
         attempt.outcome, attempt.ended_at, attempt.status, attempt.log = outcome, fact.at, None, ""
         task.running = tuple(other for other in task.running if other is not attempt)
         self.history.append(attempt)
@@ -183,9 +186,13 @@ class ScheduledJob:
         stage.recent.append(outcome)
         self.failed_since_win.pop(attempt.worker, None)
         self.overtaken.discard(attempt.worker)
-        self.overtaken.update(rival.worker for rival in task.running if rival.id < attempt.id)
-        self._count_skipped(task, len(outcome.bad_records))
-        self.partitions |= partitions_of(outcome)
+        for rival in task.running:
+            if rival.id < attempt.id:
+                self.overtaken.add(rival.worker)
+        if outcome.bad_records or task.skipped:
+            self._count_skipped(task, len(outcome.bad_records))
+        if outcome.written:
+            self.partitions |= partitions_of(outcome)
         if stage.readers:
             self.shuffle_files[attempt.worker][attempt.id] = task
             self.locations.add(attempt, outcome.digest, completes_stage=stage.complete)

@@ -71,18 +71,13 @@ class Ledger:
         self.record(job, Closing(now, result, error))
         del self.running_jobs[job.id]
         for worker in self.workers_of(job):
-            del worker.jobs[job.id]
+            worker.jobs.pop(job.id, None)
             self.send_new_orders(worker)
         self.effects.append(Close(job.id))
 
     def workers_of(self, job: ScheduledJob) -> list[KnownWorker]:
         """Those that have had an attempt of the job, and are still there."""
         return [self.workers[worker] for worker in job.workers if worker in self.workers]
-
-    def reconsider_workers(self) -> None:
-        """What a worker has room for has changed for all. Only this costs a pass over all workers."""
-        self.placement.reconsider_all()
-        self.more_work = True
 
     def send_new_orders(self, worker: KnownWorker) -> None:
         worker.version = self.next_serial()

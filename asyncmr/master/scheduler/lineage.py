@@ -25,6 +25,10 @@ def review(ledger: Ledger, job: ScheduledJob, now: float) -> None:
     pending = sorted(changed)
     while pending:  # Later stages go first, since whether a stage is needed depends on them.
         stage = stages[pending.pop()]
+        # Most events find a stage midway and leave it so, which changes none of the answers below.
+        was_midway, stage.was_midway = stage.was_midway, bool(stage.idle and stage.done and not stage.stands)
+        if was_midway and stage.was_midway:
+            continue
         if stage.readers:
             _reopen_or_release(ledger, job, stage, now)
         for source in _tell_sources(stage):
@@ -91,9 +95,12 @@ def _update_supply(ledger: Ledger, job: ScheduledJob, stage: Stage) -> None:
     """Also keeps the job's lists of stages, which is where free slots look for work."""
     supply: Supply = "none" if stage.empty_sources else "some" if stage.unfinished_sources else "all"
     can_start = supply != "none" and stage.idle > 0 and stage.should_run
-    # Attempts that fetch take a slot only once all their input is there, so supply decides who has room.
-    if supply != stage.supply or (can_start and not stage.can_start):
-        ledger.reconsider_workers()
+    has_new_work = can_start and (not stage.can_start or supply != stage.supply)
+    frees_slots = bool(stage.fetching) and stage.supply == "all" and supply != "all"
+    if has_new_work or frees_slots:
+        ledger.more_work = True
+        if stage.fetches:  # Even a worker that was full may take a task now.
+            ledger.placement.reconsider_all()
     stage.supply, stage.can_start = supply, can_start
     _set_listed(job.active, stage, can_start or bool(stage.running))
     _set_listed(job.partly_supplied, stage, can_start and supply == "some")

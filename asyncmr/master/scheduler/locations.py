@@ -9,7 +9,8 @@ _PIECE_ENTRIES = 100_000
 class LocationLog:
     """Cursors count from `base`, which is new at each start of the master.
 
-    `awaited_cursor` is that after the last entry which completed a stage: tasks are waiting for that one.
+    Workers hear of most entries in batches. `awaited_cursor` is the cursor after the last entry that cannot
+    wait: one that completes a stage, so that tasks can run, or one that stops them from reading old files.
     """
 
     def __init__(self, base: int) -> None:
@@ -34,6 +35,7 @@ class LocationLog:
 
     def remove(self, task: Task) -> None:
         self._append(task.stage.number, task.number, 0, 0, 0)
+        self.awaited_cursor = self.cursor
 
     def since(self, cursor: int) -> Locations:
         start = cursor - self.base if self.base <= cursor <= self.cursor else 0

@@ -15,7 +15,7 @@ from asyncmr.master.scheduler.members import KnownWorker, LostWorker
 from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.wire.attempts import Outcome
 
-_OUTDATED = "It read map output that a later attempt has replaced with a different one"
+_OUTDATED = "It read the output of a task that has since run again, and given something different"
 # A job keeps this much of what its attempts print, and as much again for those that fail.
 _LOG_BYTES = 16 * 2**20
 # This many of a stage's first results are asked which partitions are the largest.
@@ -49,7 +49,7 @@ def finish(ledger: Ledger, attempt: Attempt, outcome: Outcome, now: float) -> No
             drop_damaged(ledger, job, set(outcome.damaged_sources), outcome.error, now)
     if job.state != "running":
         return
-    if reason := retries.reason_to_give_up(job, task, outcome, ledger.placement.workers):
+    if reason := retries.reason_to_give_up(job, task, outcome, ledger.placement):
         ledger.close(job, "failed", reason, now)
     else:
         go_on_if_finished(ledger, job, now)
@@ -155,5 +155,5 @@ def _drop(
     if cause != "left":
         retries.charge_loss(ledger, job, task, "" if cause == "lost" else task.winner.worker)
     ledger.more_work = True
-    if reason := retries.reason_to_give_up(job, task, Outcome("lost", error), ledger.placement.workers):
+    if reason := retries.reason_to_give_up(job, task, Outcome("lost", error), ledger.placement):
         ledger.close(job, "failed", reason, now)

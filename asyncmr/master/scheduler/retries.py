@@ -4,13 +4,14 @@ A task has two allowances. Its own failures count against `max_attempts`. What m
 against the larger `MAX_LOSSES`. An attempt that comes closer to finding a bad record counts against neither.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from asyncmr.master.scheduler.facts import Accused, Charged, SetAside, Setbacks, TaskFailure
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
+from asyncmr.master.scheduler.placement import Placement
 from asyncmr.master.scheduler.stage import Attempt, Suspicions, Task
 from asyncmr.wire.attempts import Outcome, too_many_bad_records
 from asyncmr.wire.tables import MAX_PARTITIONS, TOO_MANY_PARTITIONS
@@ -95,12 +96,9 @@ def charge_change(ledger: Ledger, job: ScheduledJob, task: Task) -> None:
 
 
 def reason_to_give_up(
-    job: ScheduledJob, task: Task, outcome: Outcome, workers: Collection[str]
+    job: ScheduledJob, task: Task, outcome: Outcome, placement: Placement
 ) -> str | TaskFailure:
-    """The job's error, after `outcome` befell the task; empty if the job can go on.
-
-    `workers` are those that take tasks.
-    """
+    """The job's error, after `outcome` befell the task; empty if the job can go on."""
     setbacks = task.setbacks
     if job.skipped > job.settings.skip_bad_records:
         return _failure(job, task, 1, outcome)
@@ -109,7 +107,8 @@ def reason_to_give_up(
     if setbacks.changed_outputs > MAX_CHANGED_OUTPUTS:
         return (
             f"{task} was lost {setbacks.changed_outputs} times and gave different output each time, so the "
-            "reducers kept starting again: make the map deterministic, or mend the workers"
+            f"tasks that read it kept starting again: make the {task.stage.name} deterministic, or mend the "
+            "workers"
         )
     if outcome.verdict in ("done", "withdrawn") or task.done:
         return ""
@@ -117,7 +116,8 @@ def reason_to_give_up(
         return _failure(job, task, 1, outcome)
     if setbacks.failures >= job.settings.max_attempts:
         return _failure(job, task, setbacks.failures, outcome)
-    nobody_can = outcome.verdict == "machine" and workers and all(each in setbacks.unable for each in workers)
+    workers = placement.workers_for(task.stage) if outcome.verdict == "machine" else {}
+    nobody_can = workers and all(each in setbacks.unable for each in workers)
     if nobody_can and (refusals := sum(setbacks.unable.values())) >= job.settings.max_attempts:
         return _failure(job, task, refusals, outcome)
     if setbacks.losses >= MAX_LOSSES:

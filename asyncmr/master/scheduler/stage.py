@@ -70,8 +70,11 @@ class Attempt:
     """`number` counts the task's attempts from 1. `status` is the last heartbeat's, heard at `status_at`.
 
     `skips` are the positions of the records that it is to leave out.
+    It `is_fetching` until it is known to have all its input.
     """
 
+    id: int
+    worker: str
     job: str
     task: Task
     number: int
@@ -83,19 +86,7 @@ class Attempt:
     outcome: Outcome | None = None
     ended_at: float = 0.0
     skips: tuple[int, ...] = ()
-
-    @property
-    def id(self) -> int:
-        return self.start.attempt
-
-    @property
-    def worker(self) -> str:
-        return self.start.worker
-
-    @property
-    def is_fetching(self) -> bool:
-        """Not known to have all its input."""
-        return self.id in self.task.stage.fetching
+    is_fetching: bool = False
 
 
 class Stage:
@@ -138,7 +129,7 @@ class Stage:
         self.unfinished_sources: set[Stage] = set()
         self.empty_sources: set[Stage] = set()  # Those of them that have nothing for it yet.
         self.supply: Supply = "none"
-        self.can_start = False
+        self.can_start = self.was_midway = False
         self.told_sources = False, False
         self.told_dependents: tuple[Supply, bool] = "all", True
 

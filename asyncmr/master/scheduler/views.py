@@ -99,6 +99,8 @@ def obstacle(scheduler: Scheduler, job: ScheduledJob) -> Obstacle | None:
         return Obstacle.NO_WORKER
     if slots_taken(job):
         return None
+    if stage := placement.too_wide(job):
+        return placement.shortage(stage)
     has_free_slot = any(map(placement.has_room, placement.candidates.values()))
     return Obstacle.NO_FIT_SLOT if has_free_slot else Obstacle.NO_SLOT
 
