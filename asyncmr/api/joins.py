@@ -9,13 +9,12 @@ from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from asyncmr.api.job import Input, Job
-from asyncmr.columns.pickles import snapshot
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
 from asyncmr.formats.tsv import Tsv
 from asyncmr.task.functions import function_name, is_async
+from asyncmr.task.joining.one_key import KINDS, LEFT, RIGHT, pairs_of_key
 from asyncmr.task.plain_calls import results
-from asyncmr.task.spool import Spool
 
 if TYPE_CHECKING:  # Slots load this module too, and need none of the client.
     from asyncmr.api.cluster import Cluster
@@ -24,9 +23,6 @@ if TYPE_CHECKING:  # Slots load this module too, and need none of the client.
     from asyncmr.plan.result import Result
 
 How = Literal["inner", "left", "outer"]
-
-_RIGHT, _LEFT = 0, 1
-_HELD_BYTES = 2**20
 
 
 async def join(
@@ -47,8 +43,11 @@ async def join(
     """
     if how not in ("inner", "left", "outer"):
         raise UsageError(f"how= is 'inner', 'left' or 'outer', not {how!r}")
-    job: Job[Any, Any] = Job(reduce=partial(_match, how), write=write or Tsv(), name=f"{how} join")
-    return await cluster.run(job, [*_tagged(right, _RIGHT), *_tagged(left, _LEFT)], output, **keywords)
+    job: Job[Any, Any] = Job(
+        reduce=partial(pairs_of_key, KINDS[how]), write=write or Tsv(), name=f"{how} join"
+    )
+    # A key's values arrive in input order, so all the right ones come first.
+    return await cluster.run(job, [*_tagged(right, RIGHT), *_tagged(left, LEFT)], output, **keywords)
 
 
 def _tagged(side: Inputs, tag: int) -> Iterator[Input]:
@@ -73,27 +72,3 @@ class _Tagging:
             yield (
                 (pair[0], (self._tag, pair[1])) if isinstance(pair, tuple | list) and len(pair) == 2 else pair
             )
-
-
-def _match(how: How, key: Any, values: Iterator[tuple[int, Any]]) -> Iterator[Any]:
-    """Values arrive in input order, so all the right ones come first."""
-    rights: list[Any] | Spool = []
-    matched, held_bytes = False, 0
-    for tag, value in values:
-        if tag == _RIGHT:
-            rights.append(value)
-            if type(rights) is list and len(rights) > 1:
-                held_bytes += len(snapshot(value)) + 64
-                if held_bytes > _HELD_BYTES:
-                    rights = Spool(rights)
-        elif rights:
-            matched = True
-            for other in rights:
-                yield key, (value, other)
-                del other
-        elif how != "inner":
-            yield key, (value, None)
-        del value  # It may be large, and so may the next.
-    if how == "outer" and not matched:
-        for other in rights:
-            yield key, (None, other)

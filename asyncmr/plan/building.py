@@ -33,6 +33,9 @@ from asyncmr.task.sources.stored import StoredSource
 
 EdgeKind = Literal["partition", "broadcast", "summary"]
 
+# Each fused operator, and each branch, takes a few frames of Python's stack to pickle and to run.
+_MAX_FUSED = 64
+
 
 @dataclass(frozen=True, slots=True)
 class Needs:
@@ -106,6 +109,7 @@ class PlanBuilder:
         self.stages: list[StageDraft] = []
         self._outputs: list[tuple[str, Writer, list[tuple[int, int]]]] = []
         self._takers: dict[StageDraft, int] = {}
+        self._stored: dict[Point, PlannedEdge] = {}
         self._summaries = 0
 
     def stage(self, code: Source | Work, tasks: Tasks, label: str) -> StageDraft:
@@ -153,8 +157,17 @@ class PlanBuilder:
     def stored(self, point: Point, label: str = "keep") -> Point:
         """The same records in the same tasks of a new stage, which starts once all of them are known."""
         stage = self.stage(StoredSource(), SameAs(point.stage.id), "what was kept")
-        self.connect(point, StoreSink, stage, label)
+        if point in self._stored:
+            self.add_edge(stage, self._stored[point])
+        else:
+            self._stored[point] = stage.edges[self.connect(point, StoreSink, stage, label)]
         return stage.root
+
+    def with_room(self, point: Point) -> Point:
+        """The point itself or, if too many operators lead to it, its records in a new stage."""
+        if len(point.path()) <= _MAX_FUSED:
+            return point
+        return self.stored(point, f"keep, after {_MAX_FUSED} fused operators")
 
     def note_takers(self, flow: Flow, takers: int) -> None:
         """Say how many nodes and outputs will read the flow, before any of them is lowered."""

@@ -14,6 +14,7 @@ puts it into a plan, and a method of `api.dataset.Dataset` that makes the node.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -46,9 +47,13 @@ def with_ancestors(nodes: Iterable[Node]) -> list[Node]:
 
 def lower(nodes: Iterable[Node], builder: PlanBuilder) -> dict[Node, Flow]:
     flows: dict[Node, Flow] = {}
-    for node in with_ancestors(nodes):
+    wanted = list(nodes)
+    ordered = with_ancestors(wanted)
+    takers = Counter([*wanted, *(parent for node in ordered for parent in node.parents)])
+    for node in ordered:
         inputs = [flows[parent] for parent in node.parents]
         if not builder.optimises:  # Nothing is fused, and nothing is known of the records.
             inputs = [Flow(tuple(map(builder.stored, flow.points))) for flow in inputs]
         flows[node] = node.lower(builder, *inputs)
+        builder.note_takers(flows[node], takers[node])
     return flows

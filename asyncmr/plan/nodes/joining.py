@@ -1,8 +1,178 @@
-"""Joins."""
+"""Joins, and the choice of how their two sides meet. `task/joining/` explains what the tasks then do.
 
+In order of preference:
+
+1. A side that is already partitioned by its key stays where it is, and the other is shuffled to it.
+2. A small side is broadcast into the stages of the other, which is not shuffled.
+3. Both sides are shuffled.
+
+The first and the third give the same order, and the second another. So the choice depends on the plan and on
+the sizes of its files alone: never on an option, or on the cluster.
+"""
+
+from dataclasses import dataclass
+
+from asyncmr.errors import UsageError
+from asyncmr.plan.building import EdgeKind, Flow, PlanBuilder, Point
+from asyncmr.plan.graph import FromShuffle, PlannedEdge
 from asyncmr.plan.nodes import Node
-from asyncmr.task.selectors import Selection
+from asyncmr.task.joining.key_checks import CompareKeyTypes, NoteKeyTypes
+from asyncmr.task.joining.one_key import KINDS, JoinKind
+from asyncmr.task.joining.operators import BroadcastJoin, MergeJoin
+from asyncmr.task.operators.keying import KeyBy
+from asyncmr.task.origin import Origin
+from asyncmr.task.selectors import Selection, Selector
+from asyncmr.task.sinks.shuffling import ShuffleSink
+from asyncmr.task.sources.shuffled import ShuffleSource
+
+# Even a compressed file of this size mostly fits a join's share of the default budget.
+BROADCAST_BYTES = 4 * 2**20
+# The joins of a stage share its budget, so a long chain of them is cut into several stages.
+_MAX_EDGES_OF_A_STAGE = 6
+
+
+@dataclass(frozen=True, slots=True)
+class _Input:
+    """One side of a join. `keeps_lone` is whether its rows are in the result even if they match nothing."""
+
+    name: str
+    flow: Flow
+    keying: KeyBy
+    keeps_lone: bool
+    summary: int
+
+    @property
+    def is_right(self) -> bool:
+        return self.name == "right"
+
+    @property
+    def is_small(self) -> bool:
+        return self.flow.input_bytes is not None and self.flow.input_bytes <= BROADCAST_BYTES
+
+    @property
+    def is_partitioned(self) -> bool:
+        return self.flow.partitioned_by == self.keying.key
+
+    @property
+    def shuffle_label(self) -> str:
+        return f"shuffle by {str(self.keying.key) or 'the record'}, as the {self.name} side"
+
+
+@dataclass(frozen=True, eq=False)
+class Join(Node):
+    left_key: Selector
+    right_key: Selector
+    kind: JoinKind
+
+    def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
+        origin, kind = self.origin, self.kind
+        left_keying = KeyBy(origin, self.left_key, Selector())
+        right_keying = KeyBy(origin, self.right_key, Selector() if kind.gives_pairs else None)
+        left = _Input("left", flows[0], left_keying, kind.keeps_lone_left, builder.new_summary())
+        right = _Input("right", flows[1], right_keying, kind.keeps_lone_right, builder.new_summary())
+        points, is_in_hash_order = _JoinPlanner(builder, self, left, right).plan()
+        if kind.gives_pairs:
+            return Flow(points)
+        return Flow(
+            points, self.left_key if is_in_hash_order else left.flow.partitioned_by, flows[0].input_bytes
+        )
+
+
+class _JoinPlanner:
+    def __init__(self, builder: PlanBuilder, join: Join, left: _Input, right: _Input) -> None:
+        self._builder, self._kind, self._call = builder, join.kind, join.origin.call
+        self._left, self._right = left, right
+        comparing = CompareKeyTypes(join.origin, left.summary, right.summary)
+        self._checking = builder.stage(comparing, FromShuffle(1), "check that the keys' types can match")
+        self._checking.counted = False
+
+    def plan(self) -> tuple[tuple[Point, ...], bool]:
+        """Where the result is, and whether it was merged."""
+        ways = [(self._left, self._right), (self._right, self._left)]
+        for staying, moving in ways:
+            # A few tasks that were meant for a small side should not get all of a large one.
+            if staying.is_partitioned and (moving.is_small or not staying.is_small):
+                return (self._merge_in_place(staying, moving),), True
+        for staying, moving in ways:
+            # No one task could tell that a broadcast row has matched nothing, or has matched already.
+            if moving.is_small and not moving.keeps_lone and (moving.is_right or self._kind.gives_pairs):
+                return self._broadcast(staying, moving), False
+        return (self._shuffle_both(),), True
+
+    def _merge_in_place(self, staying: _Input, moving: _Input) -> Point:
+        (point,) = staying.flow.points
+        point = self._ready_for(point, moving)
+        edges = self._send(moving, point, moving.shuffle_label)
+        label = (
+            f"{self._call}: merge, with no shuffle of the {staying.name} side, which is already partitioned"
+        )
+        return self._builder.add(
+            self._keyed(staying, point), MergeJoin(self._kind, edges, staying.is_right), label
+        )
+
+    def _broadcast(self, staying: _Input, moving: _Input) -> tuple[Point, ...]:
+        builder, points = self._builder, list[Point]()
+        kind = JoinKind(keeps_lone_left=staying.keeps_lone) if staying.is_right else self._kind
+        shuffles: list[PlannedEdge] = []
+        for given in staying.flow.points:
+            point = self._ready_for(given, moving)
+            if shuffles:
+                edges = tuple(builder.add_edge(point.stage, each) for each in shuffles)
+            else:
+                edges = self._send(moving, point, f"broadcast, as the small {moving.name} side", "broadcast")
+                shuffles = [point.stage.edges[edge] for edge in edges]
+            label = f"{self._call}: look up in the broadcast {moving.name} side"
+            points.append(
+                builder.add(self._keyed(staying, point), BroadcastJoin(kind, edges, staying.is_right), label)
+            )
+        return tuple(points)
+
+    def _shuffle_both(self) -> Point:
+        left, right = self._left, self._right
+        source = ShuffleSource(edges=len(left.flow.points), in_hash_order=True)
+        root = self._builder.stage(source, FromShuffle(), "sort both sides by key").root
+        self._send(left, root, left.shuffle_label)
+        edges = self._send(right, root, right.shuffle_label)
+        return self._builder.add(root, MergeJoin(self._kind, edges, is_right=False), f"{self._call}: merge")
+
+    def _ready_for(self, point: Point, moving: _Input) -> Point:
+        """The point itself, or its records in a later stage if its own cannot wait for the other side."""
+        builder, stage = self._builder, point.stage
+        if any(builder.descends_from(each.stage, stage) for each in moving.flow.points):
+            return builder.stored(point, f"keep, until the {moving.name} side is known")
+        if sum(edge.kind != "summary" for edge in stage.edges) >= _MAX_EDGES_OF_A_STAGE:
+            return builder.stored(point, "keep, to leave memory for more joins")
+        return builder.with_room(point)
+
+    def _send(self, side: _Input, to: Point, label: str, kind: EdgeKind = "partition") -> tuple[int, ...]:
+        """Returns the places of the new edges."""
+        return tuple(
+            self._builder.connect(self._keyed(side, point), ShuffleSink, to.stage, label, kind)
+            for point in side.flow.points
+        )
+
+    def _keyed(self, side: _Input, point: Point) -> Point:
+        builder, noted = self._builder, PlannedEdge(point.stage.id, "summary")
+        if noted not in self._checking.edges:
+            builder.add_edge(self._checking, noted)
+        noting = NoteKeyTypes(side.summary, drops_none=not side.keeps_lone)
+        return builder.add(builder.add(point, side.keying, ""), noting, "")
 
 
 def join(left: Node, right: Node, on: Selection, right_on: Selection, how: str) -> Node:
-    raise NotImplementedError
+    if not isinstance(how, str) or how not in KINDS:
+        raise UsageError(f"how= is one of {', '.join(map(repr, KINDS))}, not {how!r:.100}")
+    left_key = Selector.of(on, "the key of join")
+    right_key = left_key if right_on is None else Selector.of(right_on, "right_on=")
+    are_lists = left_key.gives_tuple and right_key.gives_tuple
+    if are_lists and len(left_key.fields) != len(right_key.fields):
+        raise UsageError(
+            f"the keys {left_key} and {right_key} could never be equal: give as many fields of each"
+        )
+    if (
+        not are_lists and len(left_key.fields) == len(right_key.fields) == 1
+    ):  # As in on="id", right_on=["id"].
+        left_key, right_key = Selector(fields=left_key.fields), Selector(fields=right_key.fields)
+    arguments = [str(left_key), "" if right_key == left_key else str(right_key), f"how={how!r}"]
+    origin = Origin.of_caller(f"join({', '.join(filter(None, arguments))})")
+    return Join((left, right), origin, left_key, right_key, KINDS[how])
