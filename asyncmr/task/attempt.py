@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, count
 from operator import length_hint
 from typing import Any, Protocol, TypeVar
 
@@ -116,7 +116,7 @@ class RunningAttempt:
         self.products = Products()
         self.cursor: Cursor | None = None
         self.counts: Counters = {}  # The built-in counters.
-        self.records_written = Tally()
+        self.records_written, self._taken_again = Tally(), Tally()
         self.files_staged: dict[str, int] = defaultdict(int)  # Parts, and side files.
         # `bad_records` explains these. Tainted output has something in it from a call that then failed.
         self.skipped: list[BadRecord] = []
@@ -131,6 +131,7 @@ class RunningAttempt:
         # Whether a dataset's operators run here, and whether the one that has failed can skip records.
         self.is_pipeline = self.could_skip = False
         self.async_calls_pending = 0
+        self.scratch_numbers = count()
         self.cleanup = ExitStack()
         self.file_read_as_lines = self.advice = ""
         self.activity_seconds: dict[str, float] = defaultdict(float)
@@ -170,11 +171,15 @@ class RunningAttempt:
         self.cleanup.callback(generator.close)
         return generator
 
+    def stepping(self, items: Iterable[T]) -> Iterator[T]:
+        """For items that the cursor has passed already: taking each still shows that the attempt moves."""
+        return self._taken_again.counting(items)
+
     def position(self) -> int:
         return self.cursor.position() if self.cursor else 0
 
     def marker(self) -> object:
-        moved = self.progress.marker(), self.records_written.count
+        moved = self.progress.marker(), self.records_written.count, self._taken_again.count
         return moved, self.counters(), self.cursor.marker() if self.cursor else None
 
     def switch(self, activity: str) -> str:
@@ -211,8 +216,7 @@ class RunningAttempt:
 
     def culprit(self) -> BadRecord | None:
         """In a pipeline, a sink's error is not put down to the input in hand, which may be far ahead."""
-        is_known = self.is_in_user_code and (self.function or not self.is_pipeline)
-        mark = self.in_hand() if is_known else self.blamed
-        if mark is None:
+        mark = self.in_hand() if self.is_in_user_code else self.blamed
+        if mark is None or (self.is_pipeline and not self.function):
             return None
         return replace(mark.describe(), position=NO_POSITION) if self.is_pipeline else mark.describe()

@@ -128,6 +128,12 @@ class CallSite:
             return self._skipping(lambda record: [(function(record), record)])
         return self.giving(lambda: self._keyed(function, self.records()))
 
+    def decided(self, function: Function) -> Stream:
+        """`(bool(function(record)), record)` for each record."""
+        if self.is_skipping:
+            return self.keyed(lambda record: is_true(function(record)))
+        return self.giving(lambda: self._decided(function, self.records()))
+
     def filter(self, function: Function, wanted: bool = True) -> Stream:
         """The records for which the truth of `function(record)` is as `wanted`."""
         if self.is_skipping:
@@ -148,10 +154,11 @@ class CallSite:
         """For an operator that gives all it has for one record before it takes the next."""
         return RecordStream(start, self.stream.follows_cursor)
 
-    def records(self) -> Iterator[Any]:
+    def records(self, one_at_a_time: bool = True) -> Iterator[Any]:
+        """A caller that may still be working on earlier records does not take them `one_at_a_time`."""
         records = self.stream.records()
         self.attempt.function = ""  # An earlier function is not to blame for what a sink refuses.
-        if self.stream.follows_cursor or not bad_records.is_hunting(self.attempt):
+        if (one_at_a_time and self.stream.follows_cursor) or not bad_records.is_hunting(self.attempt):
             return records
         return self._noted(records)
 
@@ -186,7 +193,7 @@ class CallSite:
 
     def _noted(self, records: Iterator[Any]) -> Iterator[Any]:
         for record in records:
-            with self.attempt.crash_note.noting(self.mark(record).for_crash_note()):
+            with self.attempt.crash_note.noting(self.mark(record).describe(exactly=False)):
                 yield record
 
     def _mapped(self, function: Function, records: Iterator[Any]) -> Iterator[Any]:
@@ -200,6 +207,14 @@ class CallSite:
         for record in records:
             try:
                 yield function(record), record
+            except BaseException as error:
+                self.fail(error, self.mark(record))
+
+    def _decided(self, function: Function, records: Iterator[Any]) -> Iterator[Any]:
+        for record in records:
+            try:
+                answer = function(record)
+                yield (answer if type(answer) is bool else is_true(answer)), record
             except BaseException as error:
                 self.fail(error, self.mark(record))
 

@@ -23,9 +23,11 @@ class CrashNote:
 
     def __init__(self, memory: mmap | None = None) -> None:
         self._memory = bytearray(self.SIZE_BYTES) if memory is None else memory
+        self.stretch = 0, 0
         self._noted: BadRecord | None = None
 
     def note_stretch(self, position: int, count: int) -> None:
+        self.stretch = position, count
         _STRETCH.pack_into(self._memory, 0, position, count)
 
     def note(self, record: BadRecord | None) -> None:

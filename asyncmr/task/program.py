@@ -31,6 +31,10 @@ class Operator(ABC):
     def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
         """This reads nothing yet: the work is done as the returned stream is read."""
 
+    def budget_bytes(self, attempt: RunningAttempt) -> int:
+        """How much of the task's budget it holds while the source is open."""
+        return 0
+
     def user_parts(self) -> UserParts:
         return ()
 
@@ -52,6 +56,10 @@ def through(operators: Sequence[Operator], attempt: RunningAttempt, stream: Stre
     for operator in operators:
         stream = operator.apply(attempt, stream)
     return stream
+
+
+def held_bytes(operators: Sequence[Operator], sink: Sink, attempt: RunningAttempt) -> int:
+    return sum(part.budget_bytes(attempt) for part in operators) + sink.budget_bytes(attempt)
 
 
 class Work(ABC):
@@ -89,7 +97,9 @@ class StageCode(Work):
         yield from self.sink.user_parts()
 
     def _open(self, attempt: RunningAttempt) -> AbstractContextManager[Stream]:
-        return self.source.open(attempt, attempt.run.settings.budget_bytes - self.sink.budget_bytes(attempt))
+        whole_bytes = attempt.run.settings.budget_bytes
+        left_bytes = whole_bytes - held_bytes(self.operators, self.sink, attempt)
+        return self.source.open(attempt, max(left_bytes, whole_bytes // 8))  # A sort needs some room.
 
 
 @dataclass(frozen=True, slots=True)

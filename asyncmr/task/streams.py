@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import pyarrow as pa
+
 from asyncmr import columns
 from asyncmr.formats.base import Batch
 from asyncmr.shuffle import key_rule, keys
@@ -133,6 +135,11 @@ class ChainedStream(Stream):
     def drain(self) -> None:
         for part in self.parts:
             part.drain()
+
+
+def as_column(batch: Batch) -> Batch:
+    """A stream's batch is a column, or a `RecordBatch` that a job's `map_batches` has returned."""
+    return columns.from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
 
 
 def as_pairs(block: Block) -> Batch:

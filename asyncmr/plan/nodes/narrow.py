@@ -3,18 +3,23 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from asyncmr.errors import UsageError
 from asyncmr.plan.building import Flow, Needs, PlanBuilder, Point
 from asyncmr.plan.nodes import Node
+from asyncmr.task.context import PerSlot
 from asyncmr.task.functions import check_arguments, function_name, is_async
+from asyncmr.task.operators.batching import MapBatchesOfDataset, MapBatchesOfJob
+from asyncmr.task.operators.mapping import MapBatches
 from asyncmr.task.operators.narrow import Filter, FlatMap, MapAll, MapEach, Side, SplitInTwo, TryMap
 from asyncmr.task.origin import Origin
 from asyncmr.task.program import Operator
 
 # Each fused operator, and each branch, takes a few frames of Python's stack to pickle and to run.
 _MAX_FUSED = 64
+_MAX_NEEDS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +75,8 @@ class Union(Node):
 
 
 def needs_of(cpus: int, gpus: int) -> Needs:
-    _check_number("cpus", cpus, 1)
-    _check_number("gpus", gpus, 0)
+    _check_number("cpus", cpus, 1, _MAX_NEEDS)
+    _check_number("gpus", gpus, 0, _MAX_NEEDS)
     return Needs(cpus, gpus)
 
 
@@ -106,7 +111,46 @@ def try_map(parent: Node, fn: Callable[..., Any], concurrency: int) -> tuple[Nod
 
 
 def map_batches(parent: Node, fn: Callable[..., Any], size: int | None, format: str, needs: Needs) -> Node:
-    raise NotImplementedError
+    if size is not None:
+        _check_number("size", size, 1)
+    if format not in ("arrow", "numpy", "list"):
+        raise UsageError(f'format= is "arrow", "numpy" or "list", not {format!r:.100}')
+    if _makes_callables(fn):
+        origin = Origin.of_caller(f"map_batches({function_name(fn)})")
+        _check_class(fn, origin)
+        fn = PerSlot(fn)
+    else:
+        origin = _origin("map_batches", fn, "batch")
+        _refuse_async(fn, origin)
+    return Narrow((parent,), origin, MapBatchesOfDataset(fn, origin, size, format), needs=needs)
+
+
+def job_batches(parent: Node, of_job: MapBatches, origin: Origin) -> Node:
+    """The `map_batches` of an `mr.Job` that was applied at `origin`."""
+    return Narrow((parent,), origin, MapBatchesOfJob(of_job, origin))
+
+
+def _class_of(fn: object) -> object:
+    return fn.func if isinstance(fn, partial) else fn
+
+
+def _makes_callables(fn: object) -> bool:
+    """Any other class, such as `list`, is called on the batch like a function."""
+    kind = _class_of(fn)
+    return isinstance(kind, type) and any("__call__" in vars(base) for base in kind.__mro__)
+
+
+def _check_class(fn: object, origin: Origin) -> None:
+    try:
+        check_arguments(fn, (), "")
+    except UsageError:
+        raise UsageError(
+            f"{origin.call}: the class is built with no arguments: give its own with functools.partial"
+        ) from None
+    method = inspect.getattr_static(_class_of(fn), "__call__")
+    if inspect.isfunction(method):
+        check_arguments(method, ("self", "batch"), f"{origin.call}: its __call__")
+        _refuse_async(method, origin)
 
 
 def map_split(parent: Node, fn: Callable[..., Any], of_job: Origin | None = None) -> Node:
@@ -142,6 +186,6 @@ def _refuse_async(fn: object, origin: Origin) -> None:
         raise UsageError(f"{origin.call}: the function cannot be an `async def`: use map or flat_map")
 
 
-def _check_number(name: str, given: object, least: int) -> None:
-    if not isinstance(given, int) or isinstance(given, bool) or given < least:
-        raise UsageError(f"{name}= is a whole number of at least {least}, not {given!r:.100}")
+def _check_number(name: str, given: object, least: int, most: int = 2**31 - 1) -> None:
+    if not isinstance(given, int) or isinstance(given, bool) or not least <= given <= most:
+        raise UsageError(f"{name}= is a whole number from {least} to {most:,}, not {given!r:.100}")

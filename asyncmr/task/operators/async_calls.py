@@ -222,7 +222,7 @@ class _SiteCalls:
 
     def _after_a_crash(self, copy: Callable[[], Any], mark: CallMark, record: Any) -> Iterator[Any]:
         attempt, window = self._attempt, self._window
-        is_alone = bad_records.runs_alone(attempt, mark.position)
+        is_alone = mark.source is not None and bad_records.runs_alone(attempt, mark.position)
         while is_alone and window.pending:
             yield from self._oldest()
         if is_alone and not attempt.async_calls_pending:  # Another operator's calls would run meanwhile.
@@ -247,6 +247,7 @@ class _SiteCalls:
     def _oldest(self) -> Iterator[Any]:
         attempt = self._attempt
         behind, attempt.blamed = attempt.blamed, None  # An earlier async operator's input.
+        stretch = attempt.crash_note.stretch
         mark, task, _, _, counts = self._window.oldest()
         assert isinstance(mark, CallMark) and counts
         try:
@@ -257,11 +258,13 @@ class _SiteCalls:
             self._site.leave_out(error, mark)
         else:
             counts.settle(succeeded=True)
+            attempt.crash_note.note_stretch(mark.position, 1)
             attempt.blamed, reading = mark.source, attempt.progress.path
             attempt.progress.path = mark.path or reading
             yield from output
             attempt.progress.path = reading
         attempt.blamed = behind
+        attempt.crash_note.note_stretch(*stretch)
 
 
 async def _output_of(function: Callable[..., Any], *arguments: Any) -> Spool:

@@ -28,6 +28,27 @@ def batch_calls(
         yield from _BatchInHand(attempt, call, records, batch).output()
 
 
+def failing_rows(
+    attempt: RunningAttempt, call: Callable[[list[int]], object], rows: list[int]
+) -> Iterator[tuple[int, Exception]]:
+    """Each row on which `call` fails, with its error, found by halving. The calls leave no trace."""
+    attempt.progress.steps += 1
+    try:
+        with bad_records.undone(attempt):
+            call(rows)
+        return
+    except Exception as error:
+        if not bad_records.may_skip(attempt, error):
+            raise
+        failure = error
+    if len(rows) == 1:
+        yield rows[0], failure
+        return
+    del failure  # Its traceback holds the batch.
+    yield from failing_rows(attempt, call, rows[: len(rows) // 2])
+    yield from failing_rows(attempt, call, rows[len(rows) // 2 :])
+
+
 class _BatchInHand:
     def __init__(self, attempt: RunningAttempt, call: Call, records: SplitReader, batch: Batch) -> None:
         self._attempt, self._call, self._records, self._batch = attempt, call, records, batch
@@ -80,19 +101,12 @@ class _BatchInHand:
         return self._output_of(self._others(skipped + self._bad_rows(self._others(skipped))))
 
     def _bad_rows(self, rows: list[int]) -> list[int]:
-        """Accuse those of the rows on which the function fails, found by halving."""
-        self._attempt.progress.steps += 1
-        try:
-            with bad_records.undone(self._attempt):
-                self._output_of(rows)
-            return []
-        except Exception as error:
-            if not bad_records.may_skip(self._attempt, error):
-                raise
-            if len(rows) == 1:
-                bad_records.accuse(self._attempt, self._records.mark_row(rows[0]), error)
-                return rows
-        return self._bad_rows(rows[: len(rows) // 2]) + self._bad_rows(rows[len(rows) // 2 :])
+        """Accuse those of the rows on which the function fails."""
+        bad = []
+        for row, error in failing_rows(self._attempt, self._output_of, rows):
+            bad_records.accuse(self._attempt, self._records.mark_row(row), error)
+            bad.append(row)
+        return bad
 
     def _output_of(self, rows: list[int]) -> list[Any]:
         if not rows:

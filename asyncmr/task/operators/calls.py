@@ -16,7 +16,18 @@ def calls(
     """`plain_calls`, or whatever else the function and the attempt need."""
     attempt.function = f"{role} function {function_name(function)}"
     outputs = _outputs(attempt, function, items, role == "reduce", concurrency)
+    if attempt.is_pipeline:
+        outputs = _blamed(attempt, attempt.function, outputs)
     return bad_records.watching_draws(attempt, outputs) if bad_records.is_skipping(attempt) else outputs
+
+
+def _blamed(attempt: RunningAttempt, function: str, outputs: Iterator[Any]) -> Iterator[Any]:
+    """Among a dataset's operators, a function is named only once it has failed."""
+    try:
+        yield from outputs
+    except (Exception, SystemExit):
+        attempt.function, attempt.could_skip = function, True
+        raise
 
 
 def _outputs(

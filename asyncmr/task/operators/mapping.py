@@ -87,28 +87,31 @@ class MapBatches(Operator):
 
     def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
         assert isinstance(stream, SplitStream)
-        if self.gives_pairs:
-            return BlockStream(lambda: self._calls(attempt, stream, self._blocks_of_arrays))
-        return ColumnStream(lambda: self._calls(attempt, stream, _output_batches))
+        return (BlockStream if self.gives_pairs else ColumnStream)(lambda: self._calls(attempt, stream))
+
+    def converted(self, returned: Any) -> Iterable[Any]:
+        """What a call has returned, as blocks if it `gives_pairs`, and else as batches."""
+        if returned is None:
+            return ()
+        return filter(
+            len, self._blocks_of_arrays(returned) if self.gives_pairs else _output_batches(returned)
+        )
 
     def user_parts(self) -> UserParts:
         return [("the map_batches function", self.function)]
 
-    def _calls(
-        self, attempt: RunningAttempt, stream: SplitStream, convert: Callable[[Any], Iterable[Any]]
-    ) -> Iterator[Any]:
+    def _calls(self, attempt: RunningAttempt, stream: SplitStream) -> Iterator[Any]:
         function, reading = self.function, stream.reading
         attempt.function = f"map_batches function {function_name(function)}"
         if isinstance(function, PerFile):
             for _, alike in groupby(stream.splits, lambda pair: (pair[0], pair[1].file)):
                 of_file = list(alike)
                 returned = function([split for _, split in of_file], reading.batches(of_file))
-                yield from filter(len, (piece for each in returned for piece in convert(each)))
+                yield from chain.from_iterable(map(self.converted, returned))
             return
 
         def call(batch: Batch) -> Iterable[Any]:
-            returned = function(batch)
-            return filter(len, () if returned is None else convert(returned))
+            return self.converted(function(batch))
 
         yield from batch_calls(attempt, call, reading, reading.batches(stream.splits))
 

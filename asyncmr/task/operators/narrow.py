@@ -117,10 +117,7 @@ class SplitInTwo(Filter):
         async def outputs_of(record: Any) -> list[Any]:
             return [(is_true(await function(record)), record)]
 
-        if is_async(function):
-            pairs = self._awaiting(site, outputs_of)
-        else:
-            pairs = site.keyed(lambda record: is_true(function(record)))
+        pairs = self._awaiting(site, outputs_of) if is_async(function) else site.decided(function)
         return SidedStream(pairs, lambda side: self.keeping(site, side))
 
 
@@ -198,7 +195,7 @@ class _GivenRecords:
 
     def __iter__(self) -> Iterator[Any]:
         try:
-            for record in self._site.records():
+            for record in self._site.records(one_at_a_time=False):
                 self._in_hand = record
                 yield record
             self._in_hand = NO_RECORD

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from asyncmr import columns
 from asyncmr.shuffle.block import Block
 from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.program import Sink
 from asyncmr.task.sinks.shuffling import append_segments
-from asyncmr.task.streams import Stream
+from asyncmr.task.streams import Stream, as_column
 from asyncmr.wire.messages import pack
 
 
@@ -27,8 +26,8 @@ class StoreSink(Sink):
         for batch in filter(len, stream.batches()):
             count += len(batch)
             with attempt.doing("spilling"):
-                values = columns.from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
-                append_segments(attempt, partition, Block(pa.nulls(len(batch)), values))
+                append_segments(attempt, partition, Block(pa.nulls(len(batch)), as_column(batch)))
+            del batch  # It may be large, and so may the next.
         attempt.products.summaries[self.shuffle] = pack(count)
 
     def budget_bytes(self, attempt: RunningAttempt) -> int:

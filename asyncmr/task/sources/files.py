@@ -76,6 +76,9 @@ class SplitStream(Stream):
     def is_columnar(self) -> bool:
         return self.holds_columns
 
+    def readers(self) -> list[Reader]:
+        return [self.reading.feeds[feed].reader for feed in {feed for feed, _ in self.splits}]
+
     def records(self) -> Iterator[Any]:
         """Without those that are to be skipped."""
         if not self.attempt.is_pipeline:
@@ -101,6 +104,10 @@ class RecordMark:
     def path(self) -> str:
         return self.split.path
 
+    def later(self, batch: Batch, row: int) -> "RecordMark":
+        """That of a row of the batch which starts here."""
+        return RecordMark(self.reader, self.split, self.index + row, self.position + row, _Row(batch, row))
+
     def describe(self, exactly: bool = True) -> BadRecord:
         where = (type(self.reader) if exactly else Reader).position(self.reader, self.split, self.index)
         if self.rows > 1:
@@ -114,7 +121,7 @@ class SplitReader:
     """Reads a chunk at a time; the list iterator over the chunk tells the record in hand for free."""
 
     def __init__(self, attempt: RunningAttempt, feeds: Sequence[Feed], splits: TaskSplits) -> None:
-        self._attempt, self._feeds, self._splits = attempt, feeds, splits
+        self._attempt, self.feeds, self._splits = attempt, feeds, splits
         attempt.cursor = self
         self.input_bytes = sum(split.stored_bytes for _, split in splits)
         self.failure: Exception | None = None
@@ -130,13 +137,13 @@ class SplitReader:
         """Neighbouring splits with the same operators run as one, so `map_split` is called once."""
 
         def treatment(numbered: tuple[int, Split]) -> tuple[int, bool]:
-            feed = self._feeds[numbered[0]]
+            feed = self.feeds[numbered[0]]
             return id(feed.operators), feed.passes_columns
 
         parts = []
         for _, alike in groupby(self._splits, treatment):
             splits = list(alike)
-            feed = self._feeds[splits[0][0]]
+            feed = self.feeds[splits[0][0]]
             stream = SplitStream(self._attempt, self, splits, feed.passes_columns)
             parts.append(through(feed.operators, self._attempt, stream))
         return parts[0] if len(parts) == 1 else ChainedStream(parts)
@@ -167,7 +174,7 @@ class SplitReader:
     ) -> Generator[Any, None, None]:
         attempt = self._attempt
         for feed, split in splits:
-            reader = self._feeds[feed].reader
+            reader = self.feeds[feed].reader
             self._reader = reader.skipping_bad_records() if bad_records.is_skipping(attempt) else reader
             self._split, self._index, self._read_bytes_before = split, 0, progress.current.read_bytes
             attempt.progress.path = split.path

@@ -3,12 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
+from operator import length_hint
+from typing import Any
 
-from asyncmr.formats.base import Batch
+import pyarrow as pa
+
+from asyncmr import columns
 from asyncmr.shuffle import spill
-from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task import bad_records
+from asyncmr.task.attempt import KeyMark, RunningAttempt
 from asyncmr.task.program import Source
-from asyncmr.task.streams import ColumnStream, Stream
+from asyncmr.task.streams import Stream
+from asyncmr.wire.execution import Segment
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,10 +26,63 @@ class StoredSource(Source):
 
     @contextmanager
     def open(self, attempt: RunningAttempt, budget_bytes: int) -> Iterator[Stream]:
-        segments = attempt.segments(range(self.edges))
+        stream = attempt.cursor = StoredStream(attempt, attempt.segments(range(self.edges)))
+        yield stream
+        attempt.products.input_bytes += stream.read_bytes
 
-        def batches() -> Iterator[Batch]:
-            return (block.with_values().values for block in attempt.timed("reading", spill.read(segments)))
 
-        yield ColumnStream(batches)
-        attempt.products.input_bytes += sum(segment.length for segment in segments)
+class StoredStream(Stream):
+    """It is also the attempt's cursor. As for files, a list iterator tells the record in hand for free."""
+
+    def __init__(self, attempt: RunningAttempt, segments: list[Segment]) -> None:
+        self._attempt, self._segments = attempt, segments
+        self._total_bytes = sum(segment.length for segment in segments)
+        self.read_bytes = 0
+        self._position = 0  # Where the chunk in hand starts.
+        self._chunk: list[Any] = []
+        self._iterator: Iterator[Any] = iter(())
+
+    @property
+    def is_columnar(self) -> bool:
+        return True
+
+    @property
+    def follows_cursor(self) -> bool:
+        return True
+
+    def batches(self) -> Iterator[pa.Array]:
+        for segment in self._segments:
+            with self._attempt.doing("reading"):
+                values = next(spill.read([segment])).with_values().values
+            yield values
+            del values  # It may be large, and so may the next.
+            self.read_bytes += segment.length
+
+    def records(self) -> Iterator[Any]:
+        """Without those that are to be skipped."""
+        return iter(bad_records.admitted(self._attempt, chain.from_iterable(self._chunks())))
+
+    def _chunks(self) -> Iterator[Iterator[Any]]:
+        for piece in chain.from_iterable(map(columns.small_pieces, self.batches())):
+            self._attempt.crash_note.note_stretch(self._position, len(piece))
+            self._chunk = columns.to_python(piece)
+            del piece
+            self._iterator = iter(self._chunk)
+            yield self._iterator
+            self._position, self._chunk = self._position + len(self._chunk), []
+        self._attempt.crash_note.note_stretch(0, 0)
+
+    def mark(self) -> KeyMark | None:
+        row = len(self._chunk) - length_hint(self._iterator) - 1
+        return (
+            KeyMark(self._position + row, self._chunk[row], "an earlier stage's record") if row >= 0 else None
+        )
+
+    def position(self) -> int:
+        return self._position + len(self._chunk) - length_hint(self._iterator)
+
+    def fraction(self) -> float:
+        return self.read_bytes / max(self._total_bytes, 1)
+
+    def marker(self) -> object:
+        return self.read_bytes, self.position()
