@@ -96,7 +96,7 @@ def running_attempt() -> AttemptProgress | None:
     return progress.current if isinstance(progress.current, AttemptProgress) else None
 
 
-def _slot_values() -> SlotValues:
+def slot_values() -> SlotValues:
     attempt = running_attempt()
     return attempt.slot_values if attempt else _values_outside_tasks
 
@@ -146,10 +146,10 @@ class PerSlot(Generic[T]):
     def __init__(self, factory: Callable[[], T]) -> None:
         if not callable(factory):
             raise UsageError(f"mr.per_slot needs a function that makes the value, not {factory!r:.100}")
-        self._factory = factory
+        self.factory = factory
 
     def __call__(self) -> T:
-        values = _slot_values()
+        values = slot_values()
         if self not in values:
             with values.setdefault((self, "turn"), threading.RLock()):
                 if self not in values:
@@ -161,10 +161,10 @@ class PerSlot(Generic[T]):
         seeded: AbstractContextManager[None] = nullcontext()
         if attempt := running_attempt():
             task = f"{attempt.task.phase} {attempt.task.number}"
-            seeded = attempt.seeding.for_factory(self, _origin(self._factory), task)
+            seeded = attempt.seeding.for_factory(self, _origin(self.factory), task)
         with _building(), seeded:
-            value: Any = self._factory()
-        return _Awaited(self._factory, value) if inspect.iscoroutine(value) else _kept(value)
+            value: Any = self.factory()
+        return _Awaited(self.factory, value) if inspect.iscoroutine(value) else _kept(value)
 
 
 def _origin(factory: Callable[[], Any]) -> str:
@@ -194,7 +194,7 @@ def _kept(value: T) -> T:
     """The garbage collector closes a file, but it cannot await the closing of an HTTP session."""
     close = getattr(type(value), "aclose", None) or getattr(type(value), "close", None)
     if inspect.iscoroutinefunction(close):
-        _slot_values().setdefault(CLOSERS, []).append(partial(close, value))
+        slot_values().setdefault(CLOSERS, []).append(partial(close, value))
     return value
 
 

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from asyncmr.process.inherited import LoadedProgram, process_state, warning_filters
 from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.process.inherited.surroundings import Surroundings
+from asyncmr.task import lasting
 from asyncmr.task.program import Program
 from asyncmr.wire.execution import RunAttempt, program_path
 from asyncmr.wire.jobs import surroundings_path
@@ -42,6 +43,7 @@ class LoadedJob:
         if (path := Path(surroundings_path(folder))).stat().st_size:
             self._surroundings = pickle.loads(path.read_bytes())
         self._changes = self._surroundings.changes
+        self._has_run = False
 
     @cached_property
     def code(self) -> LoadedProgram[Program]:
@@ -75,7 +77,9 @@ class LoadedJob:
             self.code.definitions.in_place(),
             warning_filters.in_place(self._surroundings.warnings),
         ):
-            LoadedJob.running = self
+            if not self._has_run:
+                lasting.identify(self.code.factories, self._surroundings.identities, run.code_dir)
+            self._has_run, LoadedJob.running = True, self
             yield
             LoadedJob.running = None
             self._changes = process_state.ProcessState.now().changes_since(before)

@@ -95,7 +95,7 @@ def warm_up() -> None:
 
 def _use_threads_and_gpus(run: RunAttempt) -> None:
     """Libraries read the variables as they load. Those that the template has loaded must be told."""
-    import threadpoolctl  # type: ignore[import-untyped,import-not-found,unused-ignore]
+    import threadpoolctl
 
     os.environ.update(variables_for(run))
     threadpoolctl.threadpool_limits(run.assignment.spec.cpus)

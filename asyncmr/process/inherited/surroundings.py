@@ -1,6 +1,6 @@
 """The state that is pickled apart from a job's program, as it must be in place before the program loads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from asyncmr.process.inherited.log_setup import LogSetup
@@ -9,10 +9,20 @@ from asyncmr.process.inherited.warning_filters import Filter
 
 
 @dataclass(frozen=True, slots=True)
+class ClassIdentity:
+    """What tells a slot that it has built this class before. `strings` are those of it that may be paths."""
+
+    name: str
+    fingerprint: str
+    strings: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Surroundings:
-    """`seeds` are for the program's generators, in their order."""
+    """`seeds` are for the program's generators, in their order. `identities` go by index in its factories."""
 
     changes: ProcessState = field(default_factory=ProcessState)
     logging: LogSetup = field(default_factory=LogSetup)
     seeds: Sequence[int] = ()
     warnings: Sequence[Filter] = ()
+    identities: Mapping[int, ClassIdentity] = field(default_factory=dict)
