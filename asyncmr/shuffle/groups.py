@@ -97,13 +97,13 @@ class Groups:
     Rows become Python objects a *chunk* of a few thousand at a time. Counting in the loop would slow it, so
     progress is read from the iterators instead, with `length_hint`: `cursor` iterates over `keys`, the keys
     of the current chunk, and `values_cursor` over the values being read. `keys_before` counts the keys of
-    earlier chunks.
+    earlier chunks. `failure` is the error, if any, that reading a key's values has raised.
     """
 
     def __init__(self, blocks: Iterable[GroupedBlock]) -> None:
         self._chunks = _python_chunks(blocks)
         self._next_chunk: tuple[list[Any], list[int], list[Any]] | None = None
-        self._failure: BaseException | None = None
+        self.failure: BaseException | None = None
         self._rows_before = self._rows = 0
         self.keys_before = 0
         self.keys: list[Any] = []
@@ -134,8 +134,8 @@ class Groups:
                 pass
             # If reading the values failed, the user's code may have caught the error. It must still fail
             # the task.
-            if self._failure is not None:
-                raise self._failure
+            if self.failure is not None:
+                raise self.failure
             chunk, self._next_chunk = self._next_chunk, None
 
     def _track(self, values: Iterator[Any]) -> Iterator[Any]:
@@ -155,7 +155,7 @@ class Groups:
                     return
                 del chunk, values
         except Exception as error:
-            self._failure = error
+            self.failure = error
             raise
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asyncmr.columns.text import from_rows, joined
-from asyncmr.shuffle import keys
+from asyncmr.shuffle import keys, partition
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.hashing import hashes_of
 
@@ -35,3 +35,18 @@ def without_hashes(block: Block) -> Block:
         order = pc.binary_replace_slice(keys.comparable(block.keys), 0, _HASH_BYTES, b"")
         column = keys.with_encoding(order, column)
     return replace(block, keys=column)
+
+
+class OrderCheck:
+    """Tells whether columns of keys, end to end, are in hash order and belong to the partition `number`."""
+
+    def __init__(self, number: int, partitions: int) -> None:
+        self._number, self._partitioner = number, partition.by_hash(partitions)
+        self._last = b""
+
+    def goes_on_with(self, column: pa.Array) -> bool:
+        order = sort_keys(column)
+        last, self._last = self._last, order[-1].as_py()
+        if order[0].as_py() < last or pc.less(order[1:], order[:-1]).true_count:
+            return False
+        return bool((self._partitioner(column.take([0, len(column) - 1])) == self._number).all())

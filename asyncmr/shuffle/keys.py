@@ -37,11 +37,17 @@ def is_native_type(column: pa.Array) -> bool:
 
 def from_column(column: pa.Array) -> pa.Array:
     """Check an ordinary column (see `asyncmr.columns`) against the key rule, and make it a column of keys."""
+    return _from_plain(checked(column))
+
+
+def checked(column: pa.Array) -> pa.Array:
+    """`key_rule.plain` of each value, as an ordinary column."""
     if _has_only_key_types(column):
-        return _from_plain(column)
+        return column
     _refuse_nanoseconds(column)
     pieces = columns.small_pieces(column)
-    return concat([from_python(list(map(key_rule.plain, columns.to_python(piece)))) for piece in pieces])
+    plain = (list(map(key_rule.plain, columns.to_python(piece))) for piece in pieces)
+    return columns.concat(list(map(columns.from_immutables, plain)))
 
 
 def _refuse_nanoseconds(column: pa.Array) -> None:

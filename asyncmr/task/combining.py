@@ -2,6 +2,7 @@
 
 import operator
 import reprlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from types import GeneratorType
 from typing import Any
@@ -32,17 +33,38 @@ _PIECE_BYTES = 512 * 1024
 _MANY_ROWS = 10_000
 
 
-def combine(attempt: RunningAttempt, combiner: Combiner, block: Block) -> Iterator[Block]:
+class ColumnCombiner(ABC):
+    """A combiner that takes the values of many keys at once."""
+
+    @abstractmethod
+    def combine(self, attempt: RunningAttempt, names: pa.Array, values: pa.Array, starts: Numbers) -> Block:
+        """`names` is a column of keys, and `starts` has the first row of each one's values."""
+
+    def fold_name(self, values: pa.Array) -> str | None:
+        """The fold of `shuffle.fold` that does the same for values like these, if there is one."""
+        return None
+
+
+def fold_name(combiner: Combiner | ColumnCombiner | None, values: pa.Array) -> str | None:
+    if isinstance(combiner, ColumnCombiner):
+        return combiner.fold_name(values)
+    return combiner.name if isinstance(combiner, Fold) else None
+
+
+def combine(attempt: RunningAttempt, combiner: Combiner | ColumnCombiner, block: Block) -> Iterator[Block]:
     """Combine the values of keys that are anywhere in the block: mostly, which a combiner has to allow.
 
     Sorting by hash brings equal keys together for far less than a hash table or a true sort.
     """
     block, hashes = block.with_values(), hashes_of(block.keys)
     order, comparable = order_by_high_bits(hashes), keys.comparable(block.keys)
-    function = _contenders(combiner) if isinstance(combiner, Fold) and combiner.name != "sum" else combiner
+    function = contenders(combiner) if isinstance(combiner, Fold) and combiner.name != "sum" else combiner
     for start, end in columns.cuts(block.columns, _PIECE_BYTES, len(block), order):
         rows = order[start:end]
         starts, values = changes(comparable.take(rows)), block.values.take(rows)
+        if isinstance(function, ColumnCombiner):
+            yield function.combine(attempt, block.keys.take(rows[starts]), values, starts)
+            continue
         if isinstance(combiner, Fold) and (folded := fold.fold(combiner.name, values, starts)) is not None:
             yield Block(block.keys.take(rows[starts]), folded)
             continue
@@ -53,10 +75,12 @@ def combine(attempt: RunningAttempt, combiner: Combiner, block: Block) -> Iterat
             alone = ends - starts == 1
             yield from filter(len, [block.take(rows[starts[alone]])])
             starts, ends = starts[~alone], ends[~alone]
-        yield from _in_python(attempt, function, block.keys.take(rows[starts]), _cut(values, starts, ends))
+        yield from _in_python(
+            attempt, function, block.keys.take(rows[starts]), python_groups(values, starts, ends)
+        )
 
 
-def _contenders(extreme: Fold) -> Combiner:
+def contenders(extreme: Fold) -> Combiner:
     """Combines for `mr.min` or `mr.max`, so that the reducer finds what Python would among all the values.
 
     Python keeps its best so far until a value beats it. Where some values have no order between them, as
@@ -134,11 +158,11 @@ def _fold_neighbours(attempt: RunningAttempt, reduce: Fold, block: Block) -> Blo
     starts = keys.group_starts(block.keys)
     if (folded := fold.fold(reduce.name, block.values, starts)) is not None:
         return Block(block.keys.take(starts), folded)
-    values = _cut(block.values, starts, np.append(starts[1:], len(block)))
+    values = python_groups(block.values, starts, np.append(starts[1:], len(block)))
     return Block.concat(list(_in_python(attempt, reduce, block.keys.take(starts), values)))
 
 
-def _cut(column: pa.Array, starts: Numbers, ends: Numbers) -> Iterator[list[Any]]:
+def python_groups(column: pa.Array, starts: Numbers, ends: Numbers) -> Iterator[list[Any]]:
     values = columns.to_python(column) if len(starts) else []
     return map(values.__getitem__, map(slice, starts.tolist(), ends.tolist()))
 

@@ -1,15 +1,18 @@
 """What a dataset's operators take for a key or a value: a function, a field's name, an index, or a list."""
 
 import reprlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from asyncmr import columns
-from asyncmr.columns.kinds import kind_of, names_of
+from asyncmr.columns import mixed
+from asyncmr.columns.arrays import from_parts
+from asyncmr.columns.kinds import kind_of, members_of, names_of
 from asyncmr.errors import ContractError, UsageError
 from asyncmr.task.functions import check_arguments, function_name, is_async
 
@@ -72,10 +75,11 @@ class Selector:
     def value_column(self, records: pa.Array) -> pa.Array | None:
         """What it selects from a column of records, or None if that would take Python."""
         if not self.fields:
-            return records if self.function is None else None
+            return _as_yielded(records) if self.function is None else None
         members = [_field_column(records, field) for field in self.fields]
         if any(member is None for member in members):
             return None
+        members = list(map(_as_yielded, members))
         return columns.tuples(members) if self.gives_tuple else members[0]
 
     def key_column(self, records: pa.Array) -> pa.Array | None:
@@ -100,23 +104,30 @@ class Selector:
         return None
 
 
-Selecting: TypeAlias = Callable[[Iterator[Any], Callable[[Any, Exception], None]], Iterator[Any]]
-"""Takes records, and a function to call in place of yielding for each one on which a selector fails."""
+_SELECTION = """
+def select(record):
+    return {0}
 
-_SELECTING = """
-def selecting(records, failed):
+def select_each(records, failed):
     for record in records:
         try:
-            selected = {}
-        except Exception as error:
-            failed(record, error)
-        else:
-            yield selected
+            yield {0}
+        except BaseException as error:
+            failed(error, record)
 """
 
 
-def compile_selection(shape: Any) -> Selecting:
-    """`shape` is a selector, a constant, or a tuple of shapes. The loop makes no call to get a field."""
+class CompiledSelection(NamedTuple):
+    """`select_each(records, failed)` calls `failed(error, record)` for any error, even one thrown in."""
+
+    select: Callable[[Any], Any]
+    select_each: Callable[
+        [Iterator[Any], Callable[[BaseException, Any], NoReturn]], Generator[Any, None, None]
+    ]
+
+
+def compile_selection(shape: Any) -> CompiledSelection:
+    """`shape` is a selector, a constant, or a tuple of shapes. The code makes no call to get a field."""
     names: dict[str, Any] = {}
 
     def named(value: Any) -> str:
@@ -137,9 +148,8 @@ def compile_selection(shape: Any) -> Selecting:
         return f"record[{named(part.fields[0])}]" if part.fields else "record"
 
     # Under this file's name, the loop is not taken for the user's code in a traceback.
-    exec(compile(_SELECTING.format(expression(shape)), __file__, "exec"), names)
-    selecting: Selecting = names["selecting"]
-    return selecting
+    exec(compile(_SELECTION.format(expression(shape)), __file__, "exec"), names)
+    return CompiledSelection(names["select"], names["select_each"])
 
 
 def _field_column(records: pa.Array, field: Field) -> pa.Array | None:
@@ -149,11 +159,30 @@ def _field_column(records: pa.Array, field: Field) -> pa.Array | None:
     rows = records.field(0) if kind in ("dict", "arrow") else None
     if not isinstance(rows, pa.StructArray) or rows.null_count or names_of(rows).count(field) != 1:
         return None
-    if kind == "dict":
-        return rows.field(field)
-    member = columns.from_arrow(rows.field(field))
-    # Arrow's own types and nulls become the kinds that those values have when Python yields them.
-    return columns.from_arrow(columns.records(member)) if kind_of(member) == "arrow" else member
+    return rows.field(field) if kind == "dict" else columns.from_arrow(rows.field(field))
+
+
+def _as_yielded(column: pa.Array) -> pa.Array:
+    """Arrow's own types, and its nulls, become the kinds that those values have when Python yields them.
+
+    The rows of a table stay as they are, unless some are null.
+    """
+    if mixed.is_mixed(column) and any(kind_of(member) == "arrow" for member in members_of(column)):
+        return columns.from_arrow(columns.records(column))
+    if kind_of(column) != "arrow":
+        return column
+    content = column.field(0)
+    if content.null_count:
+        is_valid = content.is_valid().to_numpy(zero_copy_only=False)
+        parts = [(np.flatnonzero(~is_valid), pa.nulls(content.null_count))]
+        if is_valid.any():
+            parts.append((np.flatnonzero(is_valid), _as_yielded(columns.from_arrow(content.drop_null()))))
+        return from_parts(parts)
+    if isinstance(content, pa.StructArray) or not len(content):
+        return column
+    if kind_of(plain := columns.from_arrow(content)) != "arrow":  # Its nulls were in other rows.
+        return plain
+    return columns.from_arrow(columns.records(column))
 
 
 def _is_field(given: object) -> bool:

@@ -107,7 +107,7 @@ def test_combining_any_stretch_leaves_an_extreme_as_it_was(values, start, count,
     values = with_own_nans(values)
     start %= len(values)
     end = start + count + 1
-    kept = [value for _, value in combining._contenders(extreme)("key", iter(values[start:end]))]
+    kept = [value for _, value in combining.contenders(extreme)("key", iter(values[start:end]))]
     assert extreme.function(values[:start] + kept + values[end:]) is extreme.function(values)
 
 
@@ -128,7 +128,7 @@ def test_an_extreme_of_values_with_no_total_order_is_the_sequential_one(values):
 
 def test_ordered_values_combine_to_one():
     values = [(random.Random(number).randrange(50), "x") for number in range(500)]
-    assert list(combining._contenders(mr.max)("key", iter(values))) == [("key", max(values))]
+    assert list(combining.contenders(mr.max)("key", iter(values))) == [("key", max(values))]
 
 
 @pytest.mark.parametrize("memory", ["20KB", "8MB"])

@@ -14,21 +14,21 @@ from typing import Any
 _NUMBERS = (int, float)
 _NOT_A_TIME = -(2**63)
 # The default context would round each partial sum to 28 digits.
-_add_decimals = decimal.Context(prec=10_000, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX).add
+add_decimals = decimal.Context(prec=10_000, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX).add
 
 
 def total(values: Iterator[Any]) -> Any:
     """Adds from left to right, and changes none of the values."""
-    result = _widened(next(values))
+    result = widened(next(values))
     for value in values:
         if type(value) in _NUMBERS and type(result) in _NUMBERS:
             result += value
         else:
-            result = _add(result, _widened(value))
+            result = _add(result, widened(value))
     return result
 
 
-def _widened(value: Any) -> Any:
+def widened(value: Any) -> Any:
     """The value in a type that can hold a sum. A list or a `Counter` is a copy, to be added to in place."""
     kind = type(value)
     if kind in _NUMBERS or kind is Decimal:
@@ -38,7 +38,7 @@ def _widened(value: Any) -> Any:
     if kind is list or kind is Counter:
         return value.copy()
     if _adds_by_member(value):
-        return _tuple_like(value, [_widened(member) for member in value])
+        return _tuple_like(value, [widened(member) for member in value])
     if value is None or isinstance(value, str | bytes | bytearray):
         raise TypeError(f"mr.sum cannot add {kind.__name__} values: yield numbers")
     return _widened_numpy(value) if _is_numpy(value) else value
@@ -49,7 +49,7 @@ def _add(left: Any, right: Any) -> Any:
     if kinds[0] in _NUMBERS and kinds[1] in _NUMBERS:
         return left + right
     if kinds in ((Decimal, Decimal), (Decimal, int), (int, Decimal)):
-        return _add_decimals(left, right)
+        return add_decimals(left, right)
     if kinds == (list, list):
         left += right
         return left

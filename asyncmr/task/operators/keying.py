@@ -1,20 +1,23 @@
 """Turns a dataset's records into the shuffle's blocks, by a key and values that are selected from each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from asyncmr import columns
-from asyncmr.shuffle import keys
+from asyncmr.errors import ContractError
+from asyncmr.shuffle import key_rule, keys
 from asyncmr.shuffle.block import Block
 from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.call_site import NO_RECORD, CallMark, CallSite
 from asyncmr.task.origin import Origin
 from asyncmr.task.program import Operator, UserParts
 from asyncmr.task.selectors import Selector, compile_selection
-from asyncmr.task.streams import BlockStream, Stream, blocks_of
+from asyncmr.task.streams import BlockStream, RecordStream, Stream, blocks_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +36,16 @@ class KeyBy(Operator):
     def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
         def blocks() -> Iterator[Block]:
             if not stream.is_columnar or any(each.function for each in self._selectors()):
-                yield from self._from_records(attempt, stream.records())
+                yield from self._from_records(attempt, stream)
                 return
             for batch in filter(len, stream.batches()):
                 column = columns.from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
                 block = self._from_column(column)
-                yield from self._from_records(attempt, columns.records(column)) if block is None else [block]
+                yield from (
+                    self._from_records(attempt, RecordStream(partial(columns.records, column)))
+                    if block is None
+                    else [block]
+                )
 
         return BlockStream(blocks)
 
@@ -50,7 +57,7 @@ class KeyBy(Operator):
         return [each for each in (self.key, *values, self.rank) if each is not None]
 
     def _from_column(self, column: pa.Array) -> Block | None:
-        """None if the column does not hold each selected field as a column of its own."""
+        """None if the column does not hold each selected field as a column of its own, or has a bad key."""
         names = pa.array(np.zeros(len(column), np.int64)) if self.key is None else self.key.key_column(column)
         ranks = None if self.rank is None else self.rank.key_column(column)
         if isinstance(self.value, tuple):
@@ -60,25 +67,47 @@ class KeyBy(Operator):
             values = pa.nulls(len(column)) if self.value is None else self.value.value_column(column)
         if names is None or values is None or (self.rank is not None and ranks is None):
             return None
-        return Block(keys.from_column(names), values, None if ranks is None else keys.from_column(ranks))
+        try:
+            return Block(keys.from_column(names), values, None if ranks is None else keys.from_column(ranks))
+        except ContractError:
+            return None
 
-    def _from_records(self, attempt: RunningAttempt, records: Iterator[Any]) -> Iterator[Block]:
+    def _from_records(self, attempt: RunningAttempt, records: Stream) -> Iterator[Block]:
         key = 0 if self.key is None else self.key.as_key()
         value = self.value if self.rank is None else (self.value, self.rank.as_key())
-        for block in blocks_of(compile_selection((key, value))(records, self._on_error(attempt))):
-            if self.rank is not None:
-                block = _with_ranks(block)
-            yield block
-            del block  # It may be large, and so may the next.
+        site = CallSite(attempt, self.origin, records, self._selectors())
+        selection = compile_selection((key, value))
+        if site.is_skipping:
+            pairs = site.map(lambda record: self._checked(*selection.select(record))).records()
+        else:
+            pairs = selection.select_each(
+                site.records(), lambda error, record: site.fail(error, site.mark(record))
+            )
+        blocks = _blaming_the_record(pairs)
+        return blocks if self.rank is None else (self._with_ranks(site, block) for block in blocks)
 
-    def _on_error(self, attempt: RunningAttempt) -> Callable[[Any, Exception], None]:
-        def failed(record: Any, error: Exception) -> None:
-            raise next(filter(None, (each.misfit(record) for each in self._selectors())), error) from None
+    def _checked(self, key: Any, value: Any) -> tuple[Any, Any]:
+        """A key that cannot be one has to fail within the call, for its record to be skipped."""
+        if self.rank is not None:
+            key_rule.plain(value[1])
+        return key_rule.plain(key), value
 
-        return failed
+    def _with_ranks(self, site: CallSite, block: Block) -> Block:
+        """From a block whose values are `(value, rank)`."""
+        values, ranks = (Selector(fields=(place,)).values_of(block.values) for place in (0, 1))
+        try:
+            ranks = keys.from_column(ranks)
+        except ContractError as error:
+            refusal = ContractError(f"records are sorted as keys are, and {error}")
+            site.fail(refusal, CallMark(self.origin, NO_RECORD, None), can_skip=False)
+        return Block(block.keys, values, ranks)
 
 
-def _with_ranks(block: Block) -> Block:
-    """From a block whose values are `(value, rank)`."""
-    values, ranks = (Selector(fields=(place,)).values_of(block.values) for place in (0, 1))
-    return Block(block.keys, values, keys.from_column(ranks))
+def _blaming_the_record(pairs: Iterator[Any]) -> Iterator[Block]:
+    """A key or a value is refused as soon as it is yielded, so its generator still has the record in hand."""
+    try:
+        yield from blocks_of(pairs)
+    except ContractError as error:
+        if isinstance(pairs, Generator):
+            pairs.throw(error)
+        raise

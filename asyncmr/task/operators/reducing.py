@@ -43,7 +43,7 @@ class Reduce(Operator):
             outputs = calls(attempt, "reduce", function, stream.groups(label), self.concurrency)
             return chain(outputs, stream.after_last_key())
 
-        return RecordStream(reduced)
+        return RecordStream(reduced, keeps_step=True)
 
     def user_parts(self) -> UserParts:
         return [("the reduce function", self.function)]

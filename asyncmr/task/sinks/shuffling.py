@@ -1,21 +1,22 @@
 """The way into a shuffle: combines, partitions, and appends to the slot's spill file for each reducer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from asyncmr.shuffle import partition, reducers, spill
+from asyncmr.shuffle import partition, spill
 from asyncmr.shuffle.block import LARGE_VALUE_BYTES, MAX_FOOTPRINT_BYTES, Block
 from asyncmr.shuffle.buffer import Buffer
 from asyncmr.shuffle.hot_keys import HotKeys
 from asyncmr.shuffle.resizing import BlockResizer
 from asyncmr.task.attempt import KeyMark, RunningAttempt
 from asyncmr.task.batched import Partitioning, PerColumn
-from asyncmr.task.combining import combine
+from asyncmr.task.combining import ColumnCombiner, combine, fold_name
 from asyncmr.task.functions import function_name
+from asyncmr.task.origin import Origin
 from asyncmr.task.program import Sink, UserParts
 from asyncmr.task.streams import Stream
 from asyncmr.wire.execution import spill_path
@@ -35,14 +36,16 @@ class ShuffleSink(Sink):
     """Takes `(key, value)` pairs into the stage's shuffle numbered `shuffle`.
 
     Without a `partition` function, keys go by their hash. The boundaries of ranges are the summary at
-    `boundaries_edge`. If it `counts`, each value is replaced by a 1.
+    `boundaries_edge`. If it `counts`, each value is replaced by a 1. `origin` is the operator of a
+    dataset that it shuffles for.
     """
 
     shuffle: int = 0
     partition: Callable[[Any, int], int] | Partitioning | None = None
-    combiner: Callable[..., Any] | None = None
+    combiner: Callable[..., Any] | ColumnCombiner | None = None
     counts: bool = False
     boundaries_edge: int = 0
+    origin: Origin | None = None
 
     def take(self, attempt: RunningAttempt, stream: Stream) -> None:
         buffer = ShuffleBuffer(attempt, self)
@@ -104,7 +107,7 @@ class ShuffleBuffer:
                 self._hold(piece)
 
     def _take_in(self, block: Block) -> None:
-        if not isinstance(self._combiner, reducers.Fold):
+        if (name := fold_name(self._combiner, block.values)) is None:
             self._empty_hot_keys()  # If combining was given up, the table's rows came before these.
             self._hold(block)
             return
@@ -115,7 +118,7 @@ class ShuffleBuffer:
                 block = self._hot.absorb(block)
             elif self._tables_left:
                 self._tables_left -= 1
-                self._hot = HotKeys.for_block(self._combiner.name, block, self._limit_bytes() // 8)
+                self._hot = HotKeys.for_block(name, block, self._limit_bytes() // 8)
             self._hold(block)
 
     def spill_all(self) -> None:
@@ -153,7 +156,7 @@ class ShuffleBuffer:
         if not rows or self._combiner is None:
             return
         with self._attempt.doing("combining"):
-            for block in combine(self._attempt, self._combiner, self._held.take()):
+            for block in self._combined(self._combiner, self._held.take()):
                 # What is being combined still takes the other half.
                 if self._held.footprint_with(block) > self._limit_bytes() // 2:
                     self._spill_held()
@@ -162,6 +165,16 @@ class ShuffleBuffer:
         self._held.release()
         if rows > 100_000 and rows_left > 0.9 * rows:
             self._combiner = None  # Nearly every key is new, so combining costs more than it saves.
+
+    def _combined(self, combiner: Callable[..., Any] | ColumnCombiner, block: Block) -> Iterator[Block]:
+        blocks = combine(self._attempt, combiner, block)
+        del block
+        try:
+            yield from blocks
+        except Exception:
+            if self._sink.origin and isinstance(mark := self._attempt.blamed, KeyMark):
+                self._attempt.blamed = replace(mark, noun=f"a key of {self._sink.origin}")
+            raise
 
     def _spill_held(self) -> None:
         if self._held.rows:

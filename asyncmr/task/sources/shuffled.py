@@ -1,15 +1,19 @@
 """A task's partition of earlier stages' shuffle files, sorted so that equal keys are neighbours."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from asyncmr.shuffle import hash_order, spill
+from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.external_sort import ExternalSort
 from asyncmr.shuffle.groups import GroupedBlock, GroupFinder, Groups
 from asyncmr.task.attempt import RunningAttempt, show
 from asyncmr.task.program import Source, UserParts
+from asyncmr.task.sources.grouped import GroupedStream
 from asyncmr.task.sources.key_cursor import KeyCursor
 from asyncmr.task.sources.ranking import ranked
 from asyncmr.task.streams import Stream
@@ -21,16 +25,23 @@ class ShuffleSource(Source):
 
     With `sort_values`, they are sorted: by themselves if it is True, or else by what it returns for each.
     So are they if the blocks were written with ranks. Keys ascend, unless they come `in_hash_order`.
+    The budget is shared by as many `sorts`: one, and one for each call of `sorted_within_keys`.
     """
 
     sort_values: bool | Callable[[Any], Any] = False
     edges: int = 1
     in_hash_order: bool = False
+    sorts: int = 1
 
     @contextmanager
     def open(self, attempt: RunningAttempt, budget_bytes: int) -> Iterator[Stream]:
-        with closing(ExternalSort(budget_bytes, f"{attempt.scratch_prefix}run-")) as sort:
-            partition = SortedPartition(attempt, sort, self)
+        with ExitStack() as open_sorts:
+            prefixes = (f"{attempt.scratch_prefix}run{number or ''}-" for number in range(self.sorts))
+            sorts = [
+                open_sorts.enter_context(closing(ExternalSort(budget_bytes // self.sorts, prefix)))
+                for prefix in prefixes
+            ]
+            partition = SortedPartition(attempt, sorts[0], self, sorts[1:])
             yield partition
             partition.note_totals()
 
@@ -38,18 +49,20 @@ class ShuffleSource(Source):
         return [("the sort_values function", self.sort_values)]
 
 
-class SortedPartition(Stream):
-    """Its records are `(key, values)`. `reader` is what an error calls the function that takes them."""
-
-    def __init__(self, attempt: RunningAttempt, sort: ExternalSort, source: ShuffleSource) -> None:
+class SortedPartition(GroupedStream):
+    def __init__(
+        self,
+        attempt: RunningAttempt,
+        sort: ExternalSort,
+        source: ShuffleSource,
+        spare_sorts: Iterable[ExternalSort] = (),
+    ) -> None:
+        self._spare_sorts = iter(spare_sorts)
         self._attempt, self._sort, self._sort_values = attempt, sort, source.sort_values
         self._segments = attempt.segments(range(source.edges))
         self._in_hash_order = source.in_hash_order
         self._group_finder = GroupFinder()
         self._cursor = attempt.cursor = KeyCursor(self._group_finder)
-
-    def records(self) -> Iterator[Any]:
-        return iter(self.groups(""))
 
     def sorted_blocks(self, reader: str) -> Iterator[GroupedBlock]:
         attempt, cursor = self._attempt, self._cursor
@@ -65,6 +78,15 @@ class SortedPartition(Stream):
         if self._in_hash_order:
             blocks = map(hash_order.without_hashes, blocks)
         return attempt.timed("merging", map(self._noted, self._group_finder.group(blocks)))
+
+    def sorted_within_keys(self, select: Callable[[pa.Array], pa.Array]) -> Iterator[pa.Array]:
+        """The columns of keys that `select` makes from the values, sorted within each key in hash order."""
+        attempt, sort = self._attempt, next(self._spare_sorts)
+        with attempt.doing("merging"):
+            for block in attempt.timed("reading", spill.read(self._segments)):
+                sort.add(Block(hash_order.sort_keys(block.keys), pa.nulls(len(block)), select(block.values)))
+                del block
+        yield from (block.ranks for block in attempt.timed("merging", sort.sorted()))
 
     def groups(self, reader: str) -> Groups:
         self._cursor.groups = Groups(self.sorted_blocks(reader))

@@ -1,0 +1,170 @@
+"""The reducer's part: from the sorted rows of measures to the aggregates of each key."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from asyncmr import columns
+from asyncmr.columns.text import Numbers
+from asyncmr.shuffle import keys
+from asyncmr.shuffle.groups import GroupedBlock
+from asyncmr.task.aggregates import measures
+from asyncmr.task.aggregates.measures import Failed, Measure
+from asyncmr.task.aggregates.sorted_values import SortedValues, interpolate, quantile_places
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """How the aggregate `name`, such as "mean", comes from the measures at these `places`.
+
+    A mean takes a sum and a count, and a quantile all the values and their count.
+    """
+
+    name: str
+    places: tuple[int, ...]
+    q: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """Some keys, a column for each recipe, and by its row the error of each key that has no result."""
+
+    keys: pa.Array
+    results: list[pa.Array]
+    errors: dict[int, Exception]
+
+
+@dataclass(frozen=True, slots=True)
+class _Keys:
+    """Neighbouring keys, with the rows of the measures that need no sorting.
+
+    `sizes` counts each key's rows as they came, before any was shrunk.
+    """
+
+    names: pa.Array
+    given: list[pa.Array]
+    starts: Numbers
+    sizes: Numbers
+    errors: dict[int, Exception]
+
+    def fail(self, group: int, error: Exception) -> None:
+        self.errors.setdefault(group, error)
+
+
+class Finisher:
+    """`sort` gives the values of the measure at a place, sorted within each key."""
+
+    def __init__(
+        self, kept: Sequence[Measure], recipes: Sequence[Recipe], sort: Callable[[int], Iterable[pa.Array]]
+    ) -> None:
+        self._count, self._recipes = len(kept), recipes
+        self._kinds = {place: each.kind for place, each in enumerate(kept) if not each.needs_sorting}
+        self._sorted = {
+            place: SortedValues(sort(place)) for place, each in enumerate(kept) if each.needs_sorting
+        }
+
+    def totals(self, blocks: Iterable[GroupedBlock]) -> Iterator[Totals]:
+        last = None  # The next block may go on with this key.
+        for grouped in blocks:
+            joined = self._joined(last, grouped)
+            cut, ended = int(joined.starts[-1]), len(joined.starts) - 1
+            last = self._shrunk(joined, cut, ended)
+            if ended:
+                errors = {group: error for group, error in joined.errors.items() if group < ended}
+                given = [column[:cut] for column in joined.given]
+                yield self._finish(
+                    _Keys(joined.names[:-1], given, joined.starts[:-1], joined.sizes[:-1], errors)
+                )
+            del grouped, joined
+        if last is not None:
+            yield self._finish(last)
+
+    def _joined(self, last: _Keys | None, grouped: GroupedBlock) -> _Keys:
+        block, starts = grouped.block, grouped.starts
+        members = measures.members(block.values, self._count)
+        given, names = [members[place] for place in self._kinds], block.keys.take(starts)
+        if last is None:
+            return _Keys(names, given, starts, np.diff(starts, append=len(block)), {})
+        sizes = np.diff(starts, prepend=-last.sizes[0], append=len(block))
+        return _Keys(
+            keys.concat([last.names, names]) if len(names) else last.names,
+            [columns.concat(parts) for parts in zip(last.given, given, strict=True)],
+            np.append(0, starts + (len(last.given[0]) if given else 1)),
+            sizes,
+            last.errors,
+        )
+
+    def _shrunk(self, joined: _Keys, cut: int, group: int) -> _Keys:
+        """The last key alone. Once it has failed, its values are dropped."""
+        errors = {0: joined.errors[group]} if group in joined.errors else {}
+        last = _Keys(joined.names.take([group]), [], np.zeros(1, np.int64), joined.sizes[group:], errors)
+        if joined.given and not errors:
+            given = [column[cut:] for column in joined.given]
+            last.given[:], _ = measures.shrink(
+                list(self._kinds.values()), given, last.starts, last.fail, True
+            )
+        if errors:
+            last.given[:] = [
+                pa.array([0]) if kind == "count" else pa.nulls(1) for kind in self._kinds.values()
+            ]
+        return last
+
+    def _finish(self, ended: _Keys) -> Totals:
+        folded = {
+            place: measures.finish(kind, column, ended.starts, ended.fail)
+            for (place, kind), column in zip(self._kinds.items(), ended.given, strict=True)
+        }
+        results: dict[Recipe, pa.Array] = {}
+        for recipe in self._recipes:
+            if recipe in results:
+                continue
+            first = recipe.places[0]
+            if recipe.name == "mean":
+                results[recipe] = _means(folded[first], folded[recipe.places[1]], ended.fail)
+            elif recipe.name == "count_distinct":
+                results[recipe] = pa.array(self._sorted[first].count_distinct(ended.sizes))
+            elif recipe.name == "quantile":
+                results |= self._quantiles(recipe.places, folded[recipe.places[1]].to_numpy(), ended)
+            else:
+                results[recipe] = folded[first]
+        return Totals(ended.names, [results[recipe] for recipe in self._recipes], ended.errors)
+
+    def _quantiles(self, places: tuple[int, ...], counts: Numbers, ended: _Keys) -> dict[Recipe, pa.Array]:
+        """All those of one value, since it is read once."""
+        recipes = [each for each in self._recipes if each.name == "quantile" and each.places == places]
+        wanted = np.hstack([quantile_places(ended.sizes, counts, each.q) for each in recipes])
+        picked = list(zip(*self._sorted[places[0]].pick(ended.sizes, wanted), strict=True))
+        return {
+            each: _for_each_group(
+                partial(interpolate, each.q), [counts.tolist(), *picked[4 * n : 4 * n + 4]], ended.fail
+            )
+            for n, each in enumerate(recipes)
+        }
+
+
+def _means(sums: pa.Array, counts: pa.Array, failed: Failed) -> pa.Array:
+    if sums.type == pa.float64() or (sums.type == pa.int64() and _fit_floats(sums.to_numpy())):
+        return pa.array(sums.to_numpy() / counts.to_numpy())
+    arguments = [columns.to_python(sums), columns.to_python(counts)]
+    return _for_each_group(lambda total, count: None if total is None else total / count, arguments, failed)
+
+
+def _fit_floats(numbers: Numbers) -> bool:
+    return bool(numbers.min() >= -(2**53) and numbers.max() <= 2**53)
+
+
+def _for_each_group(
+    function: Callable[..., Any], arguments: Sequence[Sequence[Any]], failed: Failed
+) -> pa.Array:
+    results = []
+    for group, given in enumerate(zip(*arguments, strict=True)):
+        try:
+            results.append(function(*given))
+        except Exception as error:
+            failed(group, error)
+            results.append(None)
+    return columns.from_arrow(results)

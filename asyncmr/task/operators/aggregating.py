@@ -1,0 +1,193 @@
+"""The operators on either side of an aggregate's shuffle, and its combiner. See `task.aggregates`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from asyncmr import columns
+from asyncmr.columns.kinds import tagged
+from asyncmr.columns.text import Numbers
+from asyncmr.errors import ContractError
+from asyncmr.shuffle import keys
+from asyncmr.shuffle.block import Block
+from asyncmr.task import bad_records
+from asyncmr.task.aggregates import measures
+from asyncmr.task.aggregates.finishing import Finisher, Recipe, Totals
+from asyncmr.task.aggregates.measures import Measure
+from asyncmr.task.attempt import NO_POSITION, RunningAttempt, Tally, show
+from asyncmr.task.combining import ColumnCombiner
+from asyncmr.task.origin import Origin
+from asyncmr.task.program import Operator
+from asyncmr.task.selectors import Selector
+from asyncmr.task.sources.grouped import GroupedStream
+from asyncmr.task.sources.shuffled import SortedPartition
+from asyncmr.task.streams import BlockStream, ColumnStream, RecordStream, Stream
+from asyncmr.wire.attempts import BadRecord
+
+
+@dataclass(frozen=True, slots=True)
+class Aggregation:
+    """The measures that the recipes need, taken from `selected` values of each record.
+
+    Unless it `has_key`, all records are one group, which has a result even if there are none.
+    """
+
+    origin: Origin
+    selected: int
+    measures: tuple[Measure, ...]
+    recipes: tuple[Recipe, ...]
+    has_key: bool
+
+    def mark(self, names: pa.Array, row: int) -> "_GroupMark":
+        key = columns.to_python(keys.to_column(names)[row : row + 1])[0]
+        if self.has_key:
+            return _GroupMark(f"a key of {self.origin}", show(key))
+        return _GroupMark(f"the records given to {self.origin}", "")
+
+    def may_skip(self, attempt: RunningAttempt, error: Exception) -> bool:
+        return self.has_key and bad_records.may_skip(attempt, error)
+
+    def fail(self, attempt: RunningAttempt, error: Exception, mark: "_GroupMark | None") -> NoReturn:
+        attempt.blamed, attempt.function = mark, f"operator {self.origin.call if mark else self.origin}"
+        attempt.is_pipeline, attempt.could_skip = True, self.has_key
+        raise error from error.__cause__
+
+
+@dataclass(frozen=True, slots=True)
+class _GroupMark:
+    place: str
+    key: str
+    position: int = NO_POSITION
+    path: None = None
+
+    def describe(self, exactly: bool = True) -> BadRecord:
+        return BadRecord(self.position, self.place, self.key)
+
+
+@dataclass(frozen=True, slots=True)
+class TakeMeasures(Operator):
+    """Turns pairs with the selected values into pairs with the measures."""
+
+    aggregation: Aggregation
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        return BlockStream(lambda: (self._measured(attempt, block) for block in stream.blocks()))
+
+    def _measured(self, attempt: RunningAttempt, block: Block) -> Block:
+        selected, taken = measures.members(block.values, self.aggregation.selected), []
+        for measure in self.aggregation.measures:
+            if measure.value is None:
+                taken.append(pa.array(np.ones(len(block), np.int64)))
+            elif measure.kind == "count":
+                taken.append(pa.array(measures.is_present(selected[measure.value]).astype(np.int64)))
+            elif measure.needs_sorting:
+                taken.append(self._sortable(attempt, selected[measure.value]))
+            else:
+                taken.append(selected[measure.value])
+        return Block(block.keys, measures.as_one_column(taken))
+
+    def _sortable(self, attempt: RunningAttempt, values: pa.Array) -> pa.Array:
+        try:
+            values = keys.checked(values)
+        except ContractError as error:
+            refusal = ContractError(f"count_distinct and quantile compare values as keys, and {error}")
+            self.aggregation.fail(attempt, refusal, None)
+        return values
+
+
+@dataclass(frozen=True, slots=True)
+class ShrinkMeasures(ColumnCombiner):
+    """A key that fails here would fail its reducer, which alone can skip it."""
+
+    aggregation: Aggregation
+
+    def fold_name(self, values: pa.Array) -> str | None:
+        first, *others = self.aggregation.measures
+        return None if others else measures.fold_name(first.kind, values)
+
+    def combine(self, attempt: RunningAttempt, names: pa.Array, values: pa.Array, starts: Numbers) -> Block:
+        aggregation, kinds = self.aggregation, [each.kind for each in self.aggregation.measures]
+
+        def failed(group: int, error: Exception) -> None:
+            if not aggregation.may_skip(attempt, error):
+                aggregation.fail(attempt, error, aggregation.mark(names, group))
+
+        shrunk, rows = measures.shrink(kinds, measures.members(values, len(kinds)), starts, failed, False)
+        if len(shrunk[0]) > len(names):
+            names = names.take(np.repeat(np.arange(len(rows)), rows))
+        return Block(names, measures.as_one_column(shrunk))
+
+
+@dataclass(frozen=True, slots=True)
+class FinishAggregates(Operator):
+    """Gives `(key, result)` for each key, or with `names` a dict, which begins with the `key_fields`.
+
+    Each of those is a name, and what selects its value from the key.
+    """
+
+    aggregation: Aggregation
+    names: tuple[str, ...] = ()
+    key_fields: tuple[tuple[str, Selector], ...] = ()
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        assert isinstance(stream, GroupedStream)
+        aggregation = self.aggregation
+
+        def sort(place: int) -> Iterator[pa.Array]:
+            assert isinstance(stream, SortedPartition)
+            return stream.sorted_within_keys(
+                lambda values: keys.from_column(measures.members(values, len(aggregation.measures))[place])
+            )
+
+        def batches() -> Iterator[pa.Array]:
+            finisher, is_empty = Finisher(aggregation.measures, aggregation.recipes, sort), True
+            for totals in attempt.timed("combining", finisher.totals(stream.sorted_blocks(""))):
+                yield from filter(len, [self._without_failures(attempt, totals)])
+                is_empty = False
+            if is_empty and not aggregation.has_key:
+                counts = [each.name in ("count", "count_distinct") for each in aggregation.recipes]
+                yield self._records(
+                    pa.nulls(1), [pa.array([0]) if is_count else pa.nulls(1) for is_count in counts]
+                )
+
+        return ColumnStream(batches)
+
+    def _without_failures(self, attempt: RunningAttempt, totals: Totals) -> pa.Array:
+        records = self._records(keys.to_column(totals.keys), totals.results)
+        for row, error in sorted(totals.errors.items()):
+            mark = self.aggregation.mark(totals.keys, row)
+            if not self.aggregation.may_skip(attempt, error):
+                self.aggregation.fail(attempt, error, mark)
+            skipped = BadRecord(mark.position, mark.place, mark.key, traceback=attempt.explain(error))
+            bad_records.leave_out_within_limit(attempt, skipped)
+        return (
+            records.take(np.delete(np.arange(len(records)), list(totals.errors)))
+            if totals.errors
+            else records
+        )
+
+    def _records(self, names: pa.Array, results: list[pa.Array]) -> pa.Array:
+        if not self.names:
+            return columns.tuples([names, *results])
+        fields = {name: selector.values_of(names) for name, selector in self.key_fields}
+        fields |= zip(self.names, results, strict=True)
+        return tagged("dict", pa.StructArray.from_arrays(list(fields.values()), list(fields)))
+
+
+@dataclass(frozen=True, slots=True)
+class CountRecords(Operator):
+    """Gives one number for the task."""
+
+    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        def count() -> Iterator[Any]:
+            if stream.is_columnar:
+                yield sum(map(len, stream.batches()))
+                return
+            tally = Tally()
+            RecordStream(lambda: tally.counting(stream.records())).drain()
+            yield tally.count
+
+        return RecordStream(count)
