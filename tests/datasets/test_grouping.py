@@ -226,6 +226,20 @@ def test_reduce(tmp_path):
         assert sorted(found[name]) == sorted((key, oracle(group)) for key, group in groups.items()), name
 
 
+def test_fields_of_arrow_batches_give_what_their_records_give(tmp_path):
+    fields = ["k", "small", "price", "money", "wait", "rare"]
+    rows = [{name: row[name] for name in fields} for row in random_rows(300, ["a", "b", None])]
+    tables = from_files(tmp_path / "in", rows).map_batches(pa.Table.from_pylist, format="list")
+    aggregates = {
+        f"{name} {field}": getattr(agg, name)(field)
+        for name in ("mean", "max", "count_distinct")
+        for field in fields[1:]
+    }
+    sources = {"columns": tables, "records": tables.map(dict)}
+    found = computed({name: each.group_by("k").aggregate(**aggregates) for name, each in sources.items()})
+    assert len(found["columns"]) == 3 and found["columns"] == found["records"]
+
+
 def test_records_that_are_already_partitioned_are_not_shuffled(tmp_path):
     rows = [{"k": n % 70, "j": n % 2, "n": n} for n in range(200)]
     data = from_files(tmp_path / "in", rows)

@@ -165,7 +165,11 @@ def fold_name(kind: str, values: pa.Array) -> str | None:
 
 def _fold_exactly(kind: str, present: _Present) -> pa.Array | None:
     name = fold_name(kind, present.values)
-    return None if name is None else fold.fold(name, present.values, present.starts)
+    if name is not None:
+        return fold.fold(name, present.values, present.starts)
+    if kind == "sum" and kind_of(present.values) == "decimal":
+        return sums.of_decimals(present.values, present.starts)
+    return None
 
 
 def _extremes(kind: str, column: pa.Array, from_first_value: bool) -> Callable[[list[Any]], list[Any]]:

@@ -9,14 +9,17 @@ import reprlib
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from asyncmr.columns.scalars import from_scalars
 from asyncmr.columns.text import Numbers
 from asyncmr.errors import ContractError
 from asyncmr.shuffle.reducers.sums import add_decimals, total, widened
+from asyncmr.task.combining import python_groups
 
 _NUMBERS = frozenset([bool, int, float])
 _LARGEST_EXPONENT = 1023
@@ -56,6 +59,14 @@ def rounded_by_group(terms: Numbers) -> Numbers:
     longer = np.flatnonzero(np.count_nonzero(terms, axis=1) > 2)
     sums[longer] = list(map(math.fsum, terms[longer].tolist()))
     return sums
+
+
+def of_decimals(decimals: pa.Array, starts: Numbers) -> pa.Array | None:
+    """The sum of each group of a column of decimals, or None if some cannot be added."""
+    groups = python_groups(decimals, starts, np.append(starts[1:], len(decimals)))
+    with suppress(ArithmeticError):
+        return from_scalars(list(map(partial(reduce, add_decimals), groups)), Decimal)
+    return None
 
 
 def terms_of(values: list[Any]) -> list[Any]:

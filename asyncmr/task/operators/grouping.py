@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from inspect import isasyncgen
 from itertools import chain
+from types import GeneratorType
 from typing import Any
 
 import pyarrow as pa
@@ -114,7 +115,8 @@ class ReduceGroups(Operator):
             groups = stream.groups("")
             for key, values in admitted(groups):
                 try:
-                    yield from results(function(key, values))
+                    returned = function(key, values)
+                    yield from returned if type(returned) is GeneratorType else results(returned)
                 except BaseException as error:
                     if groups.failure is not None:  # Its values could not be read, through no fault of its.
                         raise groups.failure from None

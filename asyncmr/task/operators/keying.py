@@ -3,12 +3,14 @@
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from asyncmr import columns
+from asyncmr.columns.short_keys import MAX_CHARACTERS, ShortKeys
 from asyncmr.errors import ContractError
 from asyncmr.shuffle import key_rule, keys
 from asyncmr.shuffle.block import Block
@@ -18,6 +20,8 @@ from asyncmr.task.origin import Origin
 from asyncmr.task.program import Operator, UserParts
 from asyncmr.task.selectors import Selector, compile_selection
 from asyncmr.task.streams import BlockStream, RecordStream, Stream, blocks_of
+
+_TEXTS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +80,11 @@ class KeyBy(Operator):
         key = 0 if self.key is None else self.key.as_key()
         value = self.value if self.rank is None else (self.value, self.rank.as_key())
         site = CallSite(attempt, self.origin, records, self._selectors())
+        if self.key == Selector() and value in (None, Selector()):
+            rest = yield from _while_short_text(site.records(), are_values=value is not None)
+            site = CallSite(
+                attempt, self.origin, RecordStream(lambda: rest, records.follows_cursor), self._selectors()
+            )
         selection = compile_selection((key, value))
         if site.is_skipping:
             pairs = site.map(lambda record: self._checked(*selection.select(record))).records()
@@ -84,7 +93,7 @@ class KeyBy(Operator):
                 site.records(), lambda error, record: site.fail(error, site.mark(record))
             )
         blocks = _blaming_the_record(pairs)
-        return blocks if self.rank is None else (self._with_ranks(site, block) for block in blocks)
+        yield from blocks if self.rank is None else map(partial(self._with_ranks, site), blocks)
 
     def _checked(self, key: Any, value: Any) -> tuple[Any, Any]:
         """A key that cannot be one has to fail within the call, for its record to be skipped."""
@@ -101,6 +110,24 @@ class KeyBy(Operator):
             refusal = ContractError(f"records are sorted as keys are, and {error}")
             site.fail(refusal, CallMark(self.origin, NO_RECORD, None), can_skip=False)
         return Block(block.keys, values, ranks)
+
+
+def _while_short_text(records: Iterator[Any], are_values: bool) -> Generator[Block, None, Iterator[Any]]:
+    """A quicker way for records that are their own keys, such as words. Returns those that are left."""
+    while True:
+        gathered, others = ShortKeys(), []
+        add_length, write = gathered.append, gathered.text.write
+        for record in islice(records, _TEXTS_AT_ONCE):
+            if type(record) is str and len(record) <= MAX_CHARACTERS:
+                add_length(write(record))
+            else:
+                others.append(record)
+                break
+        if gathered:
+            texts = gathered.take(len(gathered))
+            yield Block(keys.from_column(texts), texts if are_values else pa.nulls(len(texts)))
+        if len(gathered) < _TEXTS_AT_ONCE:
+            return chain(others, records)
 
 
 def _blaming_the_record(pairs: Iterator[Any]) -> Iterator[Block]:
