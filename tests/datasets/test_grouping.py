@@ -230,7 +230,9 @@ def test_reduce(tmp_path):
 def test_fields_of_arrow_batches_give_what_their_records_give(tmp_path):
     fields = ["k", "small", "price", "money", "wait", "rare"]
     rows = [{name: row[name] for name in fields} for row in random_rows(300, ["a", "b", None])]
-    tables = from_files(tmp_path / "in", rows).map_batches(pa.Table.from_pylist, format="list")
+    tables = from_files(tmp_path / "in", rows).map_batches(
+        lambda batch: pa.Table.from_pylist(batch), format="list"
+    )
     aggregates = {
         f"{name} {field}": getattr(agg, name)(field)
         for name in ("mean", "max", "count_distinct")
