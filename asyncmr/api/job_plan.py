@@ -107,8 +107,13 @@ def _own_operators(job: Job[Any, Any]) -> tuple[Operator, ...]:
     if job.map_split is not None:
         return (MapSplit(job.map_split),)
     if job.map_batches is not None:
-        return (MapBatches(job.map_batches, job.reduce is not None, job.reduce is reducers.values),)
+        return (batches_of(job),)
     return ()
+
+
+def batches_of(job: Job[Any, Any]) -> MapBatches:
+    assert job.map_batches is not None
+    return MapBatches(job.map_batches, job.reduce is not None, job.reduce is reducers.values)
 
 
 def _name(job: Job[Any, Any], inputs: Sequence[JobInput], origin: str) -> str:

@@ -42,10 +42,14 @@ class LaterWave:
 
 @dataclass(frozen=True, slots=True)
 class FromShuffle:
-    """A task for each partition: as many as the data needs, or `reducers`. A combiner `shrinks` the data."""
+    """A task for each partition: as many as the data needs, or `reducers`. A combiner `shrinks` the data.
+
+    `size_bytes` is a guess at what the stage gives, where that does not grow with the input.
+    """
 
     reducers: int | None = None
     shrinks: bool = False
+    size_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,7 +33,7 @@ def lay_out(plan: Plan, options: Options, slots: int) -> Layout:
     inputs: list[list[TaskInput]] = [[] for _ in plan.stages]
     counts, notes = [0] * len(plan.stages), list[Note]()
     waves: dict[int, list[list[TaskInput]]] = {}
-    for number, (stage, input_bytes) in enumerate(zip(plan.stages, _input_bytes(plan, files), strict=True)):
+    for number, (stage, load) in enumerate(zip(plan.stages, _loads(plan), strict=True)):
         tasks = stage.tasks
         if isinstance(tasks, FromFiles):
             waves[number], its_notes = splitting.cut(files[number], tasks, options.maps, slots)
@@ -43,7 +43,7 @@ def lay_out(plan: Plan, options: Options, slots: int) -> Layout:
             inputs[number] = waves[tasks.first][tasks.wave]
             counts[number] = len(inputs[number])
         elif isinstance(tasks, FromShuffle):
-            counts[number] = _count_reducers(tasks, input_bytes, options, slots)
+            counts[number] = _count_reducers(tasks, load, options, slots)
         elif isinstance(tasks, SameAs):
             counts[number] = counts[tasks.stage]
     for number, stage in enumerate(plan.stages):
@@ -68,18 +68,44 @@ def _files(tasks: FromFiles) -> list[InputFile]:
     return files
 
 
-def _input_bytes(plan: Plan, files: dict[int, list[InputFile]]) -> list[int]:
-    """For each stage, the size of all the files from which it descends: the best guess at its own input."""
-    sizes = {number: sum(file.size_bytes for _, _, file in listed) for number, listed in files.items()}
-    origins: list[frozenset[int]] = []
+@dataclass(frozen=True, slots=True)
+class _Load:
+    """The best guess at a stage's input.
+
+    `sizes` has the bytes of each stage from which its records descend, so a loop counts its files once.
+    `parts` is the most that the user has divided them into on the way, as is done for costly records.
+    """
+
+    sizes: dict[int, int]
+    parts: int = 1
+
+
+def _loads(plan: Plan) -> list[_Load]:
+    taken: list[_Load] = []
+    given: list[_Load] = []
     for number, stage in enumerate(plan.stages):
-        inherited = (origins[edge.source] for edge in stage.edges if edge.kind != "summary")
-        origins.append(frozenset([number] if number in files else []).union(*inherited))
-    return [sum(sizes[origin] for origin in each) for each in origins]
+        tasks, sources = stage.tasks, [given[edge.source] for edge in stage.edges if edge.kind == "partition"]
+        if isinstance(tasks, FromFiles):
+            sources.append(_Load({number: tasks.size_bytes}, max(1, tasks.records)))
+        elif isinstance(tasks, LaterWave):
+            sources.append(given[tasks.first])
+        sizes: dict[int, int] = {}
+        for source in sources:
+            sizes |= source.sizes
+        taken.append(load := _Load(sizes, max((source.parts for source in sources), default=1)))
+        if isinstance(tasks, FromShuffle) and tasks.size_bytes is not None:
+            load = _Load({number: min(tasks.size_bytes, sum(sizes.values()))})
+        elif isinstance(tasks, FromShuffle) and tasks.reducers:
+            load = _Load(sizes, tasks.reducers)
+        given.append(load)
+    return taken
 
 
-def _count_reducers(tasks: FromShuffle, input_bytes: int, options: Options, slots: int) -> int:
-    chosen = splitting.choose_reducers(input_bytes, tasks.shrinks, options.settings.budget_bytes, slots)
+def _count_reducers(tasks: FromShuffle, load: _Load, options: Options, slots: int) -> int:
+    input_bytes, budget_bytes = sum(load.sizes.values()), options.settings.budget_bytes
+    chosen = max(
+        splitting.choose_reducers(input_bytes, tasks.shrinks, budget_bytes, slots), min(load.parts, slots)
+    )
     reducers: int = tasks.reducers or options.reducers or chosen
     check_whole("reducers", reducers, 1, MAX_REDUCERS)
     return reducers

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from asyncmr import columns
 from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.streams import Stream
+from asyncmr.task.streams import Stream, as_column
 from asyncmr.wire.messages import unpack
 
 
@@ -45,6 +44,4 @@ def total_of(counts: tuple[Counts, ...], attempt: RunningAttempt) -> int:
 
 def columns_of(stream: Stream) -> Iterator[pa.Array]:
     """Its records as columns, none of which is empty."""
-    for batch in filter(len, stream.batches()):
-        yield columns.from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
-        del batch  # It may be large, and so may the next.
+    return map(as_column, filter(len, stream.batches()))

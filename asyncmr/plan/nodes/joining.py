@@ -80,7 +80,7 @@ class Join(Node):
 
 class _JoinPlanner:
     def __init__(self, builder: PlanBuilder, join: Join, left: _Input, right: _Input) -> None:
-        self._builder, self._kind, self._call = builder, join.kind, join.origin.call
+        self._builder, self._kind, self._origin = builder, join.kind, join.origin
         self._left, self._right = left, right
         comparing = CompareKeyTypes(join.origin, left.summary, right.summary)
         self._checking = builder.stage(comparing, FromShuffle(1), "check that the keys' types can match")
@@ -103,11 +103,9 @@ class _JoinPlanner:
         (point,) = staying.flow.points
         point = self._ready_for(point, moving)
         edges = self._send(moving, point, moving.shuffle_label)
-        label = (
-            f"{self._call}: merge, with no shuffle of the {staying.name} side, which is already partitioned"
-        )
+        label = f"{self._origin.call}: merge, with no shuffle of the {staying.name} side: it is partitioned"
         return self._builder.add(
-            self._keyed(staying, point), MergeJoin(self._kind, edges, staying.is_right), label
+            self._keyed(staying, point), MergeJoin(self._kind, edges, staying.is_right, self._origin), label
         )
 
     def _broadcast(self, staying: _Input, moving: _Input) -> tuple[Point, ...]:
@@ -121,7 +119,7 @@ class _JoinPlanner:
             else:
                 edges = self._send(moving, point, f"broadcast, as the small {moving.name} side", "broadcast")
                 shuffles = [point.stage.edges[edge] for edge in edges]
-            label = f"{self._call}: look up in the broadcast {moving.name} side"
+            label = f"{self._origin.call}: look up in the broadcast {moving.name} side"
             points.append(
                 builder.add(self._keyed(staying, point), BroadcastJoin(kind, edges, staying.is_right), label)
             )
@@ -133,7 +131,9 @@ class _JoinPlanner:
         root = self._builder.stage(source, FromShuffle(), "sort both sides by key").root
         self._send(left, root, left.shuffle_label)
         edges = self._send(right, root, right.shuffle_label)
-        return self._builder.add(root, MergeJoin(self._kind, edges, is_right=False), f"{self._call}: merge")
+        return self._builder.add(
+            root, MergeJoin(self._kind, edges, False, self._origin), f"{self._origin.call}: merge"
+        )
 
     def _ready_for(self, point: Point, moving: _Input) -> Point:
         """The point itself, or its records in a later stage if its own cannot wait for the other side."""

@@ -47,9 +47,9 @@ def _limited(builder: PlanBuilder, flow: Flow, n: int) -> Flow:
 
     A wave reads nothing if the ones before it have found enough.
     """
-    errors, gathering = builder.new_summary(), None
+    errors, gathering, guess_bytes = builder.new_summary(), None, n * _GUESSED_RECORD_BYTES
     if n <= _MOST_FOR_ONE_TASK:
-        gathering = builder.stage(StoredSource(), FromShuffle(1), "all that was sent")
+        gathering = builder.stage(StoredSource(), FromShuffle(1, size_bytes=guess_bytes), "all that was sent")
     shuffles: list[PlannedEdge] = []
     kept: list[Point] = []
     for point in flow.points:
@@ -71,7 +71,6 @@ def _limited(builder: PlanBuilder, flow: Flow, n: int) -> Flow:
         counts = _counts(builder, shuffles, point.stage)
         dropping = DropSurplus(n, counts, errors, None if gathering else own)
         points.append(builder.add(point, dropping, f"limit({n})"))
-    guess_bytes = n * _GUESSED_RECORD_BYTES
     return Flow(tuple(points), input_bytes=min(guess_bytes, flow.input_bytes or guess_bytes))
 
 

@@ -25,7 +25,7 @@ def shuffle_by_range(
 ) -> None:
     """Send the pairs to the stage `to`, whose tasks get even ranges of the keys. `sink` may combine."""
     points = list(pairs.points)
-    if to.tasks == FromShuffle(1):
+    if isinstance(to.tasks, FromShuffle) and to.tasks.reducers == 1:
         for point in points:
             builder.connect(point, lambda shuffle: replace(sink, shuffle=shuffle, partition=None), to, label)
         return

@@ -1,7 +1,6 @@
 """The two ways in which a stage's own pairs meet the other side of a join."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +14,10 @@ from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.joining.merging import NO_ROWS, merged
 from asyncmr.task.joining.one_key import JoinKind
 from asyncmr.task.joining.table import Table
+from asyncmr.task.operators.grouping import checked_partition
+from asyncmr.task.operators.sorting import new_sort
+from asyncmr.task.origin import Origin
 from asyncmr.task.program import Operator
-from asyncmr.task.scratch import scratch_prefix
 from asyncmr.task.selectors import Selector
 from asyncmr.task.sources.shuffled import SortedPartition
 from asyncmr.task.streams import ColumnStream, Stream
@@ -59,14 +60,16 @@ class _Joining(Operator):
 class MergeJoin(_Joining):
     """For a stream in hash order: a shuffle's sorted partition, or the pairs of records that were one."""
 
+    origin: Origin
+
     def _joined(self, attempt: RunningAttempt, stream: Stream) -> Generator[pa.Array, None, None]:
-        with closing(ExternalSort(self.budget_bytes(attempt), scratch_prefix(attempt))) as sort:
+        with new_sort(attempt, self.budget_bytes(attempt)) as sort:
             self._load_other_side(attempt, sort)
             blocks: Iterable[Block]
             if isinstance(stream, SortedPartition):
                 blocks = (grouped.block for grouped in stream.sorted_blocks(""))
             else:
-                blocks = stream.blocks()
+                blocks = checked_partition(attempt, self.origin, stream.blocks())
             own = attempt.timed("user code", map(hash_order.with_hashes, blocks))
             sides = (sort.sorted(), own) if self.is_right else (own, sort.sorted())
             yield from attempt.timed("merging", merged(*sides, self.kind))
@@ -77,7 +80,7 @@ class BroadcastJoin(_Joining):
     """For a stream in any order. `kind` takes the stream for the left side, and keeps no lone right rows."""
 
     def _joined(self, attempt: RunningAttempt, stream: Stream) -> Generator[pa.Array, None, None]:
-        with closing(ExternalSort(self.budget_bytes(attempt) * 2 // 3, scratch_prefix(attempt))) as sort:
+        with new_sort(attempt, self.budget_bytes(attempt) * 2 // 3) as sort:
             join = self._by_lookup if self._load_other_side(attempt, sort) else self._by_sorting
             own = attempt.timed("user code", map(hash_order.with_hashes, stream.blocks()))
             for column in attempt.timed("merging", join(attempt, own, sort.sorted())):
@@ -101,8 +104,8 @@ class BroadcastJoin(_Joining):
         """
         budget_bytes = self.budget_bytes(attempt) // 6
         with (
-            closing(ExternalSort(budget_bytes, scratch_prefix(attempt))) as by_key,
-            closing(ExternalSort(budget_bytes, scratch_prefix(attempt))) as by_number,
+            new_sort(attempt, budget_bytes) as by_key,
+            new_sort(attempt, budget_bytes) as by_number,
         ):
             rows = 0
             for block in own:

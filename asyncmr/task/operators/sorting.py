@@ -1,7 +1,7 @@
 """What `sort` and `top` need beside the shuffle's own sort: a descending order, and the first few of many."""
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +16,19 @@ from asyncmr.shuffle.external_sort import ExternalSort
 from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.operators.limiting import first_rows
 from asyncmr.task.program import Operator
-from asyncmr.task.scratch import scratch_prefix
 from asyncmr.task.streams import BlockStream, Stream
 
 _PIECE_BYTES = 2**20
 # Fewer rows than this are not worth a sort of their own.
 _LEAST_SORTED_ROWS = 4096
+# With less than this, a sort would write runs of a few rows each.
+_LEAST_SORT_BYTES = 256 * 1024
+
+
+def new_sort(attempt: RunningAttempt, budget_bytes: int) -> AbstractContextManager[ExternalSort]:
+    """For an operator, of which a task may have several."""
+    prefix = f"{attempt.scratch_prefix}sort-{next(attempt.scratch_numbers)}-"
+    return closing(ExternalSort(max(budget_bytes, _LEAST_SORT_BYTES), prefix))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +65,7 @@ class FirstByKey(Operator):
         """
         half_bytes = self.budget_bytes(attempt) // 2
         held, last = Buffer(half_bytes), None
-        with closing(ExternalSort(half_bytes, scratch_prefix(attempt))) as sort:
+        with new_sort(attempt, half_bytes) as sort:
             for block in stream.blocks():
                 block = block if last is None else _before(block, last)
                 if held.rows and (block.is_large_row or held.footprint_with(block) > half_bytes):

@@ -1,0 +1,1 @@
+from tests.user import cluster, here, running  # noqa: F401
