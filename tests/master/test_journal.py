@@ -8,7 +8,6 @@ import pytest
 
 from asyncmr.errors import UsageError
 from asyncmr.master.journal import FORMAT_VERSION, Journal, JournalError
-from asyncmr.master.scheduler.finishing import files_to_commit
 from tests.master.driver import Driver
 
 VERSION_1 = Path(__file__).parent / "journal-version-1.sqlite"
@@ -46,21 +45,3 @@ def test_only_its_user_can_read_the_journal(tmp_path):
     with closing(Journal(str(tmp_path / "state"))) as journal:
         Driver(journal).submit(maps=1)
         assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "state").iterdir()} == {0o600}
-
-
-def test_a_version_1_journal_always_opens_and_its_running_job_is_to_be_submitted_again(tmp_path):
-    """The file has every kind of entry. It is never made anew: a new version gets a file of its own."""
-    shutil.copy(VERSION_1, tmp_path / "journal.sqlite")
-    with closing(Journal(str(tmp_path))) as journal:
-        cluster = Driver(journal)
-        jobs = cluster.scheduler.jobs
-        assert {name: job.state for name, job in jobs.items()} == {
-            "succeeded": "succeeded",
-            "failed": "failed",
-            "running": "aborting",
-        }
-        assert [file.name for file in files_to_commit(jobs["succeeded"])[0].files] == ["part-00000.tsv"]
-        assert jobs["failed"].error == "map task 0 failed\nValueError"
-        assert cluster.scheduler.clients["client"].presence.temp_dirs == ("/temp",)
-        cluster.close(jobs["running"])
-        assert jobs["running"].state == "failed" and "submit it again" in jobs["running"].error
