@@ -135,7 +135,7 @@ class Journal:
                 self._db.execute("BEGIN")
                 for effect in stored:
                     self._store(effect)
-            if self._has_dropped_variables:  # They may be secrets, and the log still has them.
+            if self._has_dropped_variables:  # They may be secrets, and SQLite's log still has them.
                 self._has_dropped_variables = False
                 self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         except sqlite3.Error as error:

@@ -35,7 +35,7 @@ def upgraded(
 
 
 def _typed(fields: _Fields, kind: Any) -> Any:
-    """Fields that version 2 does not have are passed over."""
+    """Fields that version 2 does not have are ignored."""
     return msgspec.convert(fields, kind, builtin_types=(bytes,))
 
 

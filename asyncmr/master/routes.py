@@ -103,7 +103,7 @@ class Routes:
                 self._master.decide(self._scheduler.died, worker.id)
 
     async def lease(self, request: web.Request) -> web.Response:
-        """The long-poll. Nothing is taken by answering it, so an abandoned one costs no task."""
+        """The long-poll for new orders. Answering it changes nothing, so no task is lost with the answer."""
         lease = await receive(request, LeaseRequest)
         worker = self._scheduler.workers.get(lease.worker)
         if worker and worker.version <= lease.seen:

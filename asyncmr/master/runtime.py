@@ -75,12 +75,12 @@ class Master:
             self._journal.close()
 
     def decide(self, event: Callable[..., list[Effect]], *arguments: Any, answering: str = "") -> None:
-        """Put an event to the scheduler. The worker that it is `answering` gets its orders in the reply."""
+        """Give the scheduler an event. The worker `answering` is not woken: the reply has its orders."""
         self.check()
         self._carry_out(event(*arguments, self.now()), answering)
 
     def check(self) -> None:
-        """Nobody may hear of a decision that the journal does not hold."""
+        """Raise if the journal can take no more, since nobody may hear of a decision that is not in it."""
         if self._failure or self._stopping:
             raise self._failure or JournalError("the master is stopping")
 
@@ -186,7 +186,7 @@ class Master:
         return ""
 
     async def _retake_outputs(self) -> None:
-        """Outputs are held before new jobs come in, but a slow store holds up only its own jobs."""
+        """Lock the restored jobs' outputs before new jobs come in, without waiting long for a slow store."""
         for job in [job for job in self.scheduler.jobs.values() if not job.ended]:
             self._claims[job.id] = claim_for(job.spec.output, job.id, job.spec.settings, job.spec.outputs)
             self._retaking[job.id] = self._tasks.create_task(self._retake(job))

@@ -1,6 +1,6 @@
 """Journals that released versions wrote. They are never made anew: a new version gets a file of its own.
 
-`release-version-1.tar.gz` comes from a real master, which was killed while it committed one job and ran another:
+`release-version-1.tar.gz` comes from a real master that was killed as it committed a job and ran another:
 
     state/     its journal
     out/       the outputs of those two jobs, as it left them
@@ -26,8 +26,8 @@ from tests.fleet import Fleet
 from tests.master.driver import Driver
 
 HERE = Path(__file__).parent
-_OF_THE_PAST = """id name state submitted_at ended_at seconds phases input_bytes error data timeline partitions
-    hot_keys counters settings skipped_records attempts failed_attempts"""
+_OF_THE_PAST = """id name state submitted_at ended_at seconds phases input_bytes error data timeline
+    partitions hot_keys counters settings skipped_records attempts failed_attempts"""
 
 
 def opened(name, folder):

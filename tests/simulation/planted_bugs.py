@@ -8,6 +8,7 @@ from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.facts import Charged, Dropped, Outdated, Released, Reopened
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
+from asyncmr.master.scheduler.locations import LocationLog
 from asyncmr.master.scheduler.stage import Stage
 
 SYMPTOMS = {}
@@ -202,7 +203,19 @@ def files_that_were_made_again_go_again(patch):
     )
 
 
-# The journal.
+# The journal, and the size of the state.
+
+
+@caught_by("is not linear")
+def files_are_announced_to_each_task_that_reads_them(patch):
+    real = LocationLog.add
+
+    def add(log, attempt, digest, completes_stage):
+        for reader in attempt.task.stage.readers:
+            for _ in reader.tasks:
+                real(log, attempt, digest, completes_stage)
+
+    patch(LocationLog, "add", add)
 
 
 def _forgets(kind):

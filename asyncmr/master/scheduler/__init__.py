@@ -5,13 +5,14 @@ Its rules:
 
 1. A task can run once every task of the stages that it reads has finished. A task that reads a partition
    may start earlier, to fetch, and holds no slot until then.
-2. The first attempt at a task to finish wins, and its result *stands*.
+2. The first attempt at a task to finish wins. Its result *stands*: it is the one to be read and committed.
 3. Shuffle files can be lost. Their task runs again only if a later task still has to read them, and it may
    need lost files itself: so recovery goes back as far as it has to.
-4. If a task that ran again leaves something different, no result of the stages that read it stands any
-   more. They run again and may differ in turn: so recovery goes forward as far as it has to.
-5. Once all that read a stage have finished, its shuffle files are deleted. If they have to be made again
-   after all, they are then kept, so that a second loss costs only what was lost.
+4. If a task that ran again leaves something different, the stages that read it are *outdated*: none of
+   their results stands. They run again and may differ in turn: so recovery goes forward as far as it has to.
+5. Once all that read a stage have finished, it is *released*: its shuffle files are deleted. If a loss makes
+   them needed after all, it is *reopened*: all its tasks run again. Their files are then kept until the job
+   ends, so that a second loss costs only what was lost.
 6. The job is complete when every task's result stands.
 
 Deciding and recording are apart. `core` takes the events, and these modules decide what follows:

@@ -1,4 +1,4 @@
-"""Clients come and go; their temporary results, and the jobs that make those, go with them."""
+"""When a client has gone, its temporary results are deleted, and the jobs that make those are cancelled."""
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ class Clients:
         self.known: dict[str, KnownClient] = {}
 
     def hear(self, presence: Presence, now: float) -> None:
-        """A client that was only silent gets its results back, unless they are being deleted."""
+        """A client that was taken for gone keeps its results, unless their deletion has begun."""
         name, before = presence.client, self.known.get(presence.client)
         if before and before.sweeping:
             return
@@ -22,7 +22,9 @@ class Clients:
         client = self.known[name] = KnownClient(Presence(name, dirs), now)
         if presence.leaving:
             self._dismiss(client, now)
-        elif (before.gone or before.presence != client.presence) if before else dirs:
+            return
+        has_changed = (before.gone or before.presence != client.presence) if before else bool(dirs)
+        if has_changed:
             self._ledger.effects.append(SaveMember(name, client.presence))
 
     def dismiss_silent(self, patience_seconds: float, now: float) -> None:

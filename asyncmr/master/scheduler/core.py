@@ -31,7 +31,7 @@ class UnknownWorker(Exception):
 
 
 class Scheduler:
-    """`boot` counts the master's starts, which keeps attempt ids and versions rising across them."""
+    """`boot` counts the master's starts. With it, attempt ids and versions of orders rise across restarts."""
 
     def __init__(self, worker_timeout_seconds: float, boot: int, now: float) -> None:
         self.worker_timeout_seconds = worker_timeout_seconds
@@ -44,13 +44,13 @@ class Scheduler:
 
     @property
     def heartbeat_seconds(self) -> float:
-        """Often enough for live progress in a small cluster, and no flood in a large one."""
+        """Short in a small cluster, for live progress. Longer in a large one, to spare the master."""
         return min(self.worker_timeout_seconds / 5, max(0.5, len(self.workers) / _HEARTBEATS_PER_SECOND))
 
     def restore(
         self, members: Iterable[Join | Presence], jobs: Iterable[tuple[SaveJob, Iterable[Fact]]], now: float
     ) -> list[Effect]:
-        """Take up what the journal holds. Everybody gets a whole timeout to show up again."""
+        """Rebuild the state from the journal. Workers and clients get a whole timeout to reconnect."""
         for member in members:
             if isinstance(member, Join):
                 self._add_worker(member, now)
@@ -81,13 +81,13 @@ class Scheduler:
         return self._settle(now)
 
     def cancel(self, job: str, reason: str, now: float) -> list[Effect]:
-        """A job that has begun to commit is past cancelling."""
+        """This does nothing to a job that has begun to commit."""
         if job in self.running_jobs:
             self._ledger.close(self.jobs[job], "cancelled", reason, now)
         return self._settle(now)
 
     def closed(self, job_id: str, error: str, now: float) -> list[Effect]:
-        """`Close` is carried out; `error` says why a commit failed."""
+        """The effect `Close` has been carried out. If it was a commit that failed, `error` says why."""
         job = self.jobs[job_id]
         if error and job.state == "committing":
             self._ledger.record(job, Closing(now, "failed", error))
@@ -101,7 +101,7 @@ class Scheduler:
         return self._settle(now)
 
     def join(self, join: Join, now: float) -> list[Effect]:
-        """A worker that is known by its id has kept its disk, even if it comes from a new process."""
+        """A worker that joins with a known id still has its shuffle files, even if its process is new."""
         known = self.workers.get(join.id)
         if known is None:
             if any(lost.join.id == join.id for lost in self.lost_workers):
@@ -137,7 +137,7 @@ class Scheduler:
             self.placement.remove(worker)
         held = {status.id: status for status in beat.held}
         for attempt in list(worker.attempts.values()):
-            if attempt.outcome is not None:  # Its job has just failed, on an earlier one.
+            if attempt.outcome is not None:  # An earlier attempt in this loop has failed its job.
                 continue
             if attempt.id in held:
                 self._advance(attempt, held[attempt.id], now)
@@ -182,7 +182,7 @@ class Scheduler:
         return effects + self._settle(now)
 
     def _forgive_own_pause(self, now: float) -> None:
-        """Nobody could be heard while the master itself stood still."""
+        """If the master itself was paused, that time does not count as anybody's silence or slowness."""
         pause, self._ticked_at = now - self._ticked_at, now
         if pause > self.worker_timeout_seconds / 3:
             members: list[KnownWorker | KnownClient] = [*self.workers.values(), *self.clients.values()]
@@ -214,7 +214,10 @@ class Scheduler:
             self.jobs[attempt.job].note_fetched(attempt)
 
     def _settle(self, now: float, worker: KnownWorker | None = None) -> list[Effect]:
-        """Hand out what the event has made possible; the worker that spoke is always considered."""
+        """End an event: start the tasks that can now run, and return all the effects.
+
+        `worker` sent the event, and is offered tasks even if no new ones have become ready.
+        """
         ledger = self._ledger
         for job in self.running_jobs.values():
             if job.changed:

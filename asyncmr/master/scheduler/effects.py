@@ -27,7 +27,7 @@ class ForgetJob:
 
 @dataclass(frozen=True, slots=True)
 class SaveMember:
-    """A worker or a client is known by `id`; with no `member` it is known no longer."""
+    """Store a worker or a client under its `id`. With no `member`, delete it."""
 
     id: str
     member: Join | Presence | None

@@ -44,7 +44,7 @@ class Setbacks(Message, frozen=True):
     failed_on        failures by worker, whoever's fault they were
     unable           failures by the workers that could not do it at all, and have finished nothing since
     crashed_in       for each of the last crashes, the range of record positions in which it came
-    is_hunting       a crash has named no record, and none has been convicted since
+    is_hunting       a crash has named no record, and no bad record has been found since
     excused_up_to    attempts up to this number began before the last bad record was found, and may meet it
     """
 
@@ -68,7 +68,7 @@ class Charged(Message, frozen=True, tag=True):
 
 
 class Accused(Message, frozen=True, tag=True):
-    """The records at `suspects` have failed for the first time. The `convicted` are to be skipped."""
+    """The records at `suspects` have failed once. The `convicted` have failed twice, so are skipped."""
 
     stage: int
     number: int

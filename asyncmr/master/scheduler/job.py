@@ -29,9 +29,9 @@ class ScheduledJob:
         self.stages: list[Stage] = []
         self.stage_named: dict[str, Stage] = {}
         self.unfinished = 0  # Tasks with no standing result.
-        self.changed: set[int] = set()  # Stages that `lineage` has to look at again.
-        self.active: list[Stage] = []  # It lists here those that run, or could.
-        self.partly_supplied: list[Stage] = []  # And here those that could start to fetch, but not run.
+        self.changed: set[int] = set()  # The numbers of the stages that `lineage` has yet to look at.
+        self.active: list[Stage] = []  # Those with a task that runs or could start. `lineage` keeps it.
+        self.partly_supplied: list[Stage] = []  # Those with a task that could fetch, but not yet run.
         self.running_stages: set[Stage] = set()
         for stage, inputs in zip(spec.stages, spec.inputs, strict=True):
             self._add_stage(stage, inputs)
@@ -95,7 +95,7 @@ class ScheduledJob:
                 assert_never(fact)
 
     def note_fetched(self, attempt: Attempt) -> None:
-        """A heartbeat says so. That is not journaled: after a restart, the next heartbeat says it again."""
+        """The attempt has all its input. This is not journaled, since every heartbeat says it again."""
         if attempt.is_fetching:
             attempt.is_fetching = False
             self._changing(attempt.task.stage.number).fetching.remove(attempt.id)
@@ -271,7 +271,7 @@ class ScheduledJob:
 
 
 def without_code(spec: JobSpec) -> JobSpec:
-    """What history keeps of a job."""
+    """The job without its code and its splits, which are not kept once it has ended."""
     return replace(
         spec,
         code=replace(spec.code, program=b"", files={}, surroundings=b"", sizes=()),

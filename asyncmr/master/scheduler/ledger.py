@@ -1,4 +1,4 @@
-"""All that the scheduler knows. Each change is made here, together with the effects that it calls for."""
+"""The scheduler's jobs and workers. Each change is made here, with the effects that it calls for."""
 
 from msgspec.structs import replace
 
@@ -54,7 +54,7 @@ class Ledger:
         del worker.attempts[attempt.id]
         status = attempt.status
         if status and status.state == "running" and outcome.verdict in ("lost", "withdrawn"):
-            # No report will say where it ran, for how long, or what it printed.
+            # No report will come, so keep what its last heartbeat said of its slot, time and output.
             seconds = now - attempt.state_since
             outcome = replace(outcome, slot=status.slot, seconds=seconds, stderr=attempt.log)
         self.record(self.jobs[attempt.job], Ended(now, attempt.id, outcome))

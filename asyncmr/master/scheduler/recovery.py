@@ -23,7 +23,7 @@ _RESULTS_ASKED = 16
 
 
 def checked(job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> Outcome:
-    """A worker's report as the job will remember it."""
+    """The outcome to record for a worker's report. It is "stale" if the attempt read outdated input."""
     task = attempt.task
     if job.log_bytes > _LOG_BYTES * (1 if outcome.verdict == "done" else 2):
         outcome = replace(outcome, stdout="", stderr="")
@@ -85,7 +85,7 @@ def _win(ledger: Ledger, job: ScheduledJob, attempt: Attempt, outcome: Outcome, 
 
 
 def _put_heavy_partitions_first(source: Stage, partitions: tuple[int, ...]) -> None:
-    """A large partition that started last would end its stage alone."""
+    """If a large partition started last, the whole stage would wait for it while other slots stood idle."""
     for reader, edges in source.readers.items():
         for edge in edges:
             if edge.kind == "partition":
@@ -126,14 +126,14 @@ def lose(ledger: Ledger, worker: KnownWorker, why: str, now: float, planned: boo
 
 
 def drop_damaged(ledger: Ledger, job: ScheduledJob, attempts: Set[int], error: str, now: float) -> None:
-    """Give up the files of these attempts, where they still count."""
+    """Give up the shuffle files of these attempts, unless that has been done already."""
     for held in list(job.shuffle_files.values()):
         for task in [held[attempt] for attempt in sorted(held.keys() & attempts)]:
             _drop(ledger, job, task, "damaged", error, now)
 
 
 def drop_unreachable(ledger: Ledger, job: ScheduledJob, attempts: Set[int], error: str, now: float) -> None:
-    """Give up all that the holders of these attempts' files have of the job."""
+    """Give up all the job's shuffle files on the workers that hold those of these attempts."""
     for held in [held for held in job.shuffle_files.values() if not held.keys().isdisjoint(attempts)]:
         for task in list(held.values()):
             _drop(ledger, job, task, "unreachable", error, now)

@@ -11,7 +11,10 @@ _LIVE_CLIENT_FACTOR = 10
 
 
 def expired(jobs: Iterable[ScheduledJob], clients: Container[str]) -> Iterator[ScheduledJob]:
-    """The oldest go first, those of present clients last, and the newest never: its client waits for it."""
+    """The jobs to forget: the oldest first, but those of clients that are still connected after all others.
+
+    The newest is always kept, since its client has yet to hear how it ended.
+    """
     ended = sorted((job for job in jobs if job.ended), key=lambda job: job.ended_at)
     count, attempts = len(ended), sum(len(job.history) for job in ended)
     for job in sorted(ended[:-1], key=lambda job: job.spec.client in clients):

@@ -49,7 +49,7 @@ def _after_own_failure(
     if outcome.verdict == "crash" and outcome.culprit:
         crashed_in = (*setbacks.crashed_in, outcome.culprit.stretch)[-_KEPT_CRASHES:]
         setbacks = replace(setbacks, crashed_in=crashed_in)
-    # A first crash names no record. If records may be skipped, the attempt that looks for it comes free.
+    # A first crash names no record. If records may be skipped, it is excused, so that the next can name one.
     starts_hunt = outcome.verdict == "crash" and not outcome.accused() and not setbacks.is_hunting
     setbacks = replace(setbacks, is_hunting=setbacks.is_hunting or starts_hunt)
     if job.settings.skip_bad_records:
@@ -65,7 +65,7 @@ def _after_own_failure(
 
 
 def _accusation(task: Task, outcome: Outcome) -> tuple[Accused, bool]:
-    """Records that fail for a second time are convicted. Also: whether the attempt brought that closer."""
+    """The records that have failed for the first or second time, and whether that is a step to a skip."""
     known, accused = task.suspicions or Suspicions(), outcome.accused()
     twice = (bad for bad in accused if bad.failed_twice or bad.position in known.suspects)
     convicted = tuple(bad for bad in twice if bad.position not in known.convicted)

@@ -23,7 +23,10 @@ Supply: TypeAlias = Literal["none", "some", "all"]
 
 @dataclass(slots=True, eq=False)
 class Suspicions:
-    """The positions of a task's records that have failed; `latest` are those that its last failure added."""
+    """A task's records by position: `suspects` have failed, and `convicted` have failed twice.
+
+    `latest` are the suspects that its last failure added.
+    """
 
     suspects: set[int] = field(default_factory=set)
     latest: frozenset[int] = frozenset()
@@ -90,7 +93,7 @@ class Attempt:
 
 
 class Stage:
-    """Its queues may hold tasks that are no longer idle; taking passes over those.
+    """Its queues may hold tasks that are no longer idle, which are dropped as they reach the front.
 
     `sources` has the stage at the other end of each edge. `dependents` are the stages that read anything of
     this one's. Of those, `readers` read its shuffle files, and `summary_readers` its summaries.

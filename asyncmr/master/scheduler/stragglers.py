@@ -35,14 +35,14 @@ def slow_attempts(stage: Stage, now: float, heartbeat_seconds: float) -> Iterato
         )
         if elapsed < max(_MIN_SECONDS, _SLOW_FACTOR * expected):
             continue
-        # By its recent pace, since one that has taken all its input may still be stuck on the last of it.
+        # The recent pace counts: an attempt that has read all its input may be stuck on the last record.
         rate = fraction / elapsed if not status or status.recent_rate is None else status.recent_rate
         if not is_fresh or not rate or 1 - fraction > afresh * rate:
             yield attempt
 
 
 def queued_attempts(stage: Stage) -> Iterator[Attempt]:
-    """Attempts that have everything but a slot, and have waited for one."""
+    """Attempts that have all their input, and have been waiting for a slot on their worker."""
     if not stage.spec.reads_partitions or stage.supply != "all" or stage.idle:
         return
     for attempt in reversed(stage.running.values()):
