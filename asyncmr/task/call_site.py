@@ -19,7 +19,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from types import CoroutineType
+from types import CoroutineType, GeneratorType
 from typing import Any, NoReturn, cast
 
 from msgspec.structs import replace
@@ -88,7 +88,7 @@ class CallMark:
 
     def describe(self, exactly: bool = True) -> BadRecord:
         if self.record is NO_RECORD:
-            return BadRecord(NO_POSITION, f"no one record, in {self.origin}", "")
+            return BadRecord(NO_POSITION, f"the input of {self.origin}", "")
         given = "a record" if self.rows == 1 else f"a batch of {self.rows} records, the first"
         if self.source is None:
             place = f"{given} given to {self.origin}"
@@ -146,8 +146,6 @@ class CallSite:
             return self._skipping(
                 lambda record: made if type(made := function(record)) is list else gathered(checked(made))
             )
-        if inspect.isgeneratorfunction(function):
-            return self.giving(lambda: self._yielded(function, self.records()))
         return self.giving(lambda: chain.from_iterable(self._returned(function, checked, self.records())))
 
     def giving(self, start: Callable[[], Iterator[Any]]) -> Stream:
@@ -157,6 +155,8 @@ class CallSite:
     def records(self, one_at_a_time: bool = True) -> Iterator[Any]:
         """A caller that may still be working on earlier records does not take them `one_at_a_time`."""
         records = self.stream.records()
+        if not (self.stream.follows_cursor or isinstance(self.stream, RecordStream)):
+            records = self.attempt.stepping(records)  # They were made in bulk.
         self.attempt.function = ""  # An earlier function is not to blame for what a sink refuses.
         if (one_at_a_time and self.stream.follows_cursor) or not bad_records.is_hunting(self.attempt):
             return records
@@ -167,13 +167,12 @@ class CallSite:
         return self.attempt.in_hand() if self.stream.follows_cursor else None
 
     def mark(self, record: Any) -> CallMark:
-        return CallMark(self.origin, record, self.source())
+        return CallMark(self.origin, record, None if record is NO_RECORD else self.source())
 
     def fail(self, error: BaseException, mark: CallMark, can_skip: bool = True) -> NoReturn:
         """Raise the error of a call as this operator's. With `can_skip`, skipping is suggested."""
         if not isinstance(error, GeneratorExit):
-            self.attempt.blamed, self.attempt.function = mark, f"operator {self.origin.call}"
-            self.attempt.could_skip = can_skip
+            self._blame(mark, can_skip)
             if misfit := self._misfit(error, mark.record):
                 raise misfit from None
         raise error
@@ -185,6 +184,10 @@ class CallSite:
         traceback = attempt.explain(self._misfit(error, mark.record) or error)
         attempt.function = caller
         bad_records.leave_out_within_limit(attempt, replace(mark.describe(), traceback=traceback))
+
+    def _blame(self, mark: CallMark, can_skip: bool = True) -> None:
+        attempt = self.attempt
+        attempt.blamed, attempt.function, attempt.could_skip = mark, f"operator {self.origin.call}", can_skip
 
     def _misfit(self, error: BaseException, record: Any) -> ContractError | None:
         if not isinstance(error, LookupError | TypeError):
@@ -228,26 +231,32 @@ class CallSite:
             except BaseException as error:
                 self.fail(error, self.mark(record))
 
-    def _yielded(self, function: Function, records: Iterator[Any]) -> Iterator[Any]:
-        for record in records:
-            try:
-                yield from function(record)
-            except BaseException as error:
-                self.fail(error, self.mark(record))
-
     def _returned(self, function: Function, checked: Function, records: Iterator[Any]) -> Iterator[Any]:
+        """What the function returns is read by the caller, with no frame of ours to slow down each output.
+
+        So an error of its generator passes by unseen. That generator has then ended, and is still in hand.
+        """
+        running: Any = None
+
+        def at_the_end(_: object, error: BaseException | None, __: object) -> None:
+            if running and running.gi_frame:
+                running.close()
+            elif running and error:
+                self._blame(self.mark(record))
+
+        self.attempt.cleanup.push(at_the_end)
         for record in records:
             try:
                 made = function(record)
-                yield made if type(made) is list else self._watched(checked(made), record)
+                if type(made) is not list and type(made) is not GeneratorType:
+                    made = (output for output in checked(made))
             except BaseException as error:
                 self.fail(error, self.mark(record))
-
-    def _watched(self, outputs: Iterable[Any], record: Any) -> Iterator[Any]:
-        try:
-            yield from outputs
-        except BaseException as error:
-            self.fail(error, self.mark(record))
+            if type(made) is list:
+                yield made
+            else:
+                yield (running := made)
+                running = None
 
     def _skipping(self, outputs_of: Callable[[Any], Iterable[Any]]) -> Stream:
         """`outputs_of` has finished with the user's function when it returns."""

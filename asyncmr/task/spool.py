@@ -1,13 +1,13 @@
-"""A sequence of values that is written once, may be larger than memory, and can be read many times."""
+"""A sequence of values that only grows, may be larger than memory, and can be read many times."""
 
 import os
 import pickle
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import partial
 from itertools import chain
 from operator import length_hint
 from tempfile import TemporaryFile
@@ -28,13 +28,21 @@ def is_unchanging(value: Any) -> bool:
     return all(map(is_unchanging, value)) if type(value) is tuple else type(value) in UNCHANGING
 
 
+@dataclass(frozen=True, slots=True)
+class Pickled:
+    data: bytes
+
+    def __call__(self) -> Any:
+        return local_classes.loader()(self.data)
+
+
 def copier(value: Any) -> Callable[[], Any]:
     """A function that gives the value as it is now. One that cannot be pickled is given as it is then."""
     if type(value) is dict and UNCHANGING.issuperset(map(type, value.values())):
         return value.copy().copy
     if not is_unchanging(value):
         with suppress(ContractError):
-            return partial(local_classes.loader(), snapshot(value))
+            return Pickled(snapshot(value))
     return lambda: value
 
 
@@ -99,6 +107,7 @@ class Spool:
             scratch = os.path.dirname(attempt.folder) if (attempt := running_attempt()) else None
             self._file = TemporaryFile(dir=scratch)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
+        self._file.seek(self._file_bytes)  # It may have been read since.
         pickle.dump((self._held, len(large)), self._file)
         self._file.write(large)
         self._file_bytes = self._file.tell()

@@ -7,18 +7,17 @@ from functools import partial
 from typing import Any
 
 from asyncmr.errors import UsageError
-from asyncmr.plan.building import Flow, Needs, PlanBuilder, Point
+from asyncmr.plan.building import Flow, Needs, PlanBuilder
 from asyncmr.plan.nodes import Node
 from asyncmr.task.context import PerSlot
 from asyncmr.task.functions import check_arguments, function_name, is_async
 from asyncmr.task.operators.batching import MapBatchesOfDataset, MapBatchesOfJob
 from asyncmr.task.operators.mapping import MapBatches
-from asyncmr.task.operators.narrow import Filter, FlatMap, MapAll, MapEach, Side, SplitInTwo, TryMap
+from asyncmr.task.operators.narrow import Filter, FlatMap, MapEach, Side, SplitInTwo, TryMap
+from asyncmr.task.operators.whole_split import MapSplitOfDataset
 from asyncmr.task.origin import Origin
 from asyncmr.task.program import Operator
 
-# Each fused operator, and each branch, takes a few frames of Python's stack to pickle and to run.
-_MAX_FUSED = 64
 _MAX_NEEDS = 4096
 
 
@@ -33,7 +32,7 @@ class Narrow(Node):
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
         (flow,) = flows
-        flow = replace(flow, points=tuple(_with_room(builder, point) for point in flow.points))
+        flow = replace(flow, points=tuple(map(builder.with_room, flow.points)))
         for stage in (point.stage for point in flow.points):
             stage.needs = Needs(
                 max(stage.needs.cpus, self.needs.cpus), max(stage.needs.gpus, self.needs.gpus)
@@ -42,16 +41,6 @@ class Narrow(Node):
         if self.only_drops:
             return replace(flow, points=applied.points)
         return applied if self.may_add else replace(applied, input_bytes=flow.input_bytes)
-
-
-def _with_room(builder: PlanBuilder, point: Point) -> Point:
-    """The point itself or, if too many operators lead to it, its records in a new stage."""
-    level = [point.stage.root]
-    for _ in range(_MAX_FUSED):
-        if point in level:
-            return point
-        level = [child for each in level for child in each.children]
-    return builder.stored(point, f"keep, after {_MAX_FUSED} fused operators")
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +146,7 @@ def map_split(parent: Node, fn: Callable[..., Any], of_job: Origin | None = None
     """`of_job` is as in `flat_map`."""
     origin = of_job or _origin("map_split", fn, "records")
     _refuse_async(fn, origin)
-    return Narrow((parent,), origin, MapAll(fn, origin, of_job=of_job is not None))
+    return Narrow((parent,), origin, MapSplitOfDataset(fn, origin, of_job is not None))
 
 
 def union(parents: Sequence[Node]) -> Node:

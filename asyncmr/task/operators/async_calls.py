@@ -17,7 +17,7 @@ from asyncmr.task.attempt import Mark, RunningAttempt
 from asyncmr.task.call_site import CallMark, CallSite, Shown
 from asyncmr.task.context import CLOSERS, HeldCounts, SlotValues, call_path, held_counts
 from asyncmr.task.plain_calls import results
-from asyncmr.task.spool import MEMORY_BYTES, Spool, copier
+from asyncmr.task.spool import MEMORY_BYTES, Pickled, Spool, copier
 
 # Finished calls wait for a slow one before them; this many, for each that may run.
 _WINDOW_FACTOR = 8
@@ -232,7 +232,8 @@ class _SiteCalls:
             yield from self._oldest()
 
     def _start(self, copy: Callable[[], Any], mark: CallMark, record: Any) -> None:
-        self._window.start(partial(self._output, copy), mark, _text_bytes(record), HeldCounts())
+        input_bytes = len(copy.data) if isinstance(copy, Pickled) else _text_bytes(record)
+        self._window.start(partial(self._output, copy), mark, input_bytes, HeldCounts())
 
     async def _output(self, copy: Callable[[], Any]) -> Spool:
         try:

@@ -1,13 +1,13 @@
-"""A dataset's operators that call a function on each record, or on all of a task's records."""
+"""A dataset's operators that call a function on each record."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from asyncmr.task import bad_records
 from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.call_site import NO_RECORD, CallMark, CallSite, Function, is_true, iterable
+from asyncmr.task.call_site import CallSite, Function, is_true, iterable
 from asyncmr.task.functions import is_async
 from asyncmr.task.origin import Origin
 from asyncmr.task.plain_calls import results
@@ -159,58 +159,3 @@ def _is_reported(error: BaseException) -> bool:
 def _failure(record: Any, error: BaseException) -> dict[str, Any]:
     name, message = type(error).__name__, str(error)
     return {"record": record, "error": f"{name}: {message}" if message else name}
-
-
-@dataclass(frozen=True, slots=True)
-class MapAll(_Calling):
-    """`map_split`: one call, with an iterator over all the task's records. `of_job` is as in `FlatMap`."""
-
-    of_job: bool = False
-
-    def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
-        site = CallSite(attempt, self.origin, stream)
-        return RecordStream(lambda: attempt.closed_at_end(self._outputs(site)))
-
-    def _outputs(self, site: CallSite) -> Generator[Any, None, None]:
-        given = _GivenRecords(site)
-        try:
-            returned = self.function(iter(given))
-            outputs: Iterable[Any] = results(returned) if self.of_job else iterable(returned)
-            yield from outputs
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            if given.failure is None:
-                site.fail(error, given.mark(), can_skip=False)
-        given.raise_failure()
-
-
-class _GivenRecords:
-    """The input of a `map_split` function, which may catch an earlier operator's error and go on."""
-
-    def __init__(self, site: CallSite) -> None:
-        self._site = site
-        self._in_hand: Any = NO_RECORD
-        self.failure: BaseException | None = None
-
-    def __iter__(self) -> Iterator[Any]:
-        try:
-            for record in self._site.records(one_at_a_time=False):
-                self._in_hand = record
-                yield record
-            self._in_hand = NO_RECORD
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            self.failure, self._traceback = error, error.__traceback__
-            raise
-
-    def mark(self) -> CallMark:
-        if self._in_hand is NO_RECORD:
-            return CallMark(self._site.origin, NO_RECORD, None)
-        return self._site.mark(self._in_hand)
-
-    def raise_failure(self) -> None:
-        """Without the frames of the function that it has passed through."""
-        if self.failure is not None:
-            raise self.failure.with_traceback(self._traceback)

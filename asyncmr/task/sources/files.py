@@ -197,7 +197,7 @@ class SplitReader:
                 raise self.failure from error.__cause__
             self._done_bytes += split.stored_bytes
         self._split = None
-        attempt.crash_note.note_stretch(0, 0)
+        attempt.note_end_of_input()
 
     def _leave_out(self, unreadable: Unreadable) -> None:
         """Reading it again would change nothing. No function sees it, so it has no position of its own."""

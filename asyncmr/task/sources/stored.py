@@ -12,7 +12,7 @@ import pyarrow as pa
 from asyncmr import columns
 from asyncmr.shuffle import spill
 from asyncmr.task import bad_records
-from asyncmr.task.attempt import KeyMark, RunningAttempt
+from asyncmr.task.attempt import NO_POSITION, KeyMark, RunningAttempt
 from asyncmr.task.program import Source
 from asyncmr.task.streams import Stream
 from asyncmr.wire.execution import Segment
@@ -52,11 +52,13 @@ class StoredStream(Stream):
 
     def batches(self) -> Iterator[pa.Array]:
         for segment in self._segments:
+            self._attempt.crash_note.note_stretch(NO_POSITION, 1)  # `_chunks` knows better.
             with self._attempt.doing("reading"):
                 values = next(spill.read([segment])).with_values().values
             yield values
             del values  # It may be large, and so may the next.
             self.read_bytes += segment.length
+        self._attempt.note_end_of_input()
 
     def records(self) -> Iterator[Any]:
         """Without those that are to be skipped."""
@@ -70,7 +72,6 @@ class StoredStream(Stream):
             self._iterator = iter(self._chunk)
             yield self._iterator
             self._position, self._chunk = self._position + len(self._chunk), []
-        self._attempt.crash_note.note_stretch(0, 0)
 
     def mark(self) -> KeyMark | None:
         row = len(self._chunk) - length_hint(self._iterator) - 1
