@@ -24,5 +24,7 @@ def main(argv: list[str]) -> int:
 
 def _row(job: dict[str, Any]) -> tuple[str, ...]:
     phases = (job["phases"].get(name) for name in ("map", "reduce"))
-    done = (f"{phase['done']}/{phase['tasks']}" if phase else "-" for phase in phases)
+    done = [f"{phase['done']}/{phase['tasks']}" if phase else "-" for phase in phases]
+    if plan := job["plan"]:
+        done = [f"{plan['stages_done']}/{plan['stages']}", "stages"]
     return job["id"], state_of(job), *done, duration(job["seconds"]), job["name"][:60], job["outlook"]

@@ -31,25 +31,27 @@ def main(argv: list[str]) -> int:
 
 
 def _show(job: dict[str, Any]) -> None:
-    head = filter(None, [state_of(job), duration(job["seconds"]), job["outlook"]])
+    plan, phases = job["plan"], {name: job["phases"][name] for name in job["notable_phases"]}
+    progress = f"{plan['stages_done']:,} of {counted(plan['stages'], 'stage')} done" if plan else ""
+    head = filter(None, [state_of(job), duration(job["seconds"]), progress, job["outlook"]])
     print(printable(f"{job['name']} ({job['id']}): {', '.join(head)}"))
     for finding in job["findings"]:
         pointer = finding["attempt"] and f"See: asyncmr logs {job['id']} --attempt {finding['attempt']}"
         body = "\n".join(filter(None, [finding["advice"], finding["record"], finding["detail"], pointer]))
         print(printable(f"\n{finding['level']}: {finding['title']}\n{indent(body, '  ')}".rstrip()))
     sections: dict[str, list[tuple[str, ...]]] = {
-        "Tasks": [_phase(name, phase) for name, phase in job["phases"].items()],
+        "Tasks": [_phase(name, phase) for name, phase in phases.items()],
         "Data": [
             (flow, size(amounts["bytes"]), counted(amounts["records"], "record"))
             for flow, amounts in job["data"].items()
         ],
         "Where the time went": [
             (name, _time_shares(phase["stage_seconds"]))
-            for name, phase in job["phases"].items()
+            for name, phase in phases.items()
             if any(phase["stage_seconds"].values())
         ],
         "Hottest keys, after any combining": [
-            (hot["key"][:60], counted(hot["records"], "record"), f"partition {hot['partition']}")
+            (hot["key"][:60], counted(hot["records"], "record"), _partition(hot, bool(plan)))
             for hot in job["hot_keys"][:5]
             if hot["records"] > 1
         ],
@@ -73,7 +75,13 @@ def _phase(name: str, phase: dict[str, Any]) -> tuple[str, ...]:
         percent(phase["fraction"]),
         ", ".join(f"{phase[state]:,} {state}" for state in ("done", "running", "idle")),
         f"median {duration(times[2])}, slowest {duration(times[4])}" if times else "",
+        phase["operators"][:100],
     )
+
+
+def _partition(hot: dict[str, Any], names_stage: bool) -> str:
+    partition = f"partition {hot['partition']}"
+    return f"{hot['phase']}, {partition}" if names_stage else partition
 
 
 def _time_shares(seconds_by_activity: dict[str, float]) -> str:

@@ -21,6 +21,7 @@ from asyncmr.wire.jobs import JobSpec, JobStatus, temp_folder
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
 from asyncmr.worker.pool import SlotPool
+from asyncmr.worker.resources import check_fits, find_gpus
 from asyncmr.worker.server import Worker, WorkerConfig
 
 # Master, worker and client are one process, so silence never means that one of them has died.
@@ -43,15 +44,21 @@ class Home:
 
 class Embedded(Remote):
     def __init__(
-        self, slots: int | None, template: TemplateProcess | None = None, home: Home | None = None
+        self,
+        slots: int | None,
+        template: TemplateProcess | None = None,
+        home: Home | None = None,
+        gpus: int | None = None,
     ) -> None:
         super().__init__("", Access(new_token()), home.identity if home else None)
         self._slots, self._template, self._home = slots or machine.default_slots(), template, home
+        self._gpus = find_gpus(gpus)
 
     async def slots(self) -> int:
         return self._slots
 
     async def run(self, spec: JobSpec, step: Step, watcher: Watcher | None) -> JobStatus:
+        check_fits(spec.stages, self._slots, len(self._gpus))
         try:
             return await super().run(spec, step, watcher)
         except JobFailed as failure:
@@ -99,7 +106,7 @@ class Embedded(Remote):
                 scratch = Scratch.fresh(default_scratch_dir())
                 cleanup.callback(scratch.delete)
                 self._scratch = scratch.path
-            self._pool = SlotPool(self._slots, self._template or TemplateProcess())
+            self._pool = SlotPool(self._slots, self._template or TemplateProcess(), self._gpus)
             cleanup.callback(self._pool.close)
             os.makedirs(f"{self._scratch}/worker", exist_ok=True)
             listening: asyncio.Future[str] = loop.create_future()

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -18,12 +18,16 @@ import xxhash
 
 from asyncmr.client.pickling import Pickler
 from asyncmr.process.inherited.definitions import attributes_of
+from asyncmr.process.inherited.surroundings import ClassIdentity
 from asyncmr.process.tracebacks import PACKAGE_FOLDER
+from asyncmr.task.functions import function_name
 from asyncmr.wire.messages import PYTHON_VERSION
 
 # A name in quotes, as Python code gives it, or after the dollar sign of a shell.
 _MENTION = re.compile(rb"""["'${](\w+)""")
 _LARGEST_SCRIPT_BYTES = 2**20
+_POSSIBLE_PATH = re.compile(r"(?=.*\w)[^\0\n]{1,1024}")
+_MAX_POSSIBLE_PATHS = 2000
 
 
 def fingerprint(
@@ -44,6 +48,18 @@ def fingerprint(
     variables = sorted((name, os.environ[name]) for name in (names | {"TZ"}) - {"_"} if name in os.environ)
     digest.write(ascii((variables, locale.getencoding(), software_digest())).encode())
     return digest.hash.hexdigest()
+
+
+def class_identity(
+    factory: Any, context: object, scripts: Collection[str], imported: Collection[str], by_name: Any
+) -> ClassIdentity | None:
+    """For `task.lasting`. None if the class refers to an `mr.per_slot` value, which ends with its job."""
+    digest = _Digest()
+    pickler = _Fingerprinter(digest, scripts, imported, by_name)
+    pickler.write((factory, context))
+    if pickler.factories:
+        return None
+    return ClassIdentity(function_name(factory), digest.hash.hexdigest(), tuple(pickler.possible_paths))
 
 
 @cache
@@ -77,11 +93,16 @@ class _Fingerprinter(Pickler):
         self._known_variables = frozenset(os.environ)
         self.variables: set[str] = set()
         self.commands: list[bytes] = []
+        self.possible_paths: dict[str, None] = {}
 
     def _reduce_code(self, code: CodeType) -> Any:
         return NotImplemented  # marshal's bytes depend on reference counts.
 
     def persistent_id(self, value: Any) -> Any:
+        if type(value) is str or issubclass(type(value), PurePath):
+            has_room = len(self.possible_paths) < _MAX_POSSIBLE_PATHS
+            if has_room and _POSSIBLE_PATH.fullmatch(str(value)):
+                self.possible_paths[str(value)] = None
         if type(value) is str:
             if value in self._known_variables:
                 self.variables.add(value)

@@ -74,7 +74,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return inherited.imported_global, route
         if is_generator(value):
             self.generators.append(value)
-        elif type(value) is PerSlot:
+        elif issubclass(type(value), PerSlot):
             self.factories.append(value)
         if isinstance(value, CodeType):
             return self._reduce_code(value)

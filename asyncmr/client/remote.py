@@ -21,7 +21,7 @@ from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
 from asyncmr.storage import absolute
 from asyncmr.wire.http.access import Access
 from asyncmr.wire.http.calling import Gone, MasterLink, Unreachable, open_session
-from asyncmr.wire.jobs import ENDED, ClusterInfo, JobSpec, JobStatus, Obstacle, Presence, temp_folder
+from asyncmr.wire.jobs import ENDED, ClusterInfo, JobSpec, JobStatus, Presence, temp_folder
 
 T = TypeVar("T")
 
@@ -261,7 +261,7 @@ class Remote:
                 ) from None
             if watcher:
                 watcher(status)
-            elif status.obstacle is Obstacle.NO_WORKER and not has_warned:
+            elif status.obstacle and status.obstacle.cure and not has_warned:
                 has_warned = True
                 log.warning("job %s is waiting for %s", job, status.obstacle)
             if status.state in ENDED:

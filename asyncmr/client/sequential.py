@@ -113,9 +113,9 @@ class _Run:
         self._scheduler = Scheduler(float("inf"), 0, time.monotonic())
         self._scheduler.join(_WORKER, time.monotonic())
         # A failure is not retried: it is there to be looked at. Only bad records get further attempts.
-        self._scheduler.submit(
-            replace(spec, settings=replace(spec.settings, max_attempts=1)), time.monotonic()
-        )
+        settings = replace(spec.settings, max_attempts=1)
+        stages = [replace(stage, cpus=1, gpus=0) for stage in spec.stages]  # It has the process to itself.
+        self._scheduler.submit(replace(spec, settings=settings, stages=stages), time.monotonic())
         self.job = self._scheduler.jobs[spec.id]
 
     def run_tasks(self, only_maps: Collection[int] | None) -> None:

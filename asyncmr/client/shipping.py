@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import xxhash
 
-from asyncmr.client.fingerprint import fingerprint
+from asyncmr.client.fingerprint import class_identity, fingerprint
 from asyncmr.client.local_modules import files_below, local_files, modules_being_imported
 from asyncmr.client.pickling import Pickler
 from asyncmr.errors import UsageError
@@ -23,9 +23,10 @@ from asyncmr.process.inherited.log_setup import LogSetup
 from asyncmr.process.inherited.module_generators import Route, generators_in
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.process.inherited.randomness import Seeding, draw_seed, shared_generators
-from asyncmr.process.inherited.surroundings import Surroundings
+from asyncmr.process.inherited.surroundings import ClassIdentity, Surroundings
 from asyncmr.storage import absolute
 from asyncmr.task.functions import function_name
+from asyncmr.task.lasting import LastingInstance
 from asyncmr.task.program import UserParts
 from asyncmr.wire.jobs import Code
 from asyncmr.wire.messages import MAX_CODE_BYTES, PYTHON_VERSION
@@ -80,7 +81,13 @@ class Shipper:
         data, met = self._pickle(program)
         self.seeding = Seeding(met.generators, list(map(draw_seed, met.generators)), met.factories)
         changes = self._changes()
-        around = Surroundings(changes, LogSetup.now(), self.seeding.seeds, warning_filters.current())
+        around = Surroundings(
+            changes,
+            LogSetup.now(),
+            self.seeding.seeds,
+            warning_filters.current(),
+            self._identities(met, changes),
+        )
         surroundings = pickle.dumps(around)
         files = self._files | included_files(includes)
         digest, sets_variables = files_digest(files), bool(changes.variables)
@@ -103,6 +110,20 @@ class Shipper:
             errors,
         )
         return fingerprint(whole, code.files, self._scripts, self._imported(), self._places())
+
+    def _identities(self, met: Pickler, changes: ProcessState) -> dict[int, ClassIdentity]:
+        """Of the classes whose instances slots may keep. Two operators with one class have one each."""
+        identities: dict[int, ClassIdentity] = {}
+        for index, each in enumerate(met.factories):
+            if isinstance(each, LastingInstance):
+                name = function_name(each.factory)
+                earlier_uses = sum(other.name == name for other in identities.values())
+                context = earlier_uses, changes, self.seeding.chosen_seeds()
+                if found := class_identity(
+                    each.factory, context, self._scripts, self._imported(), self._places()
+                ):
+                    identities[index] = found
+        return identities
 
     def _changes(self) -> ProcessState:
         # A setting travels unless it is Python's default, which is what a slot starts with.
