@@ -170,11 +170,16 @@ class RunningAttempt:
     def closed_at_end(self, generator: Generator[T, None, None]) -> Generator[T, None, None]:
         """For one that holds a file, running calls or the like: a later operator may stop reading it."""
         reference = weakref.ref(generator)  # One that nobody refers to is closed at once, as usual.
-        self.cleanup.callback(lambda: (alive := reference()) and alive.close())
+
+        @self.cleanup.callback
+        def close() -> None:
+            if alive := reference():
+                alive.close()
+
         return generator
 
     def note_end_of_input(self) -> None:
-        """A dataset's operators may work on. A crash there has to be reported, or nobody looks for its record."""
+        """Operators may work on. Unless a crash there is noted, nobody looks for its record."""
         self.crash_note.note_stretch(NO_POSITION, 1 if self.is_pipeline else 0)
 
     def stepping(self, items: Iterable[T]) -> Iterator[T]:

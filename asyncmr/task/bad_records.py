@@ -21,13 +21,15 @@ from msgspec.structs import replace
 from asyncmr.errors import InputError, JobFailed, MachineError
 from asyncmr.task.attempt import Mark, RunningAttempt
 from asyncmr.task.context import FACTORY_FAILED
-from asyncmr.task.spool import MAX_HELD_OUTPUTS, UNCHANGING, is_unchanging
+from asyncmr.task.spool import UNCHANGING, is_unchanging
 from asyncmr.wire.attempts import BadRecord, too_many_bad_records
 
 # These keep an attempt's report within the size of a request.
 _MAX_SKIPPED = 100_000
 _MAX_IN_FULL = 2000
 _SHORT_CHARACTERS = 100
+
+_MAX_HELD_OUTPUTS = 10_000
 
 
 class EnoughFound(BaseException):
@@ -158,7 +160,7 @@ def watched_calls(
                     and type(output[1]) in UNCHANGING
                 )  # The commonest output, told without the cost of a call.
                 # What the call could still change has to go on at once, to arrive as it was yielded.
-                if not (is_plain_pair or is_unchanging(output)) or len(held) > MAX_HELD_OUTPUTS:
+                if not (is_plain_pair or is_unchanging(output)) or len(held) > _MAX_HELD_OUTPUTS:
                     has_leaked = True
                     yield from held
                     yield from outputs

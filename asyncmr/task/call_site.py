@@ -29,7 +29,7 @@ from asyncmr.task import bad_records
 from asyncmr.task.attempt import NO_POSITION, Mark, RunningAttempt, show
 from asyncmr.task.origin import Origin
 from asyncmr.task.selectors import Selector
-from asyncmr.task.spool import copier, gathered
+from asyncmr.task.spool import UNCHANGING, copier, gathered
 from asyncmr.task.streams import RecordStream, Stream
 from asyncmr.wire.attempts import BadRecord
 
@@ -265,17 +265,17 @@ class CallSite:
     def _tried_twice(self, outputs_of: Function, records: Iterator[Any]) -> Iterator[Iterable[Any]]:
         counters = self.attempt.progress.counters
         for record in records:
-            copy, counted = copier(record), counters.copy()
+            copy, counted = None if type(record) in UNCHANGING else copier(record), counters.copy()
             for is_second in (False, True):
                 try:
-                    outputs = outputs_of(copy() if is_second else record)
+                    outputs = outputs_of(copy() if is_second and copy else record)
                 except BaseException as error:
                     if not (isinstance(error, Exception) and bad_records.can_be_a_records_fault(error)):
                         self.fail(error, self.mark(record))
                     counters.clear()
                     counters.update(counted)
                     if is_second:
-                        self.leave_out(error, self.mark(copy()))
+                        self.leave_out(error, self.mark(copy() if copy else record))
                 else:
                     yield outputs
                     break

@@ -10,6 +10,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
 from operator import length_hint
+from sys import getsizeof
 from tempfile import TemporaryFile
 from types import NoneType
 from typing import Any
@@ -20,7 +21,7 @@ from asyncmr.process.inherited import local_classes
 from asyncmr.task.context import running_attempt
 
 MEMORY_BYTES = 256 * 1024
-MAX_HELD_OUTPUTS = 10_000
+_OBJECT_BYTES = 64
 UNCHANGING = frozenset([NoneType, bool, int, float, str, bytes, Decimal, date, datetime, time, timedelta])
 
 
@@ -48,12 +49,18 @@ def copier(value: Any) -> Callable[[], Any]:
 
 def gathered(values: Iterable[Any]) -> Iterable[Any]:
     """All the values, each as it was when it came. A few small ones that cannot change need no pickling."""
-    values, held, text_bytes = iter(values), [], 0
+    values, held, size_bytes = iter(values), [], 0
     for value in values:
         held.append(value)
-        members = value if type(value) is tuple else (value,)
-        text_bytes += sum(map(length_hint, members)) if (is_plain := is_unchanging(value)) else 0
-        if not is_plain or len(held) > MAX_HELD_OUTPUTS or text_bytes > MEMORY_BYTES:
+        if type(value) is str:
+            size_bytes += len(value) + _OBJECT_BYTES
+        elif type(value) in UNCHANGING:
+            size_bytes += getsizeof(value)
+        elif type(value) is tuple and UNCHANGING.issuperset(map(type, value)):
+            size_bytes += sum(map(length_hint, value)) + _OBJECT_BYTES * (len(value) + 1)
+        else:
+            return Spool(chain(held, values))
+        if size_bytes > MEMORY_BYTES:
             return Spool(chain(held, values))
     return held
 
@@ -83,7 +90,7 @@ class Spool:
             self._overflow(large=data)
             return
         self._held.append(data)
-        self._held_bytes += len(data) + 64
+        self._held_bytes += len(data) + _OBJECT_BYTES
         if self._held_bytes > MEMORY_BYTES:
             self._overflow()
 
