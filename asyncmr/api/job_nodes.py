@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from asyncmr.api.job import Job, by_range
-from asyncmr.api.job_plan import batches_of, shuffle_of
+from asyncmr.api.job_plan import functions_of
 from asyncmr.errors import UsageError
 from asyncmr.plan.building import Flow, Needs, PlanBuilder
 from asyncmr.plan.graph import FromShuffle
 from asyncmr.plan.nodes import Node, narrow
 from asyncmr.plan.nodes.ranges import shuffle_by_range
 from asyncmr.task.functions import function_name
+from asyncmr.task.job_code import batches_of, shuffle_of
 from asyncmr.task.origin import Origin
 
 
@@ -25,7 +26,7 @@ class JobReduce(Node):
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
         (pairs,), job = flows, self.job
-        sink, source, reduce = shuffle_of(job)
+        sink, source, reduce = shuffle_of(functions_of(job))
         in_hash_order = job.partition is None and job.reducers is None
         source = replace(source, edges=len(pairs.points), in_hash_order=in_hash_order)
         stage = builder.stage(source, FromShuffle(job.reducers, sink.combiner is not None), "group by key")
@@ -49,7 +50,9 @@ def apply_job(parent: Node, job: Job[Any, Any]) -> Node:
     elif job.map_split is not None:
         node = narrow.map_split(node, job.map_split, of_job=_origin("map_split", job.map_split))
     elif job.map_batches is not None:
-        node = narrow.job_batches(node, batches_of(job), _origin("map_batches", job.map_batches))
+        node = narrow.job_batches(
+            node, batches_of(functions_of(job)), _origin("map_batches", job.map_batches)
+        )
     return node if job.reduce is None else JobReduce((node,), _origin("reduce", job.reduce), job)
 
 

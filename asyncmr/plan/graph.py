@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from asyncmr.formats.base import Writer
 from asyncmr.plan.inputs import ListedInput
+from asyncmr.task.job_stages import JobStage
 from asyncmr.task.program import Program, Work
 
 
@@ -88,7 +89,7 @@ class PlannedStage:
     """`name`, `operators`, `counted`, `cpus` and `gpus` are as in `StageSpec`."""
 
     name: str
-    work: Work
+    work: Work | JobStage
     tasks: Tasks
     edges: tuple[PlannedEdge, ...] = ()
     operators: str = ""

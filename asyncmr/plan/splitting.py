@@ -14,7 +14,7 @@ from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader, Split
 from asyncmr.plan.graph import FromFiles
 from asyncmr.storage import File
-from asyncmr.task.sources.files import TaskSplits
+from asyncmr.task.program import TaskSplits
 from asyncmr.wire.jobs import MAX_MAPS, Note
 from asyncmr.wire.stages import TaskInput
 

@@ -24,6 +24,8 @@ from asyncmr.task.bad_records import (
     is_skipping,
     try_suspects_again,
 )
+from asyncmr.task.job_code import code_of
+from asyncmr.task.job_stages import JobStage
 from asyncmr.task.mending import TableWork
 from asyncmr.task.products import Products
 from asyncmr.task.program import Program, Work
@@ -37,9 +39,7 @@ _GC_THRESHOLD = 50_000
 
 def execute(program: Program, attempt: RunningAttempt, interactive: bool = False) -> Finished:
     """In an `interactive` run, Ctrl-C and quitting the debugger pass through."""
-    started, stage = time.perf_counter(), attempt.run.assignment.stage
-    # Stages beyond the planned ones were added by the master, to give a table one schema.
-    work = program.stages[stage] if stage < len(program.stages) else TableWork()
+    started, work = time.perf_counter(), _work_of(program, attempt.run.assignment.stage)
     try:
         with _running(attempt):
             finished = _run(work, attempt)
@@ -51,6 +51,13 @@ def execute(program: Program, attempt: RunningAttempt, interactive: bool = False
     seconds = time.perf_counter() - started
     outcome = replace(finished.outcome, seconds=seconds, activity_seconds=dict(attempt.activity_seconds))
     return replace(finished, outcome=outcome)
+
+
+def _work_of(program: Program, stage: int) -> Work:
+    if stage >= len(program.stages):  # The master has added it, to give a table one schema.
+        return TableWork()
+    planned = program.stages[stage]
+    return code_of(planned) if isinstance(planned, JobStage) else planned
 
 
 @contextmanager

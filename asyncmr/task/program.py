@@ -3,16 +3,23 @@
 It says nothing of how many tasks there are. That is settled later, and comes with each assignment.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from asyncmr.formats.base import Writer
-from asyncmr.task.attempt import RunningAttempt
-from asyncmr.task.streams import Stream
+from asyncmr.formats.base import Split, Writer
+from asyncmr.task.job_stages import JobStage
 
+if TYPE_CHECKING:  # These load NumPy and Arrow, which a job's client does without.
+    from asyncmr.task.attempt import RunningAttempt
+    from asyncmr.task.streams import Stream
+
+TaskSplits: TypeAlias = list[tuple[int, Split]]
+"""A task's splits, each with the number of its feed."""
 UserParts: TypeAlias = Iterable[tuple[str, object]]
 """The functions and formats that came from the user, each with what an error would call it."""
 
@@ -104,7 +111,7 @@ class StageCode(Work):
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    stages: tuple[Work, ...]
+    stages: tuple[Work | JobStage, ...]
     writers: tuple[Writer, ...]
 
     def user_parts(self) -> Iterator[tuple[str, object]]:

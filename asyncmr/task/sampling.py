@@ -21,9 +21,9 @@ from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.ordering import sort_order
 from asyncmr.task.attempt import Mark, RunningAttempt
 from asyncmr.task.bad_records import EnoughFound, is_skipping
-from asyncmr.task.program import Operator, Sink, Source, Work, through
+from asyncmr.task.program import Operator, Sink, Source, TaskSplits, Work, through
 from asyncmr.task.sinks.shuffling import append_segments
-from asyncmr.task.sources.files import FileSource, SplitReader, TaskSplits
+from asyncmr.task.sources.files import FileSource, SplitReader
 from asyncmr.task.streams import BlockStream, Stream
 
 _SAMPLE_BYTES = 16 * 2**20

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import asyncmr as mr
+from tests.fleet import WORKLOADS
 
 
 def test_type_checkers_and_python_see_the_same_public_names():
@@ -22,3 +23,17 @@ def test_the_template_can_start_before_any_heavy_library_is_imported():
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "asyncmr.worker.launch" in imported
     assert not {"aiohttp", "asyncio", "msgspec", "numpy", "pyarrow"} & set(imported)
+
+
+def test_the_client_of_a_job_imports_neither_numpy_nor_arrow(tmp_path):
+    (tmp_path / "in").write_text("a b a\n")
+    code = """if True:
+        import sys, asyncmr.cli
+        try:
+            asyncmr.cli.main()
+        finally:
+            print(*sys.modules)"""
+    arguments = ["run", WORKLOADS / "wordcount.py", tmp_path / "in", "-o", tmp_path / "out"]
+    imported = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True).split()
+    assert (tmp_path / "out" / "_SUCCESS").exists() and "asyncmr.master.server" in imported
+    assert not {"numpy", "pyarrow"} & set(imported)

@@ -134,7 +134,7 @@ def test_ordered_values_combine_to_one():
 @pytest.mark.parametrize("memory", ["20KB", "8MB"])
 @pytest.mark.parametrize("neighbour", [0.5, Decimal(1)])
 def test_a_reducer_adds_floats_from_left_to_right_wherever_its_blocks_end(memory, neighbour, monkeypatch):
-    monkeypatch.setattr("asyncmr.api.job_plan.ShuffleSink", lambda *_: ShuffleSink())  # With no combiner.
+    monkeypatch.setattr("asyncmr.task.job_code.ShuffleSink", lambda *_: ShuffleSink())  # With no combiner.
     chance = random.Random(1)
     numbers = [chance.random() for _ in range(3000)]
     pairs = [("a", neighbour), *(("b", number) for number in numbers)]

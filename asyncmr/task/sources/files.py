@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, groupby
 from operator import length_hint
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,15 +17,11 @@ from asyncmr.formats.pairs import Pairs
 from asyncmr.process import progress
 from asyncmr.task import bad_records
 from asyncmr.task.attempt import RunningAttempt, show
-from asyncmr.task.program import Operator, Source, through
+from asyncmr.task.program import Operator, Source, TaskSplits, through
 from asyncmr.task.streams import ChainedStream, Stream
 from asyncmr.wire.attempts import BadRecord
 
 _BATCH_BYTES = 2 * 2**20
-
-
-TaskSplits: TypeAlias = list[tuple[int, Split]]
-"""A task's splits, each with the number of its feed."""
 
 
 @dataclass(frozen=True, slots=True)

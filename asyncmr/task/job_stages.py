@@ -1,0 +1,44 @@
+"""The stages of an `mr.Job`, as a client describes them. A slot makes their code with `job_code`.
+
+Sources, operators and sinks need NumPy and Arrow. A client that only submits jobs needs neither, and
+importing them would make a small run take half as long again.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from asyncmr.formats.base import Reader
+from asyncmr.task.batched import Partitioning
+
+_Function = Callable[..., Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class JobFunctions:
+    """As in `mr.Job`."""
+
+    map: _Function
+    map_split: _Function
+    map_batches: _Function
+    combine: _Function
+    partition: _Function | Partitioning
+    sort_values: bool | Callable[[Any], Any]
+    reduce: _Function
+    concurrency: int
+
+
+@dataclass(frozen=True, slots=True)
+class JobStage:
+    """`feeds` has each reader of the input, with the map that it has in place of the job's, if any."""
+
+    role: Literal["sample", "map", "reduce"]
+    functions: JobFunctions
+    feeds: tuple[tuple[Reader, _Function], ...]
+
+    def user_parts(self) -> Iterator[tuple[str, object]]:
+        for role in fields(self.functions):
+            yield f"the {role.name} function", getattr(self.functions, role.name)
+        for reader, own_map in self.feeds:
+            yield "the map function", own_map
+            yield "the reader", reader
