@@ -11,13 +11,17 @@ from asyncmr.process import at_import as at_import
 
 if TYPE_CHECKING:
     from asyncmr import testing as testing
+    from asyncmr.api import agg as agg
+    from asyncmr.api.actions import write as write
     from asyncmr.api.cluster import Cluster as Cluster
     from asyncmr.api.cluster import run as run
+    from asyncmr.api.current import use as use
     from asyncmr.api.dataset import Dataset as Dataset
     from asyncmr.api.job import Input as Input
     from asyncmr.api.job import Job as Job
     from asyncmr.api.job import by_range as by_range
     from asyncmr.api.joins import join as join
+    from asyncmr.api.reading import items as items
     from asyncmr.api.reading import read as read
     from asyncmr.errors import AsyncmrError as AsyncmrError
     from asyncmr.errors import InputError as InputError
@@ -66,17 +70,20 @@ else:
         "formats.base": ("Reader", "Split", "Writer"),
         "api.job": ("Input", "Job", "by_range"),
         "api.dataset": ("Dataset",),
-        "api.reading": ("read",),
+        "api.reading": ("items", "read"),
+        "api.actions": ("write",),
+        "api.current": ("use",),
         "api.joins": ("join",),
         "shuffle.reducers": ("count", "max", "min", "sum", "values"),
         "storage": ("File",),
     }
+    _SUBMODULES = {"agg": "api.agg", "testing": "testing"}
     _LOCATIONS = {name: (module, name) for module, names in _MODULES.items() for name in names}
     _LOCATIONS |= {name: (f"formats.{name}", name.capitalize()) for name in _FORMATS}
 
     def __getattr__(name: str) -> Any:
-        if name == "testing":
-            return import_module("asyncmr.testing")
+        if name in _SUBMODULES:
+            return import_module(f"asyncmr.{_SUBMODULES[name]}")
         if name == "__version__":
             return import_module("importlib.metadata").version("asyncmr")
         if name not in _LOCATIONS:
@@ -86,4 +93,4 @@ else:
         return value
 
     def __dir__() -> list[str]:
-        return sorted([*_LOCATIONS, "testing"])
+        return sorted([*_LOCATIONS, *_SUBMODULES])

@@ -6,8 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
-from asyncmr.api.cluster import Cluster, run_here
+from asyncmr.api.cluster import Cluster
 from asyncmr.api.job import Input, Job
+from asyncmr.client.blocking import run_here
 from asyncmr.formats.base import Batch, Reader, Split
 from asyncmr.plan.options import Keywords
 from asyncmr.plan.result import CounterTotals

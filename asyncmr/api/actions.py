@@ -1,42 +1,100 @@
 """What makes a dataset run, and brings its records back."""
 
-from collections.abc import Iterator
-from typing import Any, Unpack
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, Unpack
 
-from asyncmr.api.computable import Computable, What
+from asyncmr.api import fetching
+from asyncmr.api.computable import Computable, What, refuse_in_task
+from asyncmr.api.current import cluster_if_open, current_cluster
+from asyncmr.api.persisting import delete_with
+from asyncmr.errors import AsyncmrError, UsageError
 from asyncmr.formats.pairs import Pairs
 from asyncmr.plan import explaining
 from asyncmr.plan.building import PlanBuilder
-from asyncmr.plan.nodes import lower
+from asyncmr.plan.nodes import lower, with_ancestors
 from asyncmr.plan.options import Keywords, PathName
 from asyncmr.plan.result import Result
 
+T = TypeVar("T")
+
+_SHOWN_OPERATORS = 20
+
 
 def collect(dataset: Computable, keywords: Keywords) -> list[Any]:
-    raise NotImplementedError
-
-
-def iterate(dataset: Computable) -> Iterator[Any]:
-    raise NotImplementedError
+    return _fetch(dataset, keywords, fetching.as_list)
 
 
 def to_arrow(dataset: Computable, keywords: Keywords) -> Any:
-    raise NotImplementedError
+    return _fetch(dataset, keywords, lambda result: fetching.as_table(result, "to_arrow"))
 
 
 def to_pandas(dataset: Computable, keywords: Keywords) -> Any:
-    raise NotImplementedError
+    return _fetch(dataset, keywords, fetching.as_data_frame)
+
+
+def iterate(dataset: Computable) -> Iterator[Any]:
+    """The result is deleted at its end, or when the iterator is dropped."""
+    return _Computed(dataset, {}).records()
 
 
 def write(path: PathName, what: What, **keywords: Unpack[Keywords]) -> Result:
-    raise NotImplementedError
+    """Write a dataset, `dataset.to(writer)`, or a dict of those by name: in one pass, with one commit."""
+    refuse_in_task()
+    if path is None or isinstance(path, Computable | dict):
+        raise UsageError("write needs the output's path first, as in mr.write('out/', {'kept': dataset})")
+    cluster = current_cluster()
+    return cluster.block(cluster.compute(what, path, **keywords))
+
+
+def _fetch(dataset: Computable, keywords: Keywords, load: Callable[[Result], T]) -> T:
+    computed = _Computed(dataset, keywords)
+    try:
+        return load(computed.result)
+    finally:
+        computed.delete()
+
+
+class _Computed:
+    """A dataset's records as a temporary result, which lasts no longer than this object."""
+
+    def __init__(self, dataset: Computable, keywords: Keywords) -> None:
+        refuse_in_task()
+        self._cluster = cluster = current_cluster()
+        self.result = cluster.block(cluster.compute(dataset, **keywords))
+        self.delete = (lambda: None) if cluster.replays_steps else delete_with(self, self.result)
+
+    def records(self) -> Iterator[Any]:
+        try:
+            yield from self.result.records()
+        except FileNotFoundError:
+            if self._cluster.is_open:
+                raise
+            raise UsageError("the dataset's cluster has closed: iterate inside its `with` block") from None
+        finally:
+            self.delete()
+
+
+class _Text(str):
+    """A prompt or a notebook shows it line by line, and without quotes."""
+
+    __repr__ = str.__str__
 
 
 def explain(dataset: Computable) -> str:
+    node = dataset.node
+    if cluster := cluster_if_open():
+        node = cluster.kept.reusing({"": dataset})[""].node
     builder = PlanBuilder()
-    builder.write(lower([dataset.node], builder)[dataset.node], "", Pairs())
-    return explaining.explain(builder)
+    builder.write(lower([node], builder)[node], "", Pairs())
+    return _Text(explaining.explain(builder))
 
 
 def describe(dataset: Computable) -> str:
-    return f"<mr.Dataset {dataset.node.origin.call}>"
+    """The plan; or if there can be none yet, as when an input is missing, the operators and the reason."""
+    try:
+        return f"mr.Dataset, computed by an action such as collect() or write():\n{explain(dataset)}"
+    except (AsyncmrError, OSError) as error:
+        calls = [f"  {node.origin.call}" for node in with_ancestors([dataset.node])]
+        if len(calls) > _SHOWN_OPERATORS:
+            calls[1 : 2 - _SHOWN_OPERATORS] = ["  ..."]
+        return "\n".join([f"mr.Dataset, which cannot be computed now ({error}):", *calls])

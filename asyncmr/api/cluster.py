@@ -1,27 +1,32 @@
 """`mr.Cluster` and `mr.run`: where a program hands over its jobs."""
 
 import os
+import threading
 import time
-from collections.abc import Collection, Coroutine
+import weakref
+from collections.abc import Collection, Coroutine, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from types import TracebackType
-from typing import Any, NoReturn, Self, TypeVar, Unpack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from asyncmr.api.computable import What
+from asyncmr.api.computable import Computable, What
+from asyncmr.api.enclosing import OpenBlocks
 from asyncmr.api.job import Job
 from asyncmr.api.job_plan import Inputs, inputs_of, plan_of
+from asyncmr.client.blocking import run_aside
+from asyncmr.client.blocking import run_here as run_here
 from asyncmr.client.cancelling import forget_cancellation
 from asyncmr.client.engine import Engine, Watcher
-from asyncmr.client.portal import Portal
 from asyncmr.client.shipping import Shipper
 from asyncmr.client.step import Step
 from asyncmr.errors import JobFailed, UsageError
+from asyncmr.formats.base import Writer
 from asyncmr.formats.layout import partition_columns
 from asyncmr.formats.pairs import Pairs
 from asyncmr.output.group import Group
 from asyncmr.output.single_file import folder_beside
-from asyncmr.plan.destination import finished_file, output_path, writer_for
+from asyncmr.plan.destination import check_partitioned, finished_file, input_schema, output_path, writer_for
 from asyncmr.plan.graph import Plan
 from asyncmr.plan.inputs import reader_of
 from asyncmr.plan.options import Keywords, Options, PathName, check_whole
@@ -30,12 +35,20 @@ from asyncmr.process import at_import
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.storage import absolute
 from asyncmr.wire.http.access import Access, require_token
-from asyncmr.wire.jobs import JobStatus
+from asyncmr.wire.jobs import Counters, JobStatus
 from asyncmr.worker.launch import TemplateProcess
+
+if TYPE_CHECKING:  # A program that only runs jobs need not load the planner of datasets.
+    from asyncmr.api.persisting import KeptRecords
+    from asyncmr.plan.building import Flow
 
 T = TypeVar("T")
 
 MAX_SLOTS = 4096
+
+BLOCKS = OpenBlocks["Cluster"]()
+# Tasks that run in this process share its state, so threads take turns.
+_SEQUENTIAL_TURN = threading.RLock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +67,19 @@ class CommandContext:
 
 
 class Cluster:
-    """Runs jobs inside `async with`. Keywords given here are the defaults of every `run`."""
+    """Runs jobs and datasets inside `with` or `async with`. Its keywords are the defaults of every run."""
+
+    keeps_records = True
+    """Whether a later action could reuse what `persist()` keeps. If not, that is only a shared branch."""
+    replays_steps = False
+    """Whether a resumed run reads its actions' temporary results again, so that they must stay."""
 
     def __init__(self, engine: Engine, options: Options, context: CommandContext = CommandContext()) -> None:
         self._engine, self._options, self._context = engine, options, context
         self._shipper = Shipper(context.job_module, context.baseline)
-        self._open = self._used = False
+        self._used = False
+        self._stop_unused: weakref.finalize[Any, Any] | None = None
+        self._open_in: int | None = None  # The id of the process.
 
     @staticmethod
     def local(slots: int | None = None, **keywords: Unpack[Keywords]) -> "Cluster":
@@ -94,42 +114,79 @@ class Cluster:
             check_whole("slots", slots, 1, MAX_SLOTS)
         return Cluster(Sequential(only_maps, slots or 1), Options().updated(keywords))
 
-    def __enter__(self) -> NoReturn:
-        raise UsageError("a cluster needs `async with`; outside a coroutine, use mr.run(job, inputs, output)")
-
-    def __exit__(self, *error: object) -> None:
-        """Python looks for this before it calls `__enter__`."""
-
-    async def __aenter__(self) -> Self:
-        if self._used:
-            raise UsageError("a cluster opens once: make a new one for each `async with`")
-        self._used = True
-        await self._engine.start()
-        self._open = True
+    def __enter__(self) -> Self:
+        self.block(self._start())
+        self._ticket = BLOCKS.enter(self)
         return self
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._open = False
-        await self._engine.stop()
+    def __exit__(self, *error: object) -> None:
+        BLOCKS.leave(self._ticket)
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        await self._start()
+        self._ticket = BLOCKS.enter(self)
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        BLOCKS.leave(self._ticket)
+        await self._stop()
+
+    @property
+    def is_open(self) -> bool:
+        """Never in a forked child, which has none of the threads that serve it."""
+        return self._open_in == os.getpid()
+
+    def open_until_unused(self) -> None:
+        """Open it outside any block. It closes with `close`, or when nothing refers to it any more."""
+        self.block(self._start())
+        self._stop_unused = weakref.finalize(self, _stop_unused, self._engine, os.getpid())
+        self._stop_unused.atexit = False
+
+    def close(self) -> None:
+        if self.is_open:
+            self.block(self._stop())
+
+    def block(self, work: Coroutine[Any, Any, T]) -> T:
+        """Wait for one of this cluster's coroutines, from any thread. Ctrl-C cancels it."""
+        if not self._engine.is_sequential:
+            return run_aside(work)
+        with closing(work), _SEQUENTIAL_TURN:
+            return run_here(work)
+
+    async def _start(self) -> None:
+        if self._used:
+            raise UsageError("a cluster opens once: make a new one for each `with`")
+        self._used = True
+        await self._engine.start()
+        self._open_in = os.getpid()
+
+    async def _stop(self) -> None:
+        if self.is_open:
+            self._open_in = None
+            if self._stop_unused:
+                self._stop_unused.detach()
+            await self._engine.stop()
+
+    def _check_open(self) -> None:
+        if not self.is_open:
+            raise UsageError("the cluster is not open: use it inside `with` or `async with`")
 
     async def run(
         self, job: Job[Any, Any], inputs: Inputs, output: PathName | None = None, **keywords: Unpack[Keywords]
     ) -> Result:
         """Run a job to its end, or raise `mr.JobFailed`. With no `output`, the result is temporary."""
-        if not self._open:
-            raise UsageError("the cluster is not open: use it inside `async with`")
+        self._check_open()
         if not isinstance(job, Job):
             raise UsageError(f"run() needs an mr.Job first, not {job!r:.100}")
         if not isinstance(output, str | os.PathLike | None):
             raise UsageError(f"the output is a path, not {output!r:.100}: put several inputs in a list")
         options, given = self._options.updated(keywords), inputs_of(job, inputs)
+        options = _for_writers(options, keywords, [job.write])
         if output is None:
             options = replace(options, overwrite_partitions=False, single_file=False)
-        elif keywords.get("overwrite") and not partition_columns(job.write):
-            # A driver may write other things beside its tables. A table's partitions are kept either way.
-            options = replace(options, overwrite_partitions=keywords.get("overwrite_partitions", False))
+        if options.overwrite_partitions:
+            check_partitioned([job.write])
         path = "" if output is None else output_path(output)
         listed = [each.listed for each in given]
         writer = Pairs() if output is None else writer_for(job.write, listed, path, options)
@@ -139,20 +196,49 @@ class Cluster:
         self, what: What, output: PathName | None = None, **keywords: Unpack[Keywords]
     ) -> Result:
         """Compute a dataset, `dataset.to(writer)`, or a dict of those by name. Otherwise as `run`."""
-        from asyncmr.api.dataset_plan import plan_of_datasets
+        from asyncmr.api.dataset_plan import by_name, writers_of
 
-        if not self._open:
-            raise UsageError("the cluster is not open: use it inside `async with`")
-        options, path = self._options.updated(keywords), "" if output is None else output_path(output)
-        if output is None:
+        self._check_open()
+        if not isinstance(output, str | os.PathLike | None):
+            raise UsageError(f"the output is a path, not {output!r:.100}")
+        named, options = by_name(what), self._options.updated(keywords)
+        path = "" if output is None else output_path(output)
+        to_write = _for_writers(options, keywords, [each.writer for each in named.values() if each.writer])
+        writers_of(named, path, to_write)  # It may refuse, which should not wait for what is to be kept.
+        if self.keeps_records:
+            await self.kept.keep_all(named, lambda node: self._compute({"": Computable(node)}, "", options))
+        named = self.kept.reusing(named)
+        result, _ = await self._compute(named, path, to_write, self.kept.counters_of(named))
+        return result
+
+    @cached_property
+    def kept(self) -> "KeptRecords":
+        from asyncmr.api.persisting import KeptRecords
+
+        return vars(self).setdefault("kept", KeptRecords())  # type: ignore[no-any-return]
+
+    async def _compute(
+        self, named: Mapping[str, Computable], path: str, options: Options, counters: Counters | None = None
+    ) -> "tuple[Result, Flow]":
+        """One step, whose `counters` start from those given. The flow is that of the first dataset."""
+        from asyncmr.api.dataset_plan import plan_of_datasets, warn_of_skipped
+
+        if not path:
             options = replace(options, overwrite_partitions=False, single_file=False)
-        return await self._run_plan(plan_of_datasets(what, path, options, self._context.name), path, options)
+        plan, flows = plan_of_datasets(named, path, options, self._context.name)
+        result = await self._run_plan(plan, path, options, counters)
+        if not path:
+            warn_of_skipped(result)
+            result = replace(result, input_schema=input_schema(plan.inputs))
+        return result, flows[0]
 
-    async def _run_plan(self, plan: Plan, path: str, options: Options) -> Result:
+    async def _run_plan(
+        self, plan: Plan, path: str, options: Options, counters: Counters | None = None
+    ) -> Result:
         """With no `path`, the result is temporary."""
         # Before anything is awaited, since a driver may go on to change what the job's functions see.
         code, seeding = self._shipper.pack(plan.program, options.includes), self._shipper.seeding
-        step = Step("", plan, code, seeding, path, not path, options)
+        step = Step("", plan, code, seeding, path, not path, options, counters or {})
         if options.single_file:
             step = replace(step, output=folder_beside(path), single_file=path)
         step = replace(step, id=self._name_step(step))
@@ -168,10 +254,10 @@ class Cluster:
             raise JobFailed(status.error)
         if status.state != "succeeded":
             raise JobFailed(f"job {step.id} was cancelled: {status.error}")
-        counters = CounterTotals(sorted(status.counters.items()))
+        totals = CounterTotals(sorted(status.counters.items()))
         file = finished_file(step.single_file) if step.single_file else None
         readers = {each.name: reader_of(each.writer) for each in plan.outputs}
-        return Result(step.destination, counters, status.id, readers.pop("", None), file, readers=readers)
+        return Result(step.destination, totals, status.id, readers.pop("", None), file, readers=readers)
 
     def _name_step(self, step: Step) -> str:
         return f"{time.strftime('%m%d-%H%M%S')}-{os.urandom(3).hex()}"
@@ -203,25 +289,26 @@ def run(
             cluster = Cluster.sequential(slots=slots, **keywords)
         else:
             cluster = Cluster.connect(master, **keywords) if master else Cluster.local(slots, **keywords)
-        async with cluster:
+        await cluster._start()  # Not `async with`, or other threads' actions could land on it.
+        try:
             result = await cluster.run(job, inputs, output)
             if not sequential:
                 forget_cancellation()
             return result
+        finally:
+            await cluster._stop()
 
-    return run_here(whole()) if sequential else _run_aside(whole())
-
-
-def run_here(work: Coroutine[Any, Any, T]) -> T:
-    """Run a sequential cluster's coroutine, which never waits, on this thread and with no loop."""
-    try:
-        work.send(None)
-    except StopIteration as end:
-        result: T = end.value
-        return result
-    raise AssertionError("a sequential run waited for something")
+    return run_here(whole()) if sequential else run_aside(whole())
 
 
-def _run_aside(work: Coroutine[Any, Any, T]) -> T:
-    with closing(Portal()) as portal:
-        return portal.block(work)
+def _for_writers(options: Options, keywords: Keywords, writers: Sequence[Writer]) -> Options:
+    """A driver may write other things beside its tables. A table's partitions are kept either way."""
+    if keywords.get("overwrite") and not any(map(partition_columns, writers)):
+        return replace(options, overwrite_partitions=keywords.get("overwrite_partitions", False))
+    return options
+
+
+def _stop_unused(engine: Engine, pid: int) -> None:
+    """On a new thread, since the garbage collector may call this on the very one that serves the engine."""
+    if pid == os.getpid():
+        threading.Thread(target=lambda: run_aside(engine.stop()), daemon=False).start()

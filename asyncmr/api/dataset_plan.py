@@ -1,41 +1,94 @@
 """Compiles datasets to a plan."""
 
+import json
+import logging
 from collections.abc import Mapping
+from contextlib import suppress
 
 from asyncmr.api.computable import Computable, What
+from asyncmr.client.terminal import printable
 from asyncmr.errors import UsageError
+from asyncmr.formats.base import Writer
 from asyncmr.formats.pairs import Pairs
-from asyncmr.formats.tsv import Tsv
+from asyncmr.output.commit_plan import SKIPPED
 from asyncmr.output.named import check_output_names
-from asyncmr.plan.building import PlanBuilder
-from asyncmr.plan.destination import writer_for
+from asyncmr.plan.building import Flow, PlanBuilder
+from asyncmr.plan.default_writer import default_writer
+from asyncmr.plan.destination import check_partitioned, writer_for
 from asyncmr.plan.graph import FromFiles, Plan
 from asyncmr.plan.nodes import lower
 from asyncmr.plan.options import Options
+from asyncmr.plan.result import Result
+from asyncmr.storage import store_for
+from asyncmr.units import counted
+
+log = logging.getLogger("asyncmr.client")
+
+_SHOWN_SKIPPED = 3
 
 
 def by_name(what: What) -> dict[str, Computable]:
     """A lone dataset has the name ""."""
     named = dict(what) if isinstance(what, Mapping) else {"": what}
+    if not named:
+        raise UsageError("the dict of outputs is empty: give at least one dataset by name")
     for given in named.values():
         if not isinstance(given, Computable):
             raise UsageError(
-                f"give a dataset, dataset.to(writer), or a dict of those by name, not {given!r:.100}"
+                f"give a dataset, dataset.to(writer), or a dict of those by name, not {_shown(given)}"
             )
     if isinstance(what, Mapping):
         check_output_names(list(what))
     return named
 
 
-def plan_of_datasets(what: What, path: str, options: Options, origin: str, optimises: bool = True) -> Plan:
-    """With no `path`, the result is temporary. `origin` is what the client calls itself."""
-    named, builder = by_name(what), PlanBuilder(optimises)
-    flows = lower((each.node for each in named.values()), builder)
+def _shown(given: object) -> str:
+    """The `repr` of a dataset is its whole plan."""
+    if isinstance(given, tuple | list) and any(isinstance(each, Computable) for each in given):
+        return f"a {type(given).__name__} of datasets"
+    return "a dict inside the dict" if isinstance(given, Mapping) else f"{given!r:.150}"
+
+
+def writers_of(named: Mapping[str, Computable], path: str, options: Options) -> dict[str, Writer]:
+    """Raises `UsageError` if the options do not fit them. With no `path`, the result is temporary."""
+    if not path:
+        return dict.fromkeys(named, Pairs())
+    if options.single_file and "" not in named:
+        raise UsageError(
+            f"--single-file writes one file, and the outputs {', '.join(named)} need a folder each: "
+            "leave it out, or write one dataset"
+        )
+    writers = {name: each.writer or default_writer(path) for name, each in named.items()}
+    if options.overwrite_partitions:
+        check_partitioned(list(writers.values()))
+    return writers
+
+
+def plan_of_datasets(
+    named: Mapping[str, Computable], path: str, options: Options, origin: str
+) -> tuple[Plan, list[Flow]]:
+    """The plan, and what is known of each dataset's records. `origin` is what the client calls itself."""
+    writers = writers_of(named, path, options)
+    builder, nodes = PlanBuilder(), [each.node for each in named.values()]
+    flows = lower(nodes, builder)
     inputs = [
         each for stage in builder.stages if isinstance(stage.tasks, FromFiles) for each in stage.tasks.inputs
     ]
     for name, each in named.items():
-        writer = writer_for(each.writer or Tsv(), inputs, path, options) if path else Pairs()
-        builder.write(flows[each.node], name, writer)
+        builder.write(flows[each.node], name, writer_for(writers[name], inputs, path, options, name))
     own_name = ", ".join(name or each.node.origin.call for name, each in named.items())
-    return builder.plan(": ".join(filter(None, [origin, own_name])))
+    return builder.plan(": ".join(filter(None, [origin, own_name]))), [flows[node] for node in nodes]
+
+
+def warn_of_skipped(result: Result) -> None:
+    """A temporary result's list of skipped records is deleted with it, so the first few are shown now."""
+    if count := result.counters["skipped_records"]:
+        shown = []
+        with suppress(OSError):
+            for line in store_for(result.path).get(f"{result.path}/{SKIPPED}").splitlines()[:_SHOWN_SKIPPED]:
+                entry = json.loads(line)
+                problem = entry["traceback"].strip().rpartition("\n")[2]
+                shown.append(printable(f"\n  {entry['position']}: {problem:.200}"))
+        log.warning(
+            "Note: %s skipped; write() would list all%s", counted(count, "bad record"), "".join(shown)
+        )

@@ -2,17 +2,28 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol, TypeVar, overload
 
 from asyncmr.api.dataset import Dataset
 from asyncmr.api.job import check_format
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader
 from asyncmr.plan.inputs import one_or_many
-from asyncmr.plan.nodes.reading import Read
+from asyncmr.plan.items import hold
+from asyncmr.plan.nodes.reading import Items, Read
 from asyncmr.plan.options import PathName
 from asyncmr.plan.result import Result
 from asyncmr.task.origin import Origin
+from asyncmr.units import counted
+
+T = TypeVar("T")
+
+
+class _Table(Protocol):
+    """It iterates as its columns, or as their names."""
+
+    @property
+    def columns(self) -> Any: ...
 
 
 def read(
@@ -27,3 +38,17 @@ def read(
     first = given[0].path if isinstance(given[0], Result) else given[0]
     shown = repr(first) if len(given) == 1 else f"{first!r} and {len(given) - 1:,} more"
     return Dataset(Read((), Origin.of_caller(f"read({shown})"), given, reader))
+
+
+@overload
+def items(values: _Table) -> Dataset[Any]: ...
+
+
+@overload
+def items(values: Iterable[T]) -> Dataset[T]: ...
+
+
+def items(values: Any) -> Dataset[Any]:
+    """The values, as they are now. An Arrow table or a DataFrame gives a dict for each row."""
+    held = hold(values)
+    return Dataset(Items((), Origin.of_caller(f"items({counted(held.count, 'record')})"), held))

@@ -17,6 +17,7 @@ import sys
 from importlib import import_module
 
 from asyncmr.cli.startup import prepare_run, restart_with_fixed_hash_seed
+from asyncmr.client.terminal import printable as printable
 from asyncmr.errors import AsyncmrError, UsageError, first_cause
 
 _COMMANDS = {
@@ -87,8 +88,3 @@ def _run_command(command: str, arguments: list[str]) -> int:
 
 def _help() -> str:
     return _HELP.format(commands="\n".join(f"  {name:8}{what}" for name, what in _COMMANDS.items()))
-
-
-def printable(text: str) -> str:
-    """The text with its control characters escaped, so that it cannot give commands to a terminal."""
-    return "".join(each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1] for each in text)

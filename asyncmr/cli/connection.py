@@ -5,10 +5,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from asyncmr.api.cluster import Cluster
+from asyncmr.api.cluster import Cluster, CommandContext
 from asyncmr.cli.flags import add_master_flags
 from asyncmr.client.remote import Remote
 from asyncmr.client.step import Step
+from asyncmr.plan.options import Options
 from asyncmr.wire.http.access import Access, require_token
 from asyncmr.wire.http.calling import DEFAULT_PORT
 from asyncmr.wire.jobs import JobStatus
@@ -39,9 +40,20 @@ def ask_master(flags: argparse.Namespace, question: Callable[[Remote], Awaitable
 
 
 class DetachingCluster(Cluster):
-    """For `--detach`: submits one job, prints its id and exits."""
+    """For `--detach`: submits the job that writes `output`, prints its id and exits.
+
+    It waits for the actions that a pipeline runs before that. What they kept would go with this process.
+    """
+
+    keeps_records = False
+
+    def __init__(self, engine: Remote, options: Options, context: CommandContext, output: str) -> None:
+        super().__init__(engine, options, context)
+        self._output = output
 
     async def _run_step(self, step: Step) -> JobStatus:
+        if step.destination != self._output:
+            return await super()._run_step(step)
         assert isinstance(self._engine, Remote)
         await self._engine.submit(await self._engine.specify(step))
         print(step.id, flush=True)

@@ -6,22 +6,25 @@ import logging
 import os
 import re
 import sys
+import traceback
 import types
+from bdb import BdbQuit
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source, find_spec, module_from_spec, spec_from_file_location
 from io import StringIO
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from xxhash import xxh3_64_hexdigest
 
+from asyncmr.api.computable import What
 from asyncmr.api.job import Job
 from asyncmr.cli.flags import Parser
 from asyncmr.cli.parameters import flag_of, value_of
 from asyncmr.client.local_modules import imports_of
-from asyncmr.errors import AsyncmrError, UsageError
+from asyncmr.errors import AsyncmrError, JobFailed, UsageError
 from asyncmr.process.inherited import pin_source
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import absolute
@@ -40,13 +43,17 @@ _RESERVED_NAMES = """
 
 @dataclass(frozen=True, slots=True)
 class JobFile:
-    """`entry` is the file's `main`, or else its `job`: an `mr.Job`, or a function that makes one."""
+    """`entry` is the file's `main`, `job` or `pipeline`. A `job` is an `mr.Job`, or makes one."""
 
     path: str
     digest: str
     module: types.ModuleType
     entry: Any
-    is_driver: bool
+    kind: Literal["main", "job", "pipeline"]
+
+    @property
+    def is_driver(self) -> bool:
+        return self.kind == "main"
 
     @property
     def name(self) -> str:
@@ -91,6 +98,35 @@ class JobFile:
             raise UsageError(f"job() in {self.name} returned {made!r:.100}: return an mr.Job")
         return made
 
+    def pipeline(self, flags: argparse.Namespace) -> What:
+        """Call it inside the cluster's block, since it may run actions of its own."""
+        from asyncmr.api.dataset_plan import by_name
+
+        arguments = self.arguments(flags) | ({"inputs": flags.inputs} if flags.inputs else {})
+        try:
+            made: What = self.entry(**arguments)
+        except (JobFailed, BdbQuit):
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"pipeline() in {self.name} failed{_line_of(error, self.path)}\n{_explain(error)}"
+            ) from None
+        try:
+            by_name(made)
+        except UsageError as error:
+            raise UsageError(f"pipeline() in {self.name} returned the wrong thing: {error}") from None
+        return made
+
+    def check_inputs(self, parser: Parser, inputs: list[str]) -> None:
+        """A pipeline takes inputs if it has that parameter, and needs them unless it has a default."""
+        parameter = inspect.signature(self.entry).parameters.get("inputs")
+        if inputs and parameter is None:
+            parser.error(
+                f"pipeline() in {self.name} has no parameter `inputs`: add one, or leave {inputs[0]} out"
+            )
+        if not inputs and parameter and parameter.default is parameter.empty:
+            parser.error("the following arguments are required: INPUT")
+
     def _parameters(self) -> list[inspect.Parameter]:
         if isinstance(self.entry, Job):
             return []
@@ -99,6 +135,8 @@ class JobFile:
             raise UsageError(f"main() in {self.name} must take (cluster, inputs, output) first")
         if self.is_driver:
             parameters = parameters[_DRIVER_ARGUMENTS:]
+        if self.kind == "pipeline":
+            parameters = [each for each in parameters if each.name != "inputs"]
         named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         return [each.replace(annotation=self._annotation(each)) for each in named]
 
@@ -135,7 +173,13 @@ def parse_with_job_file(parser: Parser, argv: list[str]) -> tuple[JobFile, argpa
     job_file = load_job_file(path)
     job_file.add_flags(parser)
     parser.prog += f" {path}"  # The --help that an error points to then lists the file's parameters.
-    return job_file, parser.parse_intermixed_args(argv)
+    if job_file.kind != "pipeline":
+        return job_file, parser.parse_intermixed_args(argv)
+    (inputs,) = (action for action in parser._actions if action.dest == "inputs")
+    inputs.nargs, inputs.required = "*", False
+    flags = parser.parse_intermixed_args(argv)
+    job_file.check_inputs(parser, flags.inputs)
+    return job_file, flags
 
 
 def _is_data(path: str) -> bool:
@@ -156,19 +200,31 @@ def load_job_file(given: str) -> JobFile:
     assert spec is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
     _execute(source, path, module, given)
-    main, job = vars(module).get("main"), vars(module).get("job")
+    main, job, pipeline = map(vars(module).get, ("main", "job", "pipeline"))
     has_job = isinstance(job, Job) or callable(job)
     # A main() with no parameters is the file's own way to run as a script.
-    if inspect.iscoroutinefunction(main) and (inspect.signature(main).parameters or not has_job):
-        return JobFile(path, xxh3_64_hexdigest(source), module, main, is_driver=True)
+    if inspect.iscoroutinefunction(main) and (
+        inspect.signature(main).parameters or not (has_job or callable(pipeline))
+    ):
+        return JobFile(path, xxh3_64_hexdigest(source), module, main, "main")
     if has_job:
-        return JobFile(path, xxh3_64_hexdigest(source), module, job, is_driver=False)
+        return JobFile(path, xxh3_64_hexdigest(source), module, job, "job")
+    if inspect.iscoroutinefunction(pipeline):
+        raise UsageError(
+            f"pipeline() in {given} only builds datasets, and awaits nothing: make it a plain `def`"
+        )
+    if callable(pipeline):
+        return JobFile(path, xxh3_64_hexdigest(source), module, pipeline, "pipeline")
+    if pipeline is not None and job is None:
+        raise UsageError(
+            f"`pipeline` in {given} is no function: write `def pipeline(inputs):`, and return a dataset"
+        )
     if job is not None:
         raise UsageError(f"`job` in {given} is of type {type(job).__name__}: make it an mr.Job")
     if inspect.isfunction(main) and inspect.signature(main).parameters:
         raise UsageError(f"main() in {given} awaits its steps: make it `async def main`")
     raise UsageError(
-        f"{given} has no job: define `job = mr.Job(...)`, `def job(...)` "
+        f"{given} has no job: define `job = mr.Job(...)`, `def job(...)`, `def pipeline(inputs)` "
         "or `async def main(cluster, inputs, output)`"
     )
 
@@ -203,6 +259,14 @@ def _module_name(path: str) -> str:
         if found and found.origin and os.path.samefile(found.origin if found.has_location else "/", path):
             return stem
     return "_job_" + re.sub(r"\W", "_", stem)
+
+
+def _line_of(error: BaseException, path: str) -> str:
+    """Where in the job file one of our own errors arose. Any other is shown with its traceback."""
+    lines = [
+        line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path
+    ]
+    return f" at line {lines[-1]}" if lines and isinstance(error, AsyncmrError) else ""
 
 
 def _explain(error: BaseException) -> str:

@@ -31,6 +31,8 @@ from asyncmr.wire.jobs import JobStatus
 
 
 class ResumableCluster(Cluster):
+    replays_steps = True
+
     def __init__(
         self, engine: Embedded, options: Options, context: CommandContext, folder: RunFolder, resuming: bool
     ) -> None:

@@ -11,8 +11,9 @@ from asyncmr.storage import absolute
 from asyncmr.worker.launch import TemplateProcess
 
 _DESCRIPTION = """\
-Run a job file: one that defines `job = mr.Job(...)`, `def job(...)` or `async def main(...)`.
-The parameters of either function are flags too: `asyncmr run JOB.py --help` lists them."""
+Run a job file: one that defines `job = mr.Job(...)`, `def job(...)`, `def pipeline(inputs, ...)`
+or `async def main(...)`. The function's parameters are flags too:
+`asyncmr run JOB.py --help` lists them."""
 
 
 def main(argv: list[str], template: TemplateProcess | None) -> int:
@@ -21,8 +22,8 @@ def main(argv: list[str], template: TemplateProcess | None) -> int:
     add_run_flags(parser)
     baseline = ProcessState.now()  # Tasks inherit what the job file changes from here on.
     job_file, flags = parse_with_job_file(parser, argv)
-    job = None if job_file.is_driver else job_file.job(flags)
-    if job is None:
+    job = job_file.job(flags) if job_file.kind == "job" else None
+    if job_file.is_driver:
         # Each step checks its own inputs and output, but these may belong to different steps of a driver.
         for name in filter(_is_path, flags.inputs):
             check_apart(flags.output, name)
@@ -30,11 +31,17 @@ def main(argv: list[str], template: TemplateProcess | None) -> int:
     async def drive(cluster: Cluster) -> None:
         if job:
             await cluster.run(job, flags.inputs, flags.output)
+        elif job_file.kind == "pipeline":
+            datasets = job_file.pipeline(flags)
+            cluster.keeps_records = False  # No action comes after this one.
+            await cluster.compute(datasets, flags.output)
         else:
             await job_file.entry(cluster, flags.inputs, flags.output, **job_file.arguments(flags))
 
     resume_checks = {"code": job_file.digest, "parameters": job_file.describe_arguments(flags)}
-    driver = Driver(job_file.name, drive, bool(job), job_file.module.__name__, resume_checks, baseline)
+    driver = Driver(
+        job_file.name, drive, not job_file.is_driver, job_file.module.__name__, resume_checks, baseline
+    )
     return run_driver(flags, driver, template)
 
 

@@ -80,7 +80,7 @@ def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProc
     if is_untouched:
         say(f"Note: {driver.name} wrote nothing to {flags.output}: is an `await` or an `output` missing?")
     elif state:
-        closing += f": {_describe_output(state)} in {flags.output}"
+        closing += f": {_describe_output(state, output)} in {flags.output}"
     say(closing)
     return 0
 
@@ -90,9 +90,19 @@ def _state_of(output: str) -> Receipt | File | None:
     return read_receipt(output) or store_for(output).find(output)
 
 
-def _describe_output(state: Receipt | File) -> str:
+def _named_receipts(whole: Receipt, output: str) -> list[tuple[str, Receipt]]:
+    return [(name, each) for name in whole.output_names if (each := read_receipt(f"{output}/{name}"))]
+
+
+def _describe_output(state: Receipt | File, output: str) -> str:
     if isinstance(state, File):
         return size(state.size_bytes)
+    if state.output_names:
+        members = (
+            f"{name} ({_describe_output(each, '').rstrip(',')})"
+            for name, each in _named_receipts(state, output)
+        )
+        return ", ".join(members)
     if not state.job:  # A driver's folder, over the outputs of its steps.
         return (
             counted(len(state.outputs), "output")
@@ -218,7 +228,9 @@ def _remote_cluster(
     from asyncmr.cli.connection import DetachingCluster, remote_engine
 
     engine = remote_engine(flags)
-    return (DetachingCluster if flags.detach else Cluster)(engine, options, context), engine
+    if flags.detach:
+        return DetachingCluster(engine, options, context, output_path(flags.output)), engine
+    return Cluster(engine, options, context), engine
 
 
 def _embedded_cluster(

@@ -108,6 +108,8 @@ class Embedded(Remote):
                 self._scratch = scratch.path
             self._pool = SlotPool(self._slots, self._template or TemplateProcess(), self._gpus)
             cleanup.callback(self._pool.close)
+            if not home:
+                self._pool.delete_at_exit(self._scratch)
             os.makedirs(f"{self._scratch}/worker", exist_ok=True)
             listening: asyncio.Future[str] = loop.create_future()
             joined = asyncio.Event()

@@ -12,6 +12,8 @@ Watcher = Callable[[JobStatus], None]
 
 class Engine(Protocol):
     client: str
+    is_sequential: bool
+    """Whether its coroutines run the tasks themselves, and never wait."""
 
     async def start(self) -> None: ...
 

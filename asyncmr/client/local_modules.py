@@ -57,8 +57,13 @@ def local_files(modules: Iterable[str]) -> dict[str, bytes]:
 
 def modules_being_imported() -> set[str]:
     """The user's own modules whose top level is running now, on any thread."""
-    frames = [frame for top in sys._current_frames().values() for frame, _ in walk_stack(top)]
-    names = {str(frame.f_globals.get("__name__")) for frame in frames if frame.f_code.co_name == "<module>"}
+    # A variable that held this very frame would be a cycle, and keep all the callers' variables alive.
+    names = {
+        str(frame.f_globals.get("__name__"))
+        for top in sys._current_frames().values()
+        for frame, _ in walk_stack(top)
+        if frame.f_code.co_name == "<module>"
+    }
     return {name for name in names if name in sys.modules and _local_spec(name)}
 
 

@@ -46,6 +46,8 @@ class Portal:
         except KeyboardInterrupt:
             running.cancel()
             running.ended.result()
+            with suppress(asyncio.CancelledError):
+                running.task.exception()
             raise
         return running.task.result()
 

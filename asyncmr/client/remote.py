@@ -37,6 +37,8 @@ _LEAST_PLANNED_SLOTS = 2
 
 
 class Remote:
+    is_sequential = False
+
     def __init__(self, url: str, access: Access, client: str | None = None) -> None:
         self.url, self.access = url, access
         self.client = client or os.urandom(6).hex()
@@ -101,7 +103,7 @@ class Remote:
     async def _call(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Run `work` on the portal's loop. If `_serve` fails meanwhile, raise its error as `JobFailed`."""
         if self._portal is None:
-            raise UsageError("the cluster is not open: use it inside `async with`")
+            raise UsageError("the cluster is not open: use it inside its `with` block")
 
         async def guarded() -> T:
             task = asyncio.ensure_future(work())

@@ -42,6 +42,8 @@ _WORKER = Join("sequential", name="", address="", slots=1, python=PYTHON_VERSION
 class Sequential:
     """With `only_maps`, a step that reads no earlier step's output leaves its other map tasks out."""
 
+    is_sequential = True
+
     def __init__(self, only_maps: Collection[int] | None = None, planned_slots: int = 1) -> None:
         self.client = os.urandom(6).hex()
         self._only_maps, self._planned_slots = only_maps, planned_slots

@@ -78,6 +78,8 @@ class Shipper:
         self._files: dict[str, bytes] = {}
 
     def pack(self, program: Shippable, includes: Sequence[str]) -> Code:
+        # One cluster may serve a whole process, in which imports come and go.
+        self._scripts = (self._scripts & sys.modules.keys()) | modules_being_imported()
         data, met = self._pickle(program)
         self.seeding = Seeding(met.generators, list(map(draw_seed, met.generators)), met.factories)
         changes = self._changes()
@@ -155,6 +157,8 @@ class Shipper:
         pickler.generators += {id(value): value for value in self._global_generators().values()}.values()
         try:
             pickler.write(_Parcel(program, earlier, pickler))
+        except UsageError:  # An object has said why it cannot travel.
+            raise
         except Exception as error:
             if not self._by_name and self._find_unpicklable_globals():
                 return self._pickle(program)

@@ -12,7 +12,8 @@ from asyncmr.plan.inputs import check_apart, reader_of
 from asyncmr.plan.layout import lay_out
 from asyncmr.plan.options import Options
 from asyncmr.process.inherited.randomness import Seeding
-from asyncmr.wire.jobs import Code, JobSpec
+from asyncmr.storage import File
+from asyncmr.wire.jobs import Code, Counters, JobSpec
 
 log = logging.getLogger("asyncmr.client")
 
@@ -28,6 +29,7 @@ class Step:
     output: str
     temporary: bool
     options: Options
+    earlier_counters: Counters
     single_file: str = ""
 
     @property
@@ -38,7 +40,7 @@ class Step:
     def specify(self, client: str, slots: int) -> JobSpec:
         """List and split the input, which blocks."""
         for listed in self.plan.inputs:
-            if not self.temporary:
+            if not (self.temporary or isinstance(listed.origin, File)):
                 check_apart(self.destination, listed.name, listed.files)
             if not (listed.found.listed or listed.found.passed_over) and isinstance(listed.origin, str):
                 log.warning("Note: the input %r holds no files, hidden ones aside", listed.name)

@@ -13,7 +13,7 @@ from typing import Any
 from asyncmr.errors import UsageError
 from asyncmr.formats import compression
 from asyncmr.formats.base import BuiltInFormat, Reader
-from asyncmr.plan.partitions import Outputs, list_input
+from asyncmr.plan.partitions import Outputs, list_input, listing_errors
 from asyncmr.plan.result import Result
 
 _Description = dict[str, Any]
@@ -46,12 +46,12 @@ def _is_plain(value: object) -> bool:
     return value is None or isinstance(value, str | int | float)
 
 
-def default_reader(*sources: str | os.PathLike[str] | Result) -> Reader:
+def default_reader(*sources: str | os.PathLike[str] | Result, outputs: Outputs | None = None) -> Reader:
     """The one reader for all of these paths, globs and results. Raises `UsageError` if there is none.
 
     It unpickles only for results: anyone who can write a folder can also write a receipt in it.
     """
-    outputs = Outputs()
+    outputs = outputs or Outputs()
     # Each distinct reader, with the first path that needs it.
     needed: list[tuple[_Description, str]] = []
     result_readers: list[Reader] = []
@@ -67,7 +67,8 @@ def default_reader(*sources: str | os.PathLike[str] | Result) -> Reader:
             result_readers.append(source.own_reader())
             need(json.loads(describe_reader(result_readers[-1])), source.path)
             continue
-        listing, files = list_input(os.fspath(source), outputs)
+        with listing_errors(os.fspath(source)):
+            listing, files = list_input(os.fspath(source), outputs)
         for file in files:
             owner = outputs.owner_of(file.path, listing.listed)
             description = owner.reader if owner and owner.reader else _by_extension(file.path)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from asyncmr.errors import UsageError
 from asyncmr.formats import compression
@@ -30,16 +31,40 @@ def output_path(given: PathName) -> str:
     return absolute(given)
 
 
-def writer_for(writer: Writer, sources: Sequence[ListedInput], output: str, options: Options) -> Writer:
-    """The tasks' writer. Parquet's is told the input's types, which an unchanged field then keeps."""
+def writer_for(
+    writer: Writer, sources: Sequence[ListedInput], output: str, options: Options, name: str = ""
+) -> Writer:
+    """The tasks' writer. Parquet's is told the input's types, which an unchanged field then keeps.
+
+    `name` is that of a named output.
+    """
     if options.single_file:
         _check_single_file(writer, output)
     if options.overwrite_partitions:
-        writer = _fitted_to_table(writer, output)
-    for source in sources:
-        if isinstance(writer, Parquet) and isinstance(source.reader, Parquet):
-            writer = writer.keeping_types_of(source.reader, source.files)
+        writer = _fitted_to_table(writer, output, name)
+    if isinstance(writer, Parquet) and writer.schema is None and not writer.input_schema:
+        return replace(writer, input_schema=input_schema(sources))
     return writer
+
+
+def input_schema(sources: Sequence[ListedInput]) -> bytes | None:
+    """The Arrow schema of the first input that has one, serialized."""
+    for source in sources:
+        schema = source.schema
+        if isinstance(source.reader, Parquet):
+            schema = Parquet().keeping_types_of(source.reader, source.files).input_schema
+        if schema:
+            return schema
+    return None
+
+
+def check_partitioned(writers: Sequence[Writer]) -> None:
+    """For `--overwrite-partitions`. Beside a partitioned output, one that is not is replaced whole."""
+    if not any(map(partition_columns, writers)):
+        raise UsageError(
+            "--overwrite-partitions needs a writer with partition_by=, and this job's is "
+            f"{', '.join(map(repr, writers))}. To replace the whole output, use --overwrite"
+        )
 
 
 def finished_file(path: str) -> File:
@@ -64,18 +89,14 @@ def _check_single_file(writer: Writer, path: str) -> None:
         )
 
 
-def _fitted_to_table(writer: Writer, output: str) -> Writer:
+def _fitted_to_table(writer: Writer, output: str, name: str) -> Writer:
     """The types of the parts that are there come before the input's, so that a column of None still fits."""
     partition_by = partition_columns(writer)
-    if not partition_by:
-        raise UsageError(
-            f"--overwrite-partitions needs a writer with partition_by=, and this job's is {writer!r}. "
-            "To replace the whole output, use --overwrite"
-        )
     with suppress(OSError):  # The master will say what is wrong with the output, and compares the schemas.
-        receipt, parts = table_so_far(output)
-        if receipt:
-            check_layout(output, receipt, partition_by, f"part{writer.extension}", dialect_of(writer))
-        if isinstance(writer, Parquet):
+        receipt, parts = table_so_far(output, name)
+        if receipt and (partition_by or receipt.partition_by):
+            folder = f"{output}/{name}" if name else output
+            check_layout(folder, receipt, partition_by, f"part{writer.extension}", dialect_of(writer))
+        if isinstance(writer, Parquet) and partition_by:
             return writer.keeping_types_of(Parquet(), parts)
     return writer

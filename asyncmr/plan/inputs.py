@@ -9,7 +9,7 @@ from typing import Any
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader, Writer
 from asyncmr.formats.hive.reading import reads_tables, with_folder_fields
-from asyncmr.plan.partitions import Found, Outputs, find_input
+from asyncmr.plan.partitions import Found, Outputs, find_input, listing_errors
 from asyncmr.plan.result import Result
 from asyncmr.storage import File, absolute, is_url
 from asyncmr.storage.listing import is_hidden_folder
@@ -17,13 +17,16 @@ from asyncmr.storage.listing import is_hidden_folder
 
 @dataclass(frozen=True)
 class ListedInput:
-    origin: str | Result
+    """An `origin` that is a `File` is on no disk: see `plan.items`. `schema` is that of such a table."""
+
+    origin: str | Result | File
     reader: Reader
     outputs: Outputs
+    schema: bytes | None = None
 
     @property
     def name(self) -> str:
-        return self.origin.path if isinstance(self.origin, Result) else self.origin
+        return self.origin if isinstance(self.origin, str) else self.origin.path
 
     @cached_property
     def readers(self) -> tuple[Reader, Reader]:
@@ -36,18 +39,18 @@ class ListedInput:
 
     @cached_property
     def found(self) -> Found:
-        try:
+        if isinstance(self.origin, File):
+            return Found([self.origin])
+        with listing_errors(self.name):
             if isinstance(self.origin, Result):
                 return self.origin.find_files(self.reader)
             return find_input(self.origin, self.reader, self.outputs)
-        except OSError as error:
-            raise UsageError(f"cannot list the input {self.name}: {error.strerror or error}") from error
 
 
 def listed_input(origin: object, given: Reader | None, default: Reader, outputs: Outputs) -> ListedInput:
     """`given` is the reader that was chosen for this input. A result's own reader comes before `default`."""
     if isinstance(origin, Result):
-        return ListedInput(origin, _result_reader(origin, given, default), outputs)
+        return ListedInput(origin, _result_reader(origin, given, default), outputs, origin.input_schema)
     if isinstance(origin, str | os.PathLike):
         return ListedInput(os.fspath(origin), given or default, outputs)
     _refuse_data(origin)
@@ -83,7 +86,7 @@ def _refuse_data(given: Any) -> None:
     """These iterate as their column names, keys or lines, which would be taken for paths."""
     is_table = hasattr(type(given), "columns") or hasattr(type(given), "column_names")
     if is_table and not isinstance(given, str | os.PathLike | Result):
-        cure = "save it first, as Parquet say, and give that file's path"
+        cure = "use mr.items(...), or save it first, as Parquet say, and give that file's path"
     elif isinstance(given, Mapping):
         cure = "give a list of paths, or save the data to a file and give its path"
     elif hasattr(given, "readline"):

@@ -9,7 +9,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -67,9 +67,10 @@ class _Output:
 
 
 class Outputs:
-    """A cache of receipts. A job's inputs share one, since a shell's glob makes each part an input."""
+    """A cache of receipts and listings. A job's inputs share one: a shell's glob makes each part an input."""
 
     def __init__(self) -> None:
+        self.listings: dict[str, tuple[Listing, list[File]]] = {}
         self._known: dict[str, _Output | None] = {}
         self._incomplete_names: dict[str, set[str]] = {}
 
@@ -124,6 +125,8 @@ def list_input(
 
     `choose` is given partition folders, and returns those that are worth listing.
     """
+    if choose is None and source in outputs.listings:
+        return outputs.listings[source]
     listing = Listing(source)
     files = listing.files(partial(choose, listing) if choose else None)
     for folder in sorted(listing.entered):
@@ -136,7 +139,17 @@ def list_input(
     # In the middle of a commit, a named output may have no parts at all.
     for folder in sorted(part_folders if files else listing.entered):
         outputs.refuse_incomplete(folder, listing.listed)
+    if choose is None:
+        outputs.listings[source] = listing, files
     return listing, files
+
+
+@contextmanager
+def listing_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot list the input {name}: {error.strerror or error}") from error
 
 
 def find_input(source: str, reader: Reader, outputs: Outputs) -> Found:

@@ -29,7 +29,7 @@ class Result:
     """Can be the input of another job, and can be captured by a later job's functions.
 
     If the job has named outputs, `result["kept"]` is the result for one of them, and `readers` has the reader
-    of each by its name.
+    of each by its name. A dataset's temporary result has the `input_schema` of the tables that it came from.
     """
 
     path: str
@@ -39,6 +39,7 @@ class Result:
     _single_file: File | None = field(default=None, repr=False, compare=False)
     readers: Mapping[str, Reader | None] = field(default_factory=dict, repr=False, compare=False)
     _is_named: bool = field(default=False, repr=False, compare=False)
+    input_schema: bytes | None = field(default=None, repr=False, compare=False)
 
     __iter__ = None  # Without this, Python would iterate by calling `__getitem__` with 0, 1, 2...
 
@@ -51,7 +52,9 @@ class Result:
         if name not in self.names:
             has = f"Its outputs are {', '.join(self.names)}" if self.names else "It is a single output"
             raise UsageError(f"the result {self.path} has no output named {name!r:.100}. {has}")
-        return Result(f"{self.path}/{name}", self.counters, self.job, self.readers[name], _is_named=True)
+        return replace(
+            self, path=f"{self.path}/{name}", reader=self.readers[name], readers={}, _is_named=True
+        )
 
     def __contains__(self, name: object) -> bool:
         return name in self.names
@@ -124,6 +127,6 @@ class Result:
         if receipt is None or receipt.job != self.job:
             raise UsageError(
                 f"the result in {self.path} was deleted or replaced, or this machine cannot see it. "
-                "A temporary result lasts as long as its cluster's `async with` block"
+                "A temporary result lasts as long as its cluster's `with` block"
             )
         return receipt

@@ -1,16 +1,21 @@
-"""The nodes that have no parent."""
+"""The nodes that have no parent, and `persist`, which becomes one once its records are kept."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from asyncmr.formats.base import Reader
+from asyncmr.formats.pairs import Pairs
 from asyncmr.plan.building import Flow, PlanBuilder
 from asyncmr.plan.default_reader import default_reader
 from asyncmr.plan.graph import FromFiles
-from asyncmr.plan.inputs import listed_input
+from asyncmr.plan.inputs import ListedInput, listed_input
+from asyncmr.plan.items import HeldItems
 from asyncmr.plan.nodes import Node
 from asyncmr.plan.partitions import Outputs
 from asyncmr.plan.result import Result
+from asyncmr.task.origin import Origin
 from asyncmr.task.sources.files import Feed, FileSource
+from asyncmr.wire.jobs import Counters
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +26,57 @@ class Read(Node):
     reader: Reader | None
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
-        default, outputs = self.reader or default_reader(*self.inputs), Outputs()
+        outputs = Outputs()
+        default = self.reader or default_reader(*self.inputs, outputs=outputs)
         listed = tuple(listed_input(each, self.reader, default, outputs) for each in self.inputs)
         source = FileSource(tuple(Feed(reader) for each in listed for reader in each.readers))
         stage = builder.stage(source, FromFiles(listed), self.origin.call)
         return Flow((stage.root,), input_bytes=sum(file.size_bytes for each in listed for file in each.files))
 
 
+@dataclass(frozen=True, eq=False)
+class Items(Node):
+    held: HeldItems
+
+    def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
+        held = self.held
+        listed = ListedInput(held.file, held, Outputs(), held.schema)
+        source = FileSource((Feed(held.task_reader),) * len(listed.readers))
+        stage = builder.stage(source, FromFiles((listed,), records=held.count), self.origin.call)
+        return Flow((stage.root,), input_bytes=held.size_bytes)
+
+
+class PersistKey:
+    """One call of `persist()`. Copies of its node share this, and the records are kept while it lives."""
+
+
+@dataclass(frozen=True, eq=False)
+class Persist(Node):
+    """A cluster that keeps the records puts `Reused` in its place. Left in a plan, it is a shared branch."""
+
+    key: PersistKey = field(default_factory=PersistKey)
+
+    def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
+        return flows[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Reused(Node):
+    """Records that an earlier step has kept. `known` is what its plan knew of them, with no points.
+
+    `counters` has the user's counters of that step, and of those whose kept records it read, by their ids.
+    """
+
+    result: Result
+    known: Flow
+    counters: Mapping[str, Counters]
+
+    def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
+        listed = listed_input(self.result, None, Pairs(), Outputs())
+        source = FileSource(tuple(map(Feed, listed.readers)))
+        stage = builder.stage(source, FromFiles((listed,), by_file=True), f"reused: {self.origin}")
+        return replace(self.known, points=(stage.root,))
+
+
 def persist(parent: Node) -> Node:
-    raise NotImplementedError
+    return parent if isinstance(parent, Persist) else Persist((parent,), Origin.of_caller("persist()"))
