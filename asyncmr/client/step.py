@@ -66,4 +66,5 @@ class Step:
             {output.name: describe_reader(reader_of(output.writer)) for output in self.plan.outputs},
             self.temporary,
             layout.notes,
+            self.earlier_counters,
         )

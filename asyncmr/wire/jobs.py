@@ -104,7 +104,8 @@ class JobSpec(Message, frozen=True):
 
     `inputs` has, for each stage, the input of each task; or nothing, if the stage reads only other stages.
     `outputs` has the folders below `output` that it writes, or "" for `output` itself, each with a
-    description of the reader that suits it.
+    description of the reader that suits it. Its counters start from the `earlier_counters` of the steps
+    whose kept records it reads.
     """
 
     id: Id
@@ -118,6 +119,7 @@ class JobSpec(Message, frozen=True):
     outputs: dict[str, str] = field(default_factory=lambda: {"": ""})
     temporary: bool = False
     notes: tuple[Note, ...] = ()
+    earlier_counters: Counters = {}
 
     def __post_init__(self) -> None:
         if sum(stage.tasks for stage in self.stages) > MAX_TASKS:

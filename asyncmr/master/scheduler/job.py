@@ -107,6 +107,7 @@ class ScheduledJob:
         """Added up in task order, so that float counters do not depend on who finished first."""
         if self._final_counters is None:
             total: Counters = dict.fromkeys(BUILT_IN_COUNTERS, 0)
+            add_counters(total, self.spec.earlier_counters)
             for _, outcome in self._winners():
                 add_counters(total, outcome.counters)
             if local := sum(winner.start.local for winner, _ in self._winners()):
