@@ -1,11 +1,9 @@
 """Promise 6, counted in the allocators so that it does not depend on the machine."""
 
-import tracemalloc
-
-import pyarrow as pa
 import pytest
 
 import asyncmr as mr
+from tests.allocations import with_peak_bytes
 
 BUDGET_BYTES = 4 * 2**20
 # One batch of Python objects at each end, and a writer's buffer.
@@ -52,10 +50,6 @@ def counted(key, values):
     mr.increment("values", sum(1 for _ in values))
 
 
-# Arrow's buffers may outlive a test, and their pool has to outlive them.
-POOLS = []
-
-
 @pytest.mark.parametrize(
     ("mapper", "more"),
     [
@@ -74,15 +68,8 @@ POOLS = []
 def test_twenty_times_the_budget_passes_through_it(mapper, more):
     job = mr.Job(map=mapper, reduce=counted, **more)
     mr.testing.run(mr.Job(reduce=mr.sum), [(1, 1)])  # So that imports are not counted.
-    usual = pa.default_memory_pool()
-    POOLS.append(pool := pa.proxy_memory_pool(usual))
-    pa.set_memory_pool(pool)
-    tracemalloc.start()
-    try:
-        counters = mr.testing.run(job, ["one record"], reducers=1, memory=BUDGET_BYTES).counters
-        peak_bytes = tracemalloc.get_traced_memory()[1] + pool.max_memory()
-    finally:
-        tracemalloc.stop()
-        pa.set_memory_pool(usual)
+    counters, peak_bytes = with_peak_bytes(
+        lambda: mr.testing.run(job, ["one record"], reducers=1, memory=BUDGET_BYTES).counters
+    )
     assert counters["values"] == counters["map_output_records"] >= 4000
     assert peak_bytes < BUDGET_BYTES + BASE_BYTES + 4 * RECORD_BYTES

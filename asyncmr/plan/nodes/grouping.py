@@ -9,7 +9,7 @@ from asyncmr.plan.building import Flow, PlanBuilder
 from asyncmr.plan.nodes import Node
 from asyncmr.plan.nodes.aggregates import Aggregate, aggregation_of
 from asyncmr.plan.nodes.narrow import Narrow
-from asyncmr.plan.nodes.shuffling import key_text, shuffle_by_key
+from asyncmr.plan.nodes.shuffling import ONE_RECORD_BYTES, key_text, shuffle_by_key
 from asyncmr.shuffle import reducers
 from asyncmr.task.functions import check_arguments, function_name, is_async
 from asyncmr.task.operators.aggregating import CountRecords, FinishAggregates, ShrinkMeasures, TakeMeasures
@@ -55,7 +55,9 @@ class ByKey(Node):
                 lambda edges: replace(self.source, edges=edges, in_hash_order=True),
                 self.preparing,
             )
-        return Flow((builder.add(grouped, self.finishing, self.origin.call),), self.key_of_results)
+        input_bytes = None if isinstance(self.finishing, ReduceGroups) else flows[0].input_bytes
+        finished = builder.add(grouped, self.finishing, self.origin.call)
+        return Flow((finished,), self.key_of_results, ONE_RECORD_BYTES if key is None else input_bytes)
 
 
 @dataclass(frozen=True, slots=True)

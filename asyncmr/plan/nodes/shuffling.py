@@ -12,6 +12,9 @@ from asyncmr.task.selectors import Selector
 from asyncmr.task.sinks.shuffling import ShuffleSink
 from asyncmr.task.sources.shuffled import ShuffleSource
 
+ONE_RECORD_BYTES = 1024
+"""The guess at the size of an aggregate of all records."""
+
 
 def _in_hash_order(edges: int) -> Source:
     return ShuffleSource(edges=edges, in_hash_order=True)
@@ -42,7 +45,7 @@ def shuffle_by_key(
     is_combined, has_one_key = model.combiner is not None, all(each.key is None for _, each in sides)
     stage = builder.stage(
         source(sum(len(flow.points) for flow, _ in sides)),
-        FromShuffle(1 if has_one_key else None, is_combined),
+        FromShuffle(1, size_bytes=ONE_RECORD_BYTES) if has_one_key else FromShuffle(shrinks=is_combined),
         "all that was sent" if has_one_key else "group by key",
     )
     for flow, keying in sides:

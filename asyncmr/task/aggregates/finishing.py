@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from asyncmr import columns
 from asyncmr.columns.text import Numbers
-from asyncmr.shuffle import keys
+from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.groups import GroupedBlock
 from asyncmr.task.aggregates import measures
 from asyncmr.task.aggregates.measures import Failed, Measure
@@ -55,6 +55,36 @@ class _Keys:
         self.errors.setdefault(group, error)
 
 
+class _LastKey:
+    """A block's last key, which may go on in the next block.
+
+    Its measures so far are Python values, so a large one is not copied with each block that follows.
+    """
+
+    def __init__(self, name: pa.Array, kinds: list[str]) -> None:
+        self._name, self._kinds = name, kinds
+        self._values: list[list[Any]] = [[] for _ in kinds]
+        self._rows = 0
+        self._errors: dict[int, Exception] = {}
+
+    def add(self, given: list[pa.Array], rows: int) -> None:
+        self._rows += rows
+        try:
+            for kind, values, column in zip(self._kinds, self._values, given, strict=True):
+                if not self._errors:
+                    values[:] = measures.carry(kind, values, column)
+        except Exception as error:
+            self._errors[0], self._values = error, [[] for _ in self._kinds]
+
+    def ended(self) -> _Keys:
+        given = [
+            columns.from_arrow(values or [0 if kind == "count" else None])
+            for kind, values in zip(self._kinds, self._values, strict=True)
+        ]
+        self._values = []
+        return _Keys(self._name, given, np.zeros(1, np.int64), np.array([self._rows]), self._errors)
+
+
 class Finisher:
     """`sort` gives the values of the measure at a place, sorted within each key."""
 
@@ -68,50 +98,29 @@ class Finisher:
         }
 
     def totals(self, blocks: Iterable[GroupedBlock]) -> Iterator[Totals]:
-        last = None  # The next block may go on with this key.
+        last = None
         for grouped in blocks:
-            joined = self._joined(last, grouped)
-            cut, ended = int(joined.starts[-1]), len(joined.starts) - 1
-            last = self._shrunk(joined, cut, ended)
-            if ended:
-                errors = {group: error for group, error in joined.errors.items() if group < ended}
-                given = [column[:cut] for column in joined.given]
+            rows, starts = grouped.rows, grouped.starts
+            if last is not None and (continued := int(starts[0]) if len(starts) else len(rows)):
+                last.add(self._unsorted(grouped.block[:continued]), continued)
+            if not len(starts):
+                continue
+            if last is not None:
+                yield self._finish(last.ended())
+            if len(starts) > 1:
+                given = self._unsorted(grouped.block[starts[0] : starts[-1]])
                 yield self._finish(
-                    _Keys(joined.names[:-1], given, joined.starts[:-1], joined.sizes[:-1], errors)
+                    _Keys(rows.keys.take(starts[:-1]), given, starts[:-1] - starts[0], np.diff(starts), {})
                 )
-            del grouped, joined
+                del given
+            last = _LastKey(rows.keys.take(starts[-1:]), list(self._kinds.values()))
+            last.add(self._unsorted(grouped.block[starts[-1] :]), len(rows) - int(starts[-1]))
         if last is not None:
-            yield self._finish(last)
+            yield self._finish(last.ended())
 
-    def _joined(self, last: _Keys | None, grouped: GroupedBlock) -> _Keys:
-        block, starts = grouped.block, grouped.starts
+    def _unsorted(self, block: Block) -> list[pa.Array]:
         members = measures.members(block.values, self._count)
-        given, names = [members[place] for place in self._kinds], block.keys.take(starts)
-        if last is None:
-            return _Keys(names, given, starts, np.diff(starts, append=len(block)), {})
-        sizes = np.diff(starts, prepend=-last.sizes[0], append=len(block))
-        return _Keys(
-            keys.concat([last.names, names]) if len(names) else last.names,
-            [columns.concat(parts) for parts in zip(last.given, given, strict=True)],
-            np.append(0, starts + (len(last.given[0]) if given else 1)),
-            sizes,
-            last.errors,
-        )
-
-    def _shrunk(self, joined: _Keys, cut: int, group: int) -> _Keys:
-        """The last key alone. Once it has failed, its values are dropped."""
-        errors = {0: joined.errors[group]} if group in joined.errors else {}
-        last = _Keys(joined.names.take([group]), [], np.zeros(1, np.int64), joined.sizes[group:], errors)
-        if joined.given and not errors:
-            given = [column[cut:] for column in joined.given]
-            last.given[:], _ = measures.shrink(
-                list(self._kinds.values()), given, last.starts, last.fail, True
-            )
-        if errors:
-            last.given[:] = [
-                pa.array([0]) if kind == "count" else pa.nulls(1) for kind in self._kinds.values()
-            ]
-        return last
+        return [members[place] for place in self._kinds]
 
     def _finish(self, ended: _Keys) -> Totals:
         folded = {

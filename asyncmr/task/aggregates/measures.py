@@ -24,6 +24,8 @@ from asyncmr.task.aggregates import sums
 from asyncmr.task.combining import contenders, python_groups
 from asyncmr.task.selectors import Selector
 
+_EXTREMES = {"min": reducers.min, "max": reducers.max}
+
 Failed: TypeAlias = Callable[[int, Exception], None]
 """Is told the number of a group whose values could not be added or compared, and why."""
 
@@ -106,7 +108,7 @@ def finish(kind: str, values: pa.Array, starts: Numbers, failed: Failed) -> pa.A
     if kind == "sum" and (terms := _float_terms(present)) is not None:
         results = pa.array(sums.rounded_by_group(terms))
     elif (results := _fold_exactly(kind, present)) is None:
-        function: Callable[[list[Any]], Any] = {"min": min, "max": max}.get(kind, sums.sum_of)
+        function: Callable[[Any], Any] = _EXTREMES[kind].function if kind in _EXTREMES else sums.sum_of
         results = columns.from_arrow(
             result if went_well else None for went_well, result in present.each(function, failed)
         )
@@ -117,24 +119,38 @@ def finish(kind: str, values: pa.Array, starts: Numbers, failed: Failed) -> pa.A
 
 
 def shrink(
-    kinds: Sequence[str], given: Sequence[pa.Array], starts: Numbers, failed: Failed, from_first_value: bool
+    kinds: Sequence[str], given: Sequence[pa.Array], starts: Numbers, failed: Failed
 ) -> tuple[list[pa.Array], Numbers]:
     """Columns with fewer rows and the same results, and how many rows each group has in them.
 
-    `from_first_value` says that no value of these keys comes before these. A group that fails stays as it is.
+    A group that fails stays as it is.
     """
     shrunk = []
     for kind, column in zip(kinds, given, strict=True):
         present, sizes = _Present.of(column, starts), np.zeros(len(starts), np.int64)
         values = pa.nulls(0)
         if len(present.groups):
-            values, sizes[present.groups] = _shrink(kind, present, failed, from_first_value)
+            values, sizes[present.groups] = _shrink(kind, present, failed)
         shrunk.append((kind, values, sizes))
     rows = np.maximum(1, np.max([sizes for _, _, sizes in shrunk], axis=0))
     return [_filled(kind, values, sizes, rows) for kind, values, sizes in shrunk], rows
 
 
-def _shrink(kind: str, present: _Present, failed: Failed, from_first_value: bool) -> tuple[pa.Array, Any]:
+def carry(kind: str, earlier: list[Any], values: pa.Array) -> list[Any]:
+    """A few values with the same result as all of one key's so far: the `earlier` ones, and then these."""
+
+    def failed(group: int, error: Exception) -> None:
+        raise error
+
+    if len(values) > 1:
+        (values,), _ = shrink([kind], [values], np.zeros(1, np.int64), failed)
+    joined = earlier + [value for value in columns.to_python(values) if value is not None]
+    if kind in _EXTREMES:
+        return joined and [_EXTREMES[kind].function(iter(joined))]
+    return joined and sums.terms_of(joined)
+
+
+def _shrink(kind: str, present: _Present, failed: Failed) -> tuple[pa.Array, Any]:
     if kind == "distinct":
         return _without_repeats(present)
     if kind == "sum" and (terms := _float_terms(present)) is not None:
@@ -143,9 +159,7 @@ def _shrink(kind: str, present: _Present, failed: Failed, from_first_value: bool
         return pa.array(terms[kept]), kept.sum(axis=1)
     if (folded := _fold_exactly(kind, present)) is not None:
         return folded, 1
-    function = (
-        sums.terms_of if kind in ("sum", "count") else _extremes(kind, present.values, from_first_value)
-    )
+    function = sums.terms_of if kind in ("sum", "count") else _extremes(kind, present.values)
     groups = [values for _, values in present.each(function, failed)]
     return columns.from_arrow(chain.from_iterable(groups)), list(map(len, groups))
 
@@ -164,6 +178,8 @@ def fold_name(kind: str, values: pa.Array) -> str | None:
 
 
 def _fold_exactly(kind: str, present: _Present) -> pa.Array | None:
+    if kind in _EXTREMES and len(present.starts) == len(present.values):
+        return present.values
     name = fold_name(kind, present.values)
     if name is not None:
         return fold.fold(name, present.values, present.starts)
@@ -172,10 +188,10 @@ def _fold_exactly(kind: str, present: _Present) -> pa.Array | None:
     return None
 
 
-def _extremes(kind: str, column: pa.Array, from_first_value: bool) -> Callable[[list[Any]], list[Any]]:
+def _extremes(kind: str, column: pa.Array) -> Callable[[list[Any]], list[Any]]:
     """Where some values have no order between them, as with NaN, the best depends on those before."""
-    extreme = reducers.min if kind == "min" else reducers.max
-    if from_first_value or is_text(column) or kind_of(column) in ("date", "datetime", "timedelta"):
+    extreme = _EXTREMES[kind]
+    if is_text(column) or kind_of(column) in ("date", "datetime", "timedelta"):
         return lambda values: [extreme.function(iter(values))]
     combiner = contenders(extreme)
     return lambda values: [value for _, value in combiner(None, iter(values))]

@@ -115,7 +115,7 @@ class ShrinkMeasures(ColumnCombiner):
             if not aggregation.may_skip(attempt, error):
                 aggregation.fail(attempt, error, aggregation.mark(names, group))
 
-        shrunk, rows = measures.shrink(kinds, measures.members(values, len(kinds)), starts, failed, False)
+        shrunk, rows = measures.shrink(kinds, measures.members(values, len(kinds)), starts, failed)
         if len(shrunk[0]) > len(names):
             names = names.take(np.repeat(np.arange(len(rows)), rows))
         return Block(names, measures.as_one_column(shrunk))

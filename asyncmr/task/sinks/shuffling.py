@@ -55,8 +55,8 @@ class ShuffleSink(Sink):
         buffer.spill_all()
 
     def budget_bytes(self, attempt: RunningAttempt) -> int:
-        """It shares with the sort, in a stage that comes after another shuffle."""
-        return attempt.run.settings.budget_bytes // (2 if attempt.spec.reads_partitions else 1)
+        """It shares with a sort or a join, in a stage that reads other stages' records."""
+        return attempt.run.settings.budget_bytes // (2 if attempt.spec.fetches else 1)
 
     def user_parts(self) -> UserParts:
         return [("the combine function", self.combiner), ("the partition function", self.partition)]
