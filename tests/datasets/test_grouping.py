@@ -10,10 +10,13 @@ from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import asyncmr as mr
 from asyncmr.api import agg
+from asyncmr.plan.nodes.grouping import count_all
+from asyncmr.task.operators.keying import KeyBy
 from tests.datasets.running import LAYOUTS, computed, from_files
 
 
@@ -227,20 +230,38 @@ def test_reduce(tmp_path):
         assert sorted(found[name]) == sorted((key, oracle(group)) for key, group in groups.items()), name
 
 
-def test_fields_of_arrow_batches_give_what_their_records_give(tmp_path):
-    fields = ["k", "small", "price", "money", "wait", "rare"]
-    rows = [{name: row[name] for name in fields} for row in random_rows(300, ["a", "b", None])]
-    tables = from_files(tmp_path / "in", rows).map_batches(
-        lambda batch: pa.Table.from_pylist(batch), format="list"
+def test_fields_of_parquet_run_no_python_and_give_what_their_records_give(tmp_path, monkeypatch):
+    fields = ["k", "small", "price", "flag", "money", "wait", "rare"]
+    table = pa.Table.from_pylist(
+        [{name: row[name] for name in fields} for row in random_rows(300, ["a", "b", None])]
     )
-    aggregates = {
-        f"{name} {field}": getattr(agg, name)(field)
-        for name in ("mean", "max", "count_distinct")
-        for field in fields[1:]
-    }
-    sources = {"columns": tables, "records": tables.map(dict)}
-    found = computed({name: each.group_by("k").aggregate(**aggregates) for name, each in sources.items()})
-    assert len(found["columns"]) == 3 and found["columns"] == found["records"]
+    table = table.append_column("narrow", table["small"].cast(pa.int8())).append_column(
+        "single", table["price"].cast(pa.float32(), safe=False)
+    )
+    pq.write_table(table, tmp_path / "in.parquet", row_group_size=100)
+    names = [(name, field) for name in ("mean", "max", "count_distinct") for field in table.column_names[1:]]
+    aggregates = {f"{name} {field}": getattr(agg, name)(field) for name, field in names}
+
+    def results(data):
+        by_key = data.group_by("k").aggregate(**aggregates)
+        return (
+            computed({"a": by_key}),
+            computed(data.group_by(["money", "flag"]).count()),
+            computed(mr.Dataset(count_all(data.node))),
+        )
+
+    data = mr.read(tmp_path / "in.parquet")
+    expected = results(data.map(dict))
+    monkeypatch.setattr(KeyBy, "_from_records", None)
+    assert repr(results(data)[:2]) == repr(expected[:2]) and sum(results(data)[2]) == 300
+
+
+def test_parquet_that_cannot_stay_in_columns_fails_as_its_records_do(tmp_path):
+    pq.write_table(pa.table({"t": pa.array([1], pa.timestamp("ns"))}), tmp_path / "in.parquet")
+    with pytest.raises(mr.JobFailed, match="holds nanoseconds"):
+        computed(mr.read(tmp_path / "in.parquet").group_by("t").count())
+    with pytest.raises(mr.JobFailed, match=r"(?s)row 1.*has no field 'x'; it has 't'"):
+        computed(mr.read(tmp_path / "in.parquet", mr.parquet(nanoseconds="drop")).group_by("x").count())
 
 
 def test_records_that_are_already_partitioned_are_not_shuffled(tmp_path):

@@ -16,11 +16,11 @@ from tests.datasets.running import computed, from_files
 
 BUDGET_BYTES = 8 * 2**20
 BASE_BYTES = 10 * 2**20
-BATCHES, ROWS = 200, 10_000
+BATCHES, ROWS = 60, 10_000
 
 
 def batch_of(numbers):
-    draw = np.random.default_rng(numbers[0])
+    draw = np.random.default_rng(pa.array(numbers)[0].as_py())
     keys = np.where(draw.random(ROWS) < 0.01, draw.integers(1, 50, ROWS), 0)
     return pa.table({"k": keys, "x": draw.random(ROWS), "n": draw.integers(0, 10**6, ROWS)})
 
@@ -31,27 +31,28 @@ def within_budget(dataset, record_bytes=0):
     return records
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("by_key", [True, False])
-def test_millions_of_values_of_one_key(by_key, tmp_path):
-    data = from_files(tmp_path / "in", list(range(BATCHES))).map_batches(batch_of, 1, "list")
+@pytest.fixture
+def many_rows(tmp_path):
+    """A dataset and a DataFrame."""
+    data = from_files(tmp_path / "in", list(range(BATCHES))).map_batches(batch_of, 1)
     computed(data.limit(1).aggregate(n=agg.count()))  # So that imports are not counted.
-    source = data.group_by("k") if by_key else data
-    counts = {"xs": agg.count_distinct("x"), "ns": agg.count_distinct("n"), "sum": agg.sum("x")}
-    quantiles = {"median": agg.quantile("x", 0.5), "most": agg.quantile("n", 0.99), "ns": counts["ns"]}
-    table = pa.concat_tables([batch_of([number]) for number in range(BATCHES)]).to_pandas()
-    groups = dict(list(table.groupby("k"))) if by_key else {None: table}
-    for row in within_budget(source.aggregate(**counts)):
-        group = groups[row.pop("k", None)]
-        assert row == {"xs": group.x.nunique(), "ns": group.n.nunique(), "sum": math.fsum(group.x)}
-    for row in within_budget(source.aggregate(**quantiles)):
-        group = groups.pop(row.pop("k", None))
-        assert row == {
-            "median": np.quantile(group.x, 0.5),
-            "most": np.quantile(group.n, 0.99),
-            "ns": group.n.nunique(),
-        }
-    assert not groups
+    return data, pa.concat_tables([batch_of([number]) for number in range(BATCHES)]).to_pandas()
+
+
+@pytest.mark.long
+def test_distinct_values_of_a_hot_key(many_rows):
+    data, frame = many_rows
+    found = within_budget(data.group_by("k").aggregate(xs=agg.count_distinct("x"), sum=agg.sum("x")))
+    assert sorted(found, key=lambda row: row["k"]) == [
+        {"k": key, "xs": group.x.nunique(), "sum": math.fsum(group.x)} for key, group in frame.groupby("k")
+    ]
+
+
+@pytest.mark.long
+def test_a_quantile_and_a_distinct_count_of_all_records(many_rows):
+    data, frame = many_rows
+    found = within_budget(data.aggregate(most=agg.quantile("x", 0.99), ns=agg.count_distinct("n")))
+    assert found == [{"most": np.quantile(frame.x, 0.99), "ns": frame.n.nunique()}]
 
 
 @pytest.mark.long

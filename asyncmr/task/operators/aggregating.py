@@ -1,5 +1,6 @@
 """The operators on either side of an aggregate's shuffle, and its combiner. See `task.aggregates`."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -24,6 +25,7 @@ from asyncmr.task.program import Operator
 from asyncmr.task.selectors import Selector
 from asyncmr.task.sources.grouped import GroupedStream
 from asyncmr.task.sources.shuffled import SortedPartition
+from asyncmr.task.sources.table_fields import with_fields
 from asyncmr.task.streams import BlockStream, ColumnStream, RecordStream, Stream
 from asyncmr.wire.attempts import BadRecord
 
@@ -183,11 +185,14 @@ class CountRecords(Operator):
 
     def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
         def count() -> Iterator[Any]:
-            if stream.is_columnar:
-                yield sum(map(len, stream.batches()))
-                return
-            tally = Tally()
-            RecordStream(lambda: tally.counting(stream.records())).drain()
-            yield tally.count
+            yield sum(map(_length, with_fields(stream, ())))
 
         return RecordStream(count)
+
+
+def _length(stream: Stream) -> int:
+    if stream.is_columnar:
+        return sum(map(len, stream.batches()))
+    tally = Tally()
+    deque(tally.counting(stream.records()), maxlen=0)
+    return tally.count

@@ -19,6 +19,7 @@ from asyncmr.task.call_site import NO_RECORD, CallMark, CallSite
 from asyncmr.task.origin import Origin
 from asyncmr.task.program import Operator, UserParts
 from asyncmr.task.selectors import Selector, compile_selection
+from asyncmr.task.sources.table_fields import with_fields
 from asyncmr.task.streams import BlockStream, RecordStream, Stream, blocks_of
 
 _TEXTS_AT_ONCE = 8192
@@ -38,20 +39,28 @@ class KeyBy(Operator):
     rank: Selector | None = None
 
     def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
+        selectors = self._selectors()
+        fields = dict.fromkeys(field for each in selectors for field in each.fields)
+
         def blocks() -> Iterator[Block]:
-            if not stream.is_columnar or any(each.function for each in self._selectors()):
-                yield from self._from_records(attempt, stream)
-                return
-            for batch in filter(len, stream.batches()):
-                column = columns.from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
-                block = self._from_column(column)
-                yield from (
-                    self._from_records(attempt, RecordStream(partial(columns.records, column)))
-                    if block is None
-                    else [block]
-                )
+            parts = (
+                with_fields(stream, fields) if fields and all(each.fields for each in selectors) else [stream]
+            )
+            return chain.from_iterable(self._blocks(attempt, part) for part in parts)
 
         return BlockStream(blocks)
+
+    def _blocks(self, attempt: RunningAttempt, stream: Stream) -> Iterator[Block]:
+        if not stream.is_columnar or any(each.function for each in self._selectors()):
+            yield from self._from_records(attempt, stream)
+            return
+        for batch in filter(len, stream.batches()):
+            column = columns.from_arrow(batch) if isinstance(batch, pa.RecordBatch) else batch
+            if (block := self._from_column(column)) is None:
+                yield from self._from_records(attempt, RecordStream(partial(columns.records, column)))
+            else:
+                yield block
+            del batch, column, block  # They may be large, and so may the next.
 
     def user_parts(self) -> UserParts:
         return [(f"a function of {self.origin}", each.function) for each in self._selectors()]
