@@ -11,7 +11,8 @@ what. Each therefore makes its calls through a `CallSite`, which catches the err
   stream `follows_cursor`. Elsewhere the crash note names the operator's record, again with no position.
 
 The loops are generators. Calling a Python function from one costs no more than from the built-in `map`, and
-a `StopIteration` from the function cannot end a generator in silence.
+a `StopIteration` from the function cannot end a generator in silence. Those of `map` and `filter` clear their
+variable as they yield, or a chain of them would hold a large record at each step.
 """
 
 import inspect
@@ -202,7 +203,7 @@ class CallSite:
     def _mapped(self, function: Function, records: Iterator[Any]) -> Iterator[Any]:
         for record in records:
             try:
-                yield function(record)
+                yield (function(record), record := None)[0]
             except BaseException as error:
                 self.fail(error, self.mark(record))
 
@@ -227,7 +228,7 @@ class CallSite:
             try:
                 answer = function(record)
                 if answer is wanted or (answer is not unwanted and is_true(answer) is wanted):
-                    yield record
+                    yield (record, record := None)[0]
             except BaseException as error:
                 self.fail(error, self.mark(record))
 

@@ -109,6 +109,18 @@ def test_branches_hold_little_in_memory(tmp_path):
     assert max(map(max, got.values())) - before < 15_000_000  # Of 50 MB.
 
 
+def test_a_chain_of_maps_does_not_hold_a_record_at_each_step(tmp_path):
+    large = from_files(tmp_path / "in", [5_000_000]).map(bytes)
+    for _ in range(10):
+        large = large.map(lambda data: data + b"x").filter(len)
+    tracemalloc.start()
+    try:
+        (held_bytes,) = computed(large.map(lambda _: tracemalloc.get_traced_memory()[0]))
+    finally:
+        tracemalloc.stop()
+    assert 5_000_000 < held_bytes < 15_000_000
+
+
 def test_a_side_that_is_not_used_is_not_kept(tmp_path):
     unpicklable = from_files(tmp_path / "in", range(9)).map(lambda n: n if n % 2 else (each for each in ()))
     assert computed(unpicklable.split(lambda record: not isinstance(record, int))[1]) == [1, 3, 5, 7]

@@ -9,8 +9,8 @@ from typing import Any
 from asyncmr.errors import UsageError
 from asyncmr.plan.building import Flow, Needs, PlanBuilder
 from asyncmr.plan.nodes import Node
-from asyncmr.task.context import PerSlot
 from asyncmr.task.functions import check_arguments, function_name, is_async
+from asyncmr.task.lasting import LastingInstance
 from asyncmr.task.operators.batching import MapBatchesOfDataset, MapBatchesOfJob
 from asyncmr.task.operators.mapping import MapBatches
 from asyncmr.task.operators.narrow import Filter, FlatMap, MapEach, Side, SplitInTwo, TryMap
@@ -107,7 +107,7 @@ def map_batches(parent: Node, fn: Callable[..., Any], size: int | None, format: 
     if _makes_callables(fn):
         origin = Origin.of_caller(f"map_batches({function_name(fn)})")
         _check_class(fn, origin)
-        fn = PerSlot(fn)
+        fn = LastingInstance(fn)
     else:
         origin = _origin("map_batches", fn, "batch")
         _refuse_async(fn, origin)
