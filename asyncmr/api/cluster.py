@@ -18,6 +18,7 @@ from asyncmr.client.blocking import run_aside
 from asyncmr.client.blocking import run_here as run_here
 from asyncmr.client.cancelling import forget_cancellation
 from asyncmr.client.engine import Engine, Watcher
+from asyncmr.client.progress import display_for_program
 from asyncmr.client.shipping import Shipper
 from asyncmr.client.step import Step
 from asyncmr.errors import JobFailed, UsageError
@@ -77,6 +78,7 @@ class Cluster:
     def __init__(self, engine: Engine, options: Options, context: CommandContext = CommandContext()) -> None:
         self._engine, self._options, self._context = engine, options, context
         self._shipper = Shipper(context.job_module, context.baseline)
+        self._display = display_for_program()
         self._used = False
         self._stop_unused: weakref.finalize[Any, Any] | None = None
         self._open_in: int | None = None  # The id of the process.
@@ -263,7 +265,13 @@ class Cluster:
         return f"{time.strftime('%m%d-%H%M%S')}-{os.urandom(3).hex()}"
 
     async def _run_step(self, step: Step) -> JobStatus:
-        return await self._engine.run(await self._engine.specify(step), step, self._context.watcher)
+        spec, watcher = await self._engine.specify(step), self._context.watcher
+        if watcher or self._engine.is_sequential:
+            return await self._engine.run(spec, step, watcher)
+        try:
+            return await self._engine.run(spec, step, self._display)
+        finally:
+            self._display.forget(spec.id)
 
 
 def run(

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asyncmr.cli.progress import say
+from asyncmr.client.terminal import say
 from asyncmr.errors import AsyncmrError, UsageError
 
 if TYPE_CHECKING:

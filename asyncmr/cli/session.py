@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 
 from asyncmr.api.cluster import MAX_SLOTS, Cluster, CommandContext
 from asyncmr.cli.flags import given_options
-from asyncmr.cli.progress import ProgressDisplay, say
 from asyncmr.cli.report import check_report_path, save_report
 from asyncmr.client.cancelling import forget_cancellation
+from asyncmr.client.progress import ProgressDisplay
+from asyncmr.client.terminal import say
 from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
 from asyncmr.output.commit import Claim
 from asyncmr.output.group import Group

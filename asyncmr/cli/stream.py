@@ -5,12 +5,12 @@ from typing import get_args
 
 from asyncmr.api.cluster import Cluster
 from asyncmr.cli.flags import Parser, add_run_flags
-from asyncmr.cli.progress import say
 from asyncmr.cli.session import Driver, run_driver
 from asyncmr.cli.streaming import properties as names
 from asyncmr.cli.streaming.job import streaming_job
 from asyncmr.cli.streaming.settings import Commands, StreamSettings, read_settings, run_options
 from asyncmr.cli.streaming.shipped import nested_paths
+from asyncmr.client.terminal import say
 from asyncmr.errors import UsageError
 from asyncmr.formats.compression import Codec
 from asyncmr.plan.options import Options, check_whole, parse_size

@@ -248,9 +248,11 @@ class Remote:
     async def _wait(self, job: str, watcher: Watcher | None, known: bool) -> JobStatus:
         """Poll until the job ends. `known` says that the master has accepted it, and so must have it."""
         seconds = _WATCH_SECONDS if watcher else _QUIET_WAIT_SECONDS
-        has_warned = False
+        prints_cursor = 0
         while True:
             path = f"/v1/jobs/{job}?wait_ms={int(seconds * 1000)}"
+            if watcher:
+                path += f"&prints={prints_cursor}"
             try:
                 status = await self._link.call(
                     path, None, JobStatus, wait_seconds=seconds, patience_seconds=_PATIENCE_SECONDS
@@ -263,9 +265,7 @@ class Remote:
                 ) from None
             if watcher:
                 watcher(status)
-            elif status.obstacle and status.obstacle.cure and not has_warned:
-                has_warned = True
-                log.warning("job %s is waiting for %s", job, status.obstacle)
+            prints_cursor = status.prints_cursor
             if status.state in ENDED:
                 return status
 

@@ -169,7 +169,10 @@ class Routes:
         if not job.ended:
             await self._master.wait(("end", job.id), _wait_seconds(request))
         self._master.check()
-        return reply(views.status(self._scheduler, job, self._master.now()))
+        status = views.status(self._scheduler, job, self._master.now())
+        if "prints" in request.query:
+            status = views.with_prints(status, job, _number(request, "prints"))
+        return reply(status)
 
     async def brief(self, request: web.Request) -> web.Response:
         return reply(views.brief(self._job(request, running=True)))

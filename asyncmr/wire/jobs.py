@@ -174,8 +174,20 @@ _CURES = {
 }
 
 
+class Printed(Message, frozen=True):
+    """What an attempt has printed. Unless it `is_final`, this is only the latest of it."""
+
+    attempt: int
+    text: str
+    is_final: bool
+
+
 class JobStatus(Message, frozen=True):
-    """`stages` leaves out those that only sample or repair. `printed` is some of what the tasks printed."""
+    """`stages` leaves out those that only sample or repair.
+
+    A client that asks with `?prints=0` gets `prints`, and asks the next time with the `prints_cursor`. An
+    attempt that has ended is then listed once, and one that is running every time.
+    """
 
     id: str
     name: str
@@ -186,7 +198,8 @@ class JobStatus(Message, frozen=True):
     input_bytes: int
     error: str = ""
     obstacle: Obstacle | None = None
-    printed: str = ""
+    prints: tuple[Printed, ...] = ()
+    prints_cursor: int = 0
 
 
 class Presence(Message, frozen=True):

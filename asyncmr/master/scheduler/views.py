@@ -1,17 +1,20 @@
 """What the scheduler's state means to a worker and to a client. Nothing here changes it."""
 
 from collections.abc import Iterable
-from itertools import islice
+
+from msgspec.structs import replace
 
 from asyncmr.master.scheduler.core import Scheduler, UnknownWorker
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.placement import slots_taken
 from asyncmr.master.scheduler.stage import Attempt, Stage
 from asyncmr.wire.attempts import Assignment
-from asyncmr.wire.jobs import Counters, JobStatus, Obstacle, StageStatus, add_counters
+from asyncmr.wire.jobs import Counters, JobStatus, Obstacle, Printed, StageStatus, add_counters
 from asyncmr.wire.workers import JobBrief, Orders, Summaries
 
-_PRINTED_CHARACTERS = 2000
+_PRINTED_CHARACTERS = 128 * 1024
+# Less than a worker sends, so that a line which the worker has cut is always left out.
+_LATEST_CHARACTERS = 3500
 
 
 def orders(scheduler: Scheduler, worker_id: str, seen: int) -> Orders:
@@ -68,7 +71,6 @@ def status(scheduler: Scheduler, job: ScheduledJob, now: float) -> JobStatus:
         input_bytes=job.input_bytes,
         error=job.error,
         obstacle=obstacle(scheduler, job),
-        printed=_printed(job) if job.ended and job.log_bytes else "",
     )
 
 
@@ -110,7 +112,27 @@ def _leaders(attempts: Iterable[Attempt]) -> list[Attempt]:
     return [attempt for attempt in attempts if attempt is attempt.task.running[0]]
 
 
-def _printed(job: ScheduledJob) -> str:
-    outcomes = (attempt.outcome for attempt in job.history)
-    logs = (each.stdout + each.stderr for each in outcomes if each and each.verdict == "done")
-    return "".join(islice(filter(None, logs), 20))[:_PRINTED_CHARACTERS]
+def with_prints(status: JobStatus, job: ScheduledJob, cursor: int) -> JobStatus:
+    """`cursor` counts the attempts in the job's history that the client has heard of. A reply is bounded."""
+    ended = job.history[cursor:] if job.log_bytes else []
+    prints, characters = [], 0
+    for attempt in (*ended, *(each for each in job.running.values() if each.log)):
+        if characters > _PRINTED_CHARACTERS:
+            break
+        if attempt.task.stage.spec.counted and (printed := _printed(attempt)).text:
+            prints.append(printed)
+            characters += len(printed.text)
+    return replace(status, prints=tuple(prints), prints_cursor=len(job.history))
+
+
+def _printed(attempt: Attempt) -> Printed:
+    outcome = attempt.outcome
+    text = (
+        "\n".join(filter(None, [outcome.stdout.removesuffix("\n"), outcome.stderr]))
+        if outcome
+        else attempt.log
+    )
+    is_only_latest = outcome is None or outcome.verdict in ("lost", "withdrawn")
+    if is_only_latest and len(text) > _LATEST_CHARACTERS:
+        text = text[-_LATEST_CHARACTERS:].partition("\n")[2]
+    return Printed(attempt.id, text, is_final=outcome is not None)
