@@ -10,8 +10,10 @@ from asyncmr.plan.building import Flow, Needs, PlanBuilder
 from asyncmr.plan.graph import FromShuffle
 from asyncmr.plan.nodes import Node, narrow
 from asyncmr.plan.nodes.ranges import shuffle_by_range
+from asyncmr.shuffle import reducers
 from asyncmr.task.functions import function_name
 from asyncmr.task.job_code import batches_of, shuffle_of
+from asyncmr.task.operators.grouping import ReduceGroups
 from asyncmr.task.origin import Origin
 
 
@@ -26,7 +28,11 @@ class JobReduce(Node):
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
         (pairs,), job = flows, self.job
-        sink, source, reduce = shuffle_of(functions_of(job))
+        assert job.reduce is not None
+        sink, source, on_columns = shuffle_of(functions_of(job))
+        sink = replace(sink, origin=self.origin)
+        is_built_in = isinstance(job.reduce, reducers.Fold) or job.reduce is reducers.values
+        reduce = on_columns if is_built_in else ReduceGroups(self.origin, job.reduce, job.concurrency)
         in_hash_order = job.partition is None and job.reducers is None
         source = replace(source, edges=len(pairs.points), in_hash_order=in_hash_order)
         stage = builder.stage(source, FromShuffle(job.reducers, sink.combiner is not None), "group by key")

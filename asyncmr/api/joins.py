@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -13,7 +13,6 @@ from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
 from asyncmr.formats.tsv import Tsv
 from asyncmr.task.functions import function_name, is_async
-from asyncmr.task.joining.one_key import KINDS, LEFT, RIGHT, pairs_of_key
 from asyncmr.task.plain_calls import results
 
 if TYPE_CHECKING:  # Slots load this module too, and need none of the client.
@@ -43,26 +42,38 @@ async def join(
     """
     if how not in ("inner", "left", "outer"):
         raise UsageError(f"how= is 'inner', 'left' or 'outer', not {how!r}")
-    job: Job[Any, Any] = Job(
-        reduce=partial(pairs_of_key, KINDS[how]), write=write or Tsv(), name=f"{how} join"
-    )
+    job: Job[Any, Any] = Job(reduce=partial(_match, how), write=write or Tsv(), name=f"{how} join")
     # A key's values arrive in input order, so all the right ones come first.
-    return await cluster.run(job, [*_tagged(right, RIGHT), *_tagged(left, LEFT)], output, **keywords)
+    return await cluster.run(job, [*_tagged(right, False), *_tagged(left, True)], output, **keywords)
 
 
-def _tagged(side: Inputs, tag: int) -> Iterator[Input]:
+def _match(how: How, key: Any, values: Iterator[tuple[bool, Any]]) -> Iterator[Any]:
+    return _matching(how)(key, values)
+
+
+@cache
+def _matching(how: How) -> Callable[..., Iterator[Any]]:
+    from asyncmr.task.joining.one_key import (
+        KINDS,
+        pairs_of_key,
+    )  # Loads Arrow, which the client does not need.
+
+    return partial(pairs_of_key, KINDS[how])
+
+
+def _tagged(side: Inputs, is_left: bool) -> Iterator[Input]:
     for each in side if isinstance(side, list | tuple) else [side]:
         given = each if isinstance(each, Input) else Input(each)
         if is_async(given.map):
             raise UsageError("a join's map cannot be async: run it as a step of its own, and join its result")
-        yield replace(given, map=_Tagging(given.map, tag))
+        yield replace(given, map=_Tagging(given.map, is_left))
 
 
 class _Tagging:
     """A map whose values say which side they are from."""
 
-    def __init__(self, function: Callable[[Any], Any] | None, tag: int) -> None:
-        self._function, self._tag = function, tag
+    def __init__(self, function: Callable[[Any], Any] | None, is_left: bool) -> None:
+        self._function, self._is_left = function, is_left
         self.__name__ = function_name(function) if function else "of the join"
 
     def __call__(self, record: Any) -> Iterator[Any]:
@@ -70,5 +81,7 @@ class _Tagging:
         for pair in pairs if type(pairs) is GeneratorType else results(pairs):
             # What is not a pair passes as it is, to be refused like any other map's.
             yield (
-                (pair[0], (self._tag, pair[1])) if isinstance(pair, tuple | list) and len(pair) == 2 else pair
+                (pair[0], (self._is_left, pair[1]))
+                if isinstance(pair, tuple | list) and len(pair) == 2
+                else pair
             )

@@ -101,6 +101,15 @@ class Flow:
     input_bytes: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class SentSide:
+    """Shuffles that were made for one join, and that others can read if they need the same `form` of rows."""
+
+    form: object
+    shuffles: tuple[PlannedEdge, ...]
+    summary: int
+
+
 class PlanBuilder:
     """Unless it `optimises`, nodes take their plainest form: the one against which the others are tested."""
 
@@ -109,6 +118,7 @@ class PlanBuilder:
         self.stages: list[StageDraft] = []
         self._outputs: list[tuple[str, Writer, list[tuple[int, int]]]] = []
         self._takers: dict[StageDraft, int] = {}
+        self.sent: dict[tuple[Point, ...], list[SentSide]] = {}
         self._stored: dict[Point, PlannedEdge] = {}
         self._summaries = 0
 

@@ -1,5 +1,6 @@
 """Lays a plan out for a cluster: each stage's tasks, what they read, and the numbers of their parts."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +34,8 @@ def lay_out(plan: Plan, options: Options, slots: int) -> Layout:
     inputs: list[list[TaskInput]] = [[] for _ in plan.stages]
     counts, notes = [0] * len(plan.stages), list[Note]()
     waves: dict[int, list[list[TaskInput]]] = {}
-    for number, (stage, load) in enumerate(zip(plan.stages, _loads(plan), strict=True)):
+    reducers = _reducers(plan, options, slots)
+    for number, stage in enumerate(plan.stages):
         tasks = stage.tasks
         if isinstance(tasks, FromFiles):
             waves[number], its_notes = splitting.cut(files[number], tasks, options.maps, slots)
@@ -43,7 +45,7 @@ def lay_out(plan: Plan, options: Options, slots: int) -> Layout:
             inputs[number] = waves[tasks.first][tasks.wave]
             counts[number] = len(inputs[number])
         elif isinstance(tasks, FromShuffle):
-            counts[number] = _count_reducers(tasks, load, options, slots)
+            counts[number] = reducers[number]
         elif isinstance(tasks, SameAs):
             counts[number] = counts[tasks.stage]
     for number, stage in enumerate(plan.stages):
@@ -99,6 +101,22 @@ def _loads(plan: Plan) -> list[_Load]:
             load = _Load(sizes, tasks.reducers)
         given.append(load)
     return taken
+
+
+def _reducers(plan: Plan, options: Options, slots: int) -> dict[int, int]:
+    """For each stage after a shuffle. Those that read the same shuffle get the most that one needs."""
+    counts: dict[int, int] = {}
+    readers: dict[PlannedEdge, list[int]] = defaultdict(list)
+    for number, (stage, load) in enumerate(zip(plan.stages, _loads(plan), strict=True)):
+        if isinstance(stage.tasks, FromShuffle):
+            counts[number] = _count_reducers(stage.tasks, load, options, slots)
+            for edge in stage.edges:
+                if edge.kind == "partition":
+                    readers[edge].append(number)
+    while uneven := [each for each in readers.values() if len({counts[number] for number in each}) > 1]:
+        for numbers in uneven:
+            counts |= dict.fromkeys(numbers, max(counts[number] for number in numbers))
+    return counts
 
 
 def _count_reducers(tasks: FromShuffle, load: _Load, options: Options, slots: int) -> int:

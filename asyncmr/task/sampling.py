@@ -161,13 +161,14 @@ def _sample_of(
     kept, reading = _Thinning(limit_bytes), SplitReader(attempt, work.source.feeds, splits)
     failure, mark = None, None
     try:
-        for block in through(work.operators, attempt, reading.stream()).blocks():
-            kept.add(block.keys)
-            # A piece that cannot be cut small, such as a gzip file, is judged by its beginning.
-            read = reading.fraction()
-            if read * reading.input_bytes > 2 * limit_bytes:
-                weight /= read
-                break
+        with attempt.cleanup:
+            for block in through(work.operators, attempt, reading.stream()).blocks():
+                kept.add(block.keys)
+                # A piece that cannot be cut small, such as a gzip file, is judged by its beginning.
+                read = reading.fraction()
+                if read * reading.input_bytes > 2 * limit_bytes:
+                    weight /= read
+                    break
     except (MachineError, ImportError):
         raise
     except Exception as error:

@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 import tracemalloc
 
 import pytest
@@ -59,3 +61,9 @@ async def test_a_wrong_join_says_what_is_wrong(cluster):
         await mr.join(cluster, "in.txt", "in.txt", how="right")
     with pytest.raises(mr.JobFailed, match=r"map function bare.*pair"):
         await mr.join(cluster, mr.Input("in.txt", map=bare), mr.Input("in.txt", map=bare))
+
+
+def test_the_client_of_a_join_needs_neither_numpy_nor_arrow():
+    code = "import sys, asyncmr; asyncmr.join; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "asyncmr.api.joins" in imported and not {"numpy", "pyarrow"} & set(imported)

@@ -74,6 +74,17 @@ def test_each_feature_of_a_job_works_and_the_order_is_the_same_at_any_layout(tmp
         assert order(map(tuple, first[name])) == order(records)
 
 
+def test_a_failing_reduce_is_named_with_its_line_and_key(tmp_path):
+    def failing(key, values):
+        yield 1 / (key != "w4")
+
+    (path := tmp_path / "in.txt").write_text("w3 w4")
+    applied = mr.read(path).apply(mr.Job(map=words, reduce=failing))
+    with pytest.raises(mr.JobFailed, match=r"w4.*apply\(reduce=failing\) at test_applying_jobs.py, line"):
+        computed(applied)
+    assert computed(applied, skip_bad_records=1) == [1]
+
+
 def test_what_is_not_a_job_is_refused():
     with pytest.raises(mr.UsageError, match=r"apply needs an mr\.Job"):
         mr.read("in.txt").apply(words)

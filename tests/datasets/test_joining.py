@@ -3,11 +3,12 @@
 import random
 from collections import defaultdict
 from datetime import date
+from unittest.mock import patch
 
 import pytest
 
 import asyncmr as mr
-from asyncmr.task.joining import merging
+from asyncmr.task.joining import merging, operators
 from tests.datasets.running import LAYOUTS, computed, from_files
 
 HOWS = ["inner", "left", "right", "outer", "semi", "anti"]
@@ -112,6 +113,31 @@ def test_many_rows_in_many_blocks_with_hot_keys_on_both_sides(small, tmp_path, m
     found = computed(joined, maps=2, reducers=2, memory="512KB")
     assert found == computed(joined, maps=1, reducers=1)
     assert found == expected if small else in_any_order(found) == in_any_order(expected)
+
+
+def test_a_broadcast_side_that_is_too_large_for_memory_gives_the_same(tmp_path):
+    left, right = sides()
+    right += [(f"{number:2000}", "long") for number in range(200)]
+    one, other = of_unknown_size(from_files(tmp_path / "left", left)), from_files(tmp_path / "right", right)
+    joins = {how: one.join(other, 0, how=how) for how in ("left", "semi", "anti")}
+    expected = {how: nested_loops(left, right, how) for how in joins}
+    joins["right"] = other.join(one, 0, how="right")
+    expected["right"] = [pair[::-1] for pair in expected["left"]]
+    with patch.object(operators, "merged", wraps=operators.merged) as merged:
+        assert computed(joins, maps=1, memory="64KB") == expected
+    assert merged.call_count == len(joins)
+
+
+@pytest.mark.parametrize("small", [True, False])
+async def test_a_side_of_several_joins_is_sent_once(cluster, small, tmp_path):
+    links = from_files(tmp_path / "links", [(page, page * page % 20) for page in range(20)])
+    links = links if small else of_unknown_size(links)
+    pages = of_unknown_size(from_files(tmp_path / "pages", [(page, page) for page in range(20)]))
+    for _ in range(3):
+        pages = pages.join(links, 1, 0).map(lambda pair: (pair[0][0], pair[1][1]))
+    assert pages.explain().count("right side ->") == 1
+    result = await cluster.compute(pages, maps=2, reducers=3)
+    assert sorted(result.records()) == [(page, page**8 % 20) for page in range(20)]
 
 
 def test_each_match_has_its_own_copy(tmp_path):

@@ -10,10 +10,10 @@ The first and the third give the same order, and the second another. So the choi
 the sizes of its files alone: never on an option, or on the cluster.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from asyncmr.errors import UsageError
-from asyncmr.plan.building import EdgeKind, Flow, PlanBuilder, Point
+from asyncmr.plan.building import EdgeKind, Flow, PlanBuilder, Point, SentSide, StageDraft
 from asyncmr.plan.graph import FromShuffle, PlannedEdge
 from asyncmr.plan.nodes import Node
 from asyncmr.task.joining.key_checks import CompareKeyTypes, NoteKeyTypes
@@ -39,7 +39,6 @@ class _Input:
     flow: Flow
     keying: KeyBy
     keeps_lone: bool
-    summary: int
 
     @property
     def is_right(self) -> bool:
@@ -53,10 +52,6 @@ class _Input:
     def is_partitioned(self) -> bool:
         return self.flow.partitioned_by == self.keying.key
 
-    @property
-    def shuffle_label(self) -> str:
-        return f"shuffle by {str(self.keying.key) or 'the record'}, as the {self.name} side"
-
 
 @dataclass(frozen=True, eq=False)
 class Join(Node):
@@ -68,8 +63,8 @@ class Join(Node):
         origin, kind = self.origin, self.kind
         left_keying = KeyBy(origin, self.left_key, Selector())
         right_keying = KeyBy(origin, self.right_key, Selector() if kind.gives_pairs else None)
-        left = _Input("left", flows[0], left_keying, kind.keeps_lone_left, builder.new_summary())
-        right = _Input("right", flows[1], right_keying, kind.keeps_lone_right, builder.new_summary())
+        left = _Input("left", flows[0], left_keying, kind.keeps_lone_left)
+        right = _Input("right", flows[1], right_keying, kind.keeps_lone_right)
         points, is_in_hash_order = _JoinPlanner(builder, self, left, right).plan()
         if kind.gives_pairs:
             return Flow(points)
@@ -82,8 +77,10 @@ class _JoinPlanner:
     def __init__(self, builder: PlanBuilder, join: Join, left: _Input, right: _Input) -> None:
         self._builder, self._kind, self._origin = builder, join.kind, join.origin
         self._left, self._right = left, right
-        comparing = CompareKeyTypes(join.origin, left.summary, right.summary)
-        self._checking = builder.stage(comparing, FromShuffle(1), "check that the keys' types can match")
+        self._summaries = {side.name: builder.new_summary() for side in (left, right)}
+        self._checking = builder.stage(
+            self._comparing(), FromShuffle(1), "check that the keys' types can match"
+        )
         self._checking.counted = False
 
     def plan(self) -> tuple[tuple[Point, ...], bool]:
@@ -96,44 +93,31 @@ class _JoinPlanner:
         for staying, moving in ways:
             # No one task could tell that a broadcast row has matched nothing, or has matched already.
             if moving.is_small and not moving.keeps_lone and (moving.is_right or self._kind.gives_pairs):
-                return self._broadcast(staying, moving), False
+                return tuple(self._broadcast(staying, moving, point) for point in staying.flow.points), False
         return (self._shuffle_both(),), True
 
     def _merge_in_place(self, staying: _Input, moving: _Input) -> Point:
         (point,) = staying.flow.points
         point = self._ready_for(point, moving)
-        edges = self._send(moving, point, moving.shuffle_label)
+        if isinstance(point.stage.tasks, FromShuffle) and not moving.is_small:
+            point.stage.tasks = replace(point.stage.tasks, shrinks=False)
+        merging = MergeJoin(self._kind, self._send(moving, point.stage), staying.is_right, self._origin)
         label = f"{self._origin.call}: merge, with no shuffle of the {staying.name} side: it is partitioned"
-        return self._builder.add(
-            self._keyed(staying, point), MergeJoin(self._kind, edges, staying.is_right, self._origin), label
-        )
+        return self._builder.add(self._keyed(staying, point), merging, label)
 
-    def _broadcast(self, staying: _Input, moving: _Input) -> tuple[Point, ...]:
-        builder, points = self._builder, list[Point]()
+    def _broadcast(self, staying: _Input, moving: _Input, point: Point) -> Point:
+        point = self._ready_for(point, moving)
         kind = JoinKind(keeps_lone_left=staying.keeps_lone) if staying.is_right else self._kind
-        shuffles: list[PlannedEdge] = []
-        for given in staying.flow.points:
-            point = self._ready_for(given, moving)
-            if shuffles:
-                edges = tuple(builder.add_edge(point.stage, each) for each in shuffles)
-            else:
-                edges = self._send(moving, point, f"broadcast, as the small {moving.name} side", "broadcast")
-                shuffles = [point.stage.edges[edge] for edge in edges]
-            label = f"{self._origin.call}: look up in the broadcast {moving.name} side"
-            points.append(
-                builder.add(self._keyed(staying, point), BroadcastJoin(kind, edges, staying.is_right), label)
-            )
-        return tuple(points)
+        looking_up = BroadcastJoin(kind, self._send(moving, point.stage, "broadcast"), staying.is_right)
+        label = f"{self._origin.call}: look up in the broadcast {moving.name} side"
+        return self._builder.add(self._keyed(staying, point), looking_up, label)
 
     def _shuffle_both(self) -> Point:
-        left, right = self._left, self._right
-        source = ShuffleSource(edges=len(left.flow.points), in_hash_order=True)
-        root = self._builder.stage(source, FromShuffle(), "sort both sides by key").root
-        self._send(left, root, left.shuffle_label)
-        edges = self._send(right, root, right.shuffle_label)
-        return self._builder.add(
-            root, MergeJoin(self._kind, edges, False, self._origin), f"{self._origin.call}: merge"
-        )
+        source = ShuffleSource(edges=len(self._left.flow.points), in_hash_order=True)
+        stage = self._builder.stage(source, FromShuffle(), "sort both sides by key")
+        self._send(self._left, stage)
+        merging = MergeJoin(self._kind, self._send(self._right, stage), is_right=False, origin=self._origin)
+        return self._builder.add(stage.root, merging, f"{self._origin.call}: merge")
 
     def _ready_for(self, point: Point, moving: _Input) -> Point:
         """The point itself, or its records in a later stage if its own cannot wait for the other side."""
@@ -144,19 +128,39 @@ class _JoinPlanner:
             return builder.stored(point, "keep, to leave memory for more joins")
         return builder.with_room(point)
 
-    def _send(self, side: _Input, to: Point, label: str, kind: EdgeKind = "partition") -> tuple[int, ...]:
-        """Returns the places of the new edges."""
-        return tuple(
-            self._builder.connect(self._keyed(side, point), ShuffleSink, to.stage, label, kind)
-            for point in side.flow.points
+    def _send(self, side: _Input, to: StageDraft, kind: EdgeKind = "partition") -> tuple[int, ...]:
+        """Returns the places of the new edges. A side of many joins, as in a loop, is sent only once."""
+        builder, points = self._builder, side.flow.points
+        # Stages that read the same partitions need as many tasks, which only the layout may choose.
+        can_share = kind == "broadcast" or (isinstance(to.tasks, FromShuffle) and to.tasks.reducers is None)
+        earlier = builder.sent.setdefault(points, []) if can_share else []
+        form = kind, side.keying.key, side.keying.value, side.keeps_lone
+        for sent in earlier:
+            if sent.form == form:
+                self._summaries[side.name] = sent.summary
+                self._checking.code = self._comparing()
+                for point in points:
+                    self._check_keys_of(point.stage)
+                return tuple(builder.add_edge(to, shuffle) for shuffle in sent.shuffles)
+        how = "broadcast" if kind == "broadcast" else f"shuffle by {str(side.keying.key) or 'the record'}"
+        label = f"{how}, as the {side.name} side"
+        edges = tuple(
+            builder.connect(self._keyed(side, each), ShuffleSink, to, label, kind) for each in points
         )
+        earlier.append(SentSide(form, tuple(to.edges[edge] for edge in edges), self._summaries[side.name]))
+        return edges
 
     def _keyed(self, side: _Input, point: Point) -> Point:
-        builder, noted = self._builder, PlannedEdge(point.stage.id, "summary")
-        if noted not in self._checking.edges:
-            builder.add_edge(self._checking, noted)
-        noting = NoteKeyTypes(side.summary, drops_none=not side.keeps_lone)
-        return builder.add(builder.add(point, side.keying, ""), noting, "")
+        self._check_keys_of(point.stage)
+        noting = NoteKeyTypes(self._summaries[side.name], drops_none=not side.keeps_lone)
+        return self._builder.add(self._builder.add(point, side.keying, ""), noting, "")
+
+    def _check_keys_of(self, stage: StageDraft) -> None:
+        if (edge := PlannedEdge(stage.id, "summary")) not in self._checking.edges:
+            self._builder.add_edge(self._checking, edge)
+
+    def _comparing(self) -> CompareKeyTypes:
+        return CompareKeyTypes(self._origin, self._summaries["left"], self._summaries["right"])
 
 
 def join(left: Node, right: Node, on: Selection, right_on: Selection, how: str) -> Node:

@@ -130,11 +130,13 @@ class RandomOrder(Node):
 
 @dataclass(frozen=True, eq=False)
 class Repartition(Node):
-    n: int
+    """With no `n`, there are as many parts as a shuffle would have."""
+
+    n: int | None
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
         (flow,) = flows
-        positioned = _with_positions(builder, flow) if self.n > 1 else [(each, None) for each in flow.points]
+        positioned = _with_positions(builder, flow) if self.n != 1 else [(each, None) for each in flow.points]
         stage = builder.stage(StoredSource(len(positioned)), FromShuffle(self.n), self.origin.call)
         for point, position in positioned:
             builder.connect(point, partial(SpreadSink, position=position), stage, "divide evenly, in order")
@@ -151,6 +153,8 @@ class Sort(Node):
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
         (flow,) = flows
+        if self.limit == 0:
+            return _limited(builder, flow, 0)
         pairs = builder.apply(flow, KeyBy(self.origin, self.key, Selector()), "")
         if self.reverse:
             pairs = builder.apply(pairs, Descending(), "")
@@ -162,7 +166,7 @@ class Sort(Node):
         tasks = FromShuffle(1 if is_few else None)
         stage = builder.stage(ShuffleSource(edges=len(pairs.points)), tasks, self.origin.call)
         label = "send to one task" if is_few else f"shuffle by ranges of {str(self.key) or 'the record'}"
-        shuffle_by_range(builder, pairs, ShuffleSink(), stage, label)
+        shuffle_by_range(builder, pairs, ShuffleSink(), stage, label, may_sample_files=self.limit is None)
         ordered = Flow((builder.add(stage.root, Reduce(reducers.values), ""),), input_bytes=flow.input_bytes)
         return ordered if self.limit is None else _limited(builder, ordered, self.limit)
 

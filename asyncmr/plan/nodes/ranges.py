@@ -6,6 +6,7 @@ them, and a later stage divides what was kept.
 """
 
 from dataclasses import replace
+from functools import partial
 
 from asyncmr.plan.building import Flow, Needs, PlanBuilder, Point, StageDraft
 from asyncmr.plan.graph import FromFiles, FromShuffle, PlannedEdge, SameAs, SampleOf
@@ -21,15 +22,23 @@ _LABEL = "choose the ranges from a sample"
 
 
 def shuffle_by_range(
-    builder: PlanBuilder, pairs: Flow, sink: ShuffleSink, to: StageDraft, label: str
+    builder: PlanBuilder,
+    pairs: Flow,
+    sink: ShuffleSink,
+    to: StageDraft,
+    label: str,
+    may_sample_files: bool = True,
 ) -> None:
-    """Send the pairs to the stage `to`, whose tasks get even ranges of the keys. `sink` may combine."""
+    """Send the pairs to the stage `to`, whose tasks get even ranges of the keys. `sink` may combine.
+
+    Unless it `may_sample_files`, a piece of a file tells nothing about the pairs that a whole task gives.
+    """
     points = list(pairs.points)
     if isinstance(to.tasks, FromShuffle) and to.tasks.reducers == 1:
         for point in points:
             builder.connect(point, lambda shuffle: replace(sink, shuffle=shuffle, partition=None), to, label)
         return
-    if builder.optimises and len(points) == 1 and _can_sample_files(points[0]):
+    if may_sample_files and builder.optimises and len(points) == 1 and _can_sample_files(points[0]):
         sampling = _sample_of_files(builder, points[0], to)
     else:
         sampling = builder.stage(SampleOfKept(), SampleOf(None, to.id), f"{_LABEL} of what is kept")
@@ -49,7 +58,10 @@ def _can_sample_files(point: Point) -> bool:
     if stage.needs != Needs() or any(edge.kind != "summary" for edge in stage.edges):
         return False
     functions = [part for each in point.operators() for _, part in each.user_parts() if part is not None]
-    if any(is_async(each) or isinstance(each, type) for each in functions):
+    if any(
+        is_async(each) or isinstance(each.func if isinstance(each, partial) else each, type)
+        for each in functions
+    ):
         return False
     return not functions or stage.tasks.size_bytes >= _LEAST_BYTES_TO_MAP_TWICE
 

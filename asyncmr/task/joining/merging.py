@@ -18,7 +18,7 @@ from asyncmr.shuffle import keys
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.large_values import RowWithValueOnDisk
 from asyncmr.task.joining.key_checks import holds_none
-from asyncmr.task.joining.one_key import LEFT, RIGHT, JoinKind, pairs_of_key
+from asyncmr.task.joining.one_key import JoinKind, pairs_of_key
 from asyncmr.task.joining.table import Table
 
 NO_ROWS = Block(keys.with_encoding(pa.array([], pa.binary()), pa.nulls(0)), pa.nulls(0))
@@ -97,7 +97,7 @@ def _all_pairs(lefts: Iterator[Block], rights: Iterator[Block], kind: JoinKind) 
         held.append(block)
         held_bytes += block.size_bytes
         if held_bytes > _HELD_BYTES or isinstance(block, RowWithValueOnDisk):
-            values = chain(_tagged(RIGHT, chain(held, rights)), _tagged(LEFT, lefts))
+            values = chain(_tagged(chain(held, rights), is_left=False), _tagged(lefts, is_left=True))
             yield from columns.collect_records(map(itemgetter(1), pairs_of_key(kind, None, values)))
             return
     join = partial(Table(Block.concat(held)).joined, kind=kind)
@@ -105,8 +105,8 @@ def _all_pairs(lefts: Iterator[Block], rights: Iterator[Block], kind: JoinKind) 
         yield from join(block.with_values())
 
 
-def _tagged(tag: int, blocks: Iterable[Block]) -> Iterator[tuple[int, Any]]:
+def _tagged(blocks: Iterable[Block], is_left: bool) -> Iterator[tuple[bool, Any]]:
     for block in blocks:
         for value in columns.records(block.with_values().values):
-            yield tag, value
+            yield is_left, value
             del value  # It may be large, and so may the next.

@@ -7,7 +7,6 @@ from typing import Any
 from asyncmr.columns.pickles import snapshot
 from asyncmr.task.spool import Spool
 
-RIGHT, LEFT = 0, 1
 _HELD_BYTES = 2**20
 
 
@@ -34,15 +33,15 @@ KINDS = {
 }
 
 
-def pairs_of_key(kind: JoinKind, key: Any, values: Iterator[tuple[int, Any]]) -> Iterator[Any]:
-    """`(key, (left, right))` for values that are tagged with their side, all the right ones first.
+def pairs_of_key(kind: JoinKind, key: Any, values: Iterator[tuple[bool, Any]]) -> Iterator[Any]:
+    """`(key, (left, right))` from values that are `(is_left, value)`, all the right ones first.
 
     Those are kept, on disk if they are many, and the left ones stream past them.
     """
     rights: list[Any] | Spool = []
     matched, held_bytes = False, 0
-    for tag, value in values:
-        if tag == RIGHT:
+    for is_left, value in values:
+        if not is_left:
             rights.append(value)
             if type(rights) is list and len(rights) > 1:
                 held_bytes += len(snapshot(value)) + 64

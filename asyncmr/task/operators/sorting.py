@@ -60,28 +60,40 @@ class FirstByKey(Operator):
         return attempt.run.settings.budget_bytes // 4
 
     def _first(self, attempt: RunningAttempt, stream: Stream) -> Generator[Block, None, None]:
-        """Rows are held, and cut down to `n` whenever they have doubled. If that takes too much memory, they
-        go to an external sort.
+        """Rows are held, and cut down to `n` when they are many. If even `n` take too much memory, they go
+        to an external sort. `last` is a key that `n` rows are known not to come after.
         """
         half_bytes = self.budget_bytes(attempt) // 2
         held, last = Buffer(half_bytes), None
         with new_sort(attempt, half_bytes) as sort:
             for block in stream.blocks():
                 block = block if last is None else _before(block, last)
-                if held.rows and (block.is_large_row or held.footprint_with(block) > half_bytes):
-                    sort.add(held.take())
                 if block.is_large_row:
+                    _hand_over(held, sort)
                     sort.add(block)
                 elif len(block):
                     held.add(block)
                 del block  # It may be large, and so may the next.
-                if held.rows >= max(2 * self.n, _LEAST_SORTED_ROWS):
+                if held.rows < max(2 * self.n, _LEAST_SORTED_ROWS) and held.footprint_bytes < half_bytes:
+                    continue
+                if held.rows > self.n:
                     for piece in first_rows(held.take().sorted(_PIECE_BYTES), self.n):
                         held.add(piece)
                         last = piece.keys[-1:]
-            if held.rows:
-                sort.add(held.take())
-            yield from (block.with_values() for block in first_rows(sort.sorted(), self.n))
+                if held.footprint_bytes > half_bytes // 2:
+                    _hand_over(held, sort)
+            _hand_over(held, sort)
+            for block in first_rows(sort.sorted(), self.n):
+                yield block.with_values()
+                if (
+                    sort.runs_written
+                ):  # Arrow would keep the merge's small buffers beside the sink's large ones.
+                    pa.default_memory_pool().release_unused()
+
+
+def _hand_over(held: Buffer, sort: ExternalSort) -> None:
+    if held.rows:
+        sort.add(held.take())
 
 
 def _before(block: Block, key: pa.Array) -> Block:

@@ -1,0 +1,45 @@
+"""How many tasks the stages of a dataset's plan get."""
+
+import asyncmr as mr
+from asyncmr.api.dataset_plan import plan_of_datasets
+from asyncmr.plan.layout import lay_out
+from asyncmr.plan.options import Options
+
+SLOTS = 4
+
+
+def sparse_file(path, megabytes):
+    with open(path, "wb") as file:
+        file.truncate(megabytes * 2**20)
+    return mr.read(path, mr.lines())
+
+
+def tasks(dataset, **keywords):
+    """Those of each stage that reads or gives records."""
+    options = Options(**keywords)
+    stages = lay_out(plan_of_datasets(dataset, "", options, ""), options, SLOTS).stages
+    return [stage.tasks for stage in stages if stage.counted]
+
+
+def test_the_stages_of_a_loop_do_not_grow(tmp_path):
+    ranks = links = sparse_file(tmp_path / "links", 100).map(str.split)
+    for _ in range(200):
+        ranks = links.join(ranks, 0).map(max).group_by(0).sum(1)
+    assert tasks(ranks) == [8] * 201 + [SLOTS]
+    assert tasks(ranks, maps=5, reducers=3) == [5] + [3] * 201
+    assert ranks.explain().count("as the left side") == 1
+
+
+def test_what_follows_a_limit_is_sized_by_the_limit(tmp_path):
+    assert tasks(sparse_file(tmp_path / "in", 1000).limit(10).shuffle())[-3:] == [1, 1, 1]
+
+
+def test_a_limit_reads_in_growing_waves(tmp_path):
+    assert tasks(sparse_file(tmp_path / "small", 1000).limit(10)) == [1, 16, 1]
+    assert tasks(sparse_file(tmp_path / "large", 20_000).limit(10)) == [1, 12, 148, 1]
+
+
+def test_a_shuffle_after_a_repartition_keeps_the_slots_busy(tmp_path):
+    (tmp_path / "in").write_text("a\n")
+    assert tasks(mr.read(tmp_path / "in").repartition(50).distinct())[-2:] == [50, SLOTS]
+    assert tasks(mr.read(tmp_path / "in").repartition(50).distinct(), reducers=2)[-2:] == [50, 2]
