@@ -84,15 +84,19 @@ class Cluster:
         self._open_in: int | None = None  # The id of the process.
 
     @staticmethod
-    def local(slots: int | None = None, **keywords: Unpack[Keywords]) -> "Cluster":
+    def local(
+        slots: int | None = None, *, gpus: int | None = None, **keywords: Unpack[Keywords]
+    ) -> "Cluster":
         """A master and a worker on this machine, with a slot for each core unless `slots` is given."""
         options = Options().updated(keywords)
         if slots is not None:
             check_whole("slots", slots, 1, MAX_SLOTS)
+        if gpus is not None:
+            check_whole("gpus", gpus, 0, MAX_SLOTS)
         template = TemplateProcess()  # It loads Arrow while this process loads aiohttp.
         from asyncmr.client.embedded import Embedded
 
-        return Cluster(Embedded(slots, template), options)
+        return Cluster(Embedded(slots, template, gpus=gpus), options)
 
     @staticmethod
     def connect(

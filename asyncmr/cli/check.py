@@ -16,7 +16,7 @@ from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.units import counted
 
 _DESCRIPTION = """\
-Test a job on a sample of its input for the mistakes that only show at scale:
+Test a job or a pipeline on a sample of its input for the mistakes that only show at scale:
 
   a function that is not deterministic      state that leaks between records or keys
   a combiner that changes the answer        a key that will skew the job
@@ -32,7 +32,7 @@ def main(argv: list[str]) -> int:
     with TemporaryDirectory(prefix="asyncmr-check-") as folder:
         lab = Lab(folder, CommandContext(job_file.name, job_file.module.__name__), options)
         cluster = CheckingCluster(lab, flags.sample, _say)
-        if failure := _drive(cluster, job_file, flags, f"{folder}/output"):
+        if failure := asyncio.run(_drive(cluster, job_file, flags, f"{folder}/output")):
             _say(f"\nThe job fails on the sample.\n{failure}\n")
     if count := cluster.findings + bool(failure):
         _say(counted(count, "finding"))
@@ -59,17 +59,16 @@ def _parse(argv: list[str]) -> tuple[JobFile, argparse.Namespace]:
     return parse_with_job_file(parser, argv)
 
 
-def _drive(cluster: CheckingCluster, job_file: JobFile, flags: argparse.Namespace, output: str) -> str:
+async def _drive(cluster: CheckingCluster, job_file: JobFile, flags: argparse.Namespace, output: str) -> str:
     """Run the job file on the sample. Returns why it failed, or "" if it did not."""
-
-    async def drive() -> None:
-        if job_file.is_driver:
-            await job_file.entry(cluster, flags.inputs, output, **job_file.arguments(flags))
-        else:
-            await cluster.run(job_file.job(flags), flags.inputs, output)
-
     try:
-        asyncio.run(drive())
+        async with cluster:
+            if job_file.kind == "main":
+                await job_file.entry(cluster, flags.inputs, output, **job_file.arguments(flags))
+            elif job_file.kind == "pipeline":
+                await cluster.compute(job_file.pipeline(flags), output)
+            else:
+                await cluster.run(job_file.job(flags), flags.inputs, output)
     except Exception as group:
         error = first_cause(group)
         if isinstance(error, JobFailed | InputError):

@@ -77,6 +77,12 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
         "--slots", metavar="N", type=int, help="tasks at once on this machine (default: one a core)"
     )
     where.add_argument(
+        "--gpus",
+        metavar="N",
+        type=int,
+        help="GPUs on this machine for tasks with gpus= (default: those found)",
+    )
+    where.add_argument(
         "--sequential", action="store_true", help="one process and no servers, for pdb and profilers"
     )
     where.add_argument(

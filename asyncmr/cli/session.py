@@ -163,6 +163,7 @@ def _check_flags(flags: argparse.Namespace, driver: Driver) -> None:
         ),
         (flags.report and flags.detach, "--report does not work with --detach: use Save on the job's page"),
         (flags.only_maps and not flags.sequential, "--only-maps needs --sequential"),
+        (flags.gpus and is_remote, "--gpus is for a run on this machine: give it to each worker instead"),
         (flags.slots and is_remote, "--slots is for a run on this machine: give it to each worker instead"),
         (flags.resume and flags.sequential, "--resume does not work with --sequential"),
         (
@@ -266,5 +267,5 @@ def _embedded_cluster(
             raise
         folder.start_anew(os.fspath(options.temp_dir or ""))
     cleanup.callback(folder.delete)
-    engine = Embedded(flags.slots, template, folder.home)
+    engine = Embedded(flags.slots, template, folder.home, flags.gpus)
     return ResumableCluster(engine, options, context, folder, resuming), engine

@@ -77,8 +77,9 @@ def test_objects_are_compared_and_shown_by_what_they_hold(check):
         "mr.Job(map_batches=lambda lines: (lines[1:], None), reduce=mr.count)",
     ],
 )
-def test_a_map_that_depends_on_where_tasks_begin(check, job):
-    example = only_finding(check(f"job = {job}", "in", "--sample", 8), "how they are split into tasks")
+def test_a_map_that_depends_on_where_tasks_begin(check, job, tmp_path):
+    (tmp_path / "in").write_text("a\nb\nc\nd\n" * 2)
+    example = only_finding(check(f"job = {job}"), "how they are split into tasks")
     assert len(example["records of task 1"]) == len(example["records of task 2"]) == 1
 
 

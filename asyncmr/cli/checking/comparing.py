@@ -1,4 +1,4 @@
-"""Whether two answers are the same records, in any order and float rounding aside."""
+"""Compares two answers: are they the same records, apart from their order and from float rounding?"""
 
 import math
 import re
@@ -21,12 +21,12 @@ _MAX_DEPTH = 50
 _EXACT = (NoneType, int, bytes, bytearray, date, time, timedelta, Decimal)
 
 _Floats: TypeAlias = tuple[tuple[float, float], ...]
-_Print: TypeAlias = tuple[str, _Floats]
-"""A value as text without its floats, and each of those with its tolerance."""
+_Signature: TypeAlias = tuple[str, _Floats]
+"""What a value is compared by: a text for all but its floats, and each float with its tolerance."""
 
 
 def differ(one: Answer, other: Answer, exactly: bool = False) -> bool:
-    """The same work twice must agree `exactly`: two readings of a clock are close, too."""
+    """Two runs of the same work must agree `exactly`, or two readings of a clock would pass as equal."""
     if isinstance(one, Failure) or isinstance(other, Failure):
         return isinstance(one, Failure) != isinstance(other, Failure)
     return len(one) != len(other) or any(unmatched(one, other, exactly))
@@ -34,9 +34,10 @@ def differ(one: Answer, other: Answer, exactly: bool = False) -> bool:
 
 def unmatched(one: list[Any], other: list[Any], exactly: bool = False) -> tuple[list[Any], list[Any]]:
     """The records of each answer that the other lacks."""
-    prints = [[_print(record) for record in answer] for answer in (one, other)]
-    left, right = Counter(prints[0]), Counter(prints[1])
+    signatures = [[_signature(record) for record in answer] for answer in (one, other)]
+    left, right = Counter(signatures[0]), Counter(signatures[1])
     left, right = left - right, right - left
+    # What has no exact match is matched with a record whose floats are close. Sorting puts those near.
     waiting: dict[str, list[_Floats]] = defaultdict(list)
     for shape, floats in sorted(right.elements(), reverse=True):
         waiting[shape].append(floats)
@@ -47,16 +48,16 @@ def unmatched(one: list[Any], other: list[Any], exactly: bool = False) -> tuple[
                 left[shape, floats] -= 1
                 right[shape, candidates.pop(place)] -= 1
                 break
-    return _pick(one, prints[0], left), _pick(other, prints[1], right)
+    return _pick(one, signatures[0], left), _pick(other, signatures[1], right)
 
 
 def has_floats(value: Any) -> bool:
-    return bool(_print(value)[1])
+    return bool(_signature(value)[1])
 
 
-def _pick(records: list[Any], prints: list[_Print], wanted: Counter[_Print]) -> list[Any]:
+def _pick(records: list[Any], signatures: list[_Signature], wanted: Counter[_Signature]) -> list[Any]:
     picked = []
-    for record, each in zip(records, prints, strict=True):
+    for record, each in zip(records, signatures, strict=True):
         if wanted[each] > 0:
             wanted[each] -= 1
             picked.append(record)
@@ -70,7 +71,7 @@ def _are_close(one: _Floats, other: _Floats) -> bool:
     )
 
 
-def _print(value: Any, depth: int = 0) -> _Print:
+def _signature(value: Any, depth: int = 0) -> _Signature:
     if isinstance(value, str):
         parts = _DECIMAL.split(value)
         return repr(parts[::2]), tuple((float(number), _RELATIVE) for number in parts[1::2])
@@ -80,7 +81,7 @@ def _print(value: Any, depth: int = 0) -> _Print:
         return "float", ((float(value), _RELATIVE if isinstance(value, float) else _SINGLE_RELATIVE),)
     if isinstance(value, float | np.generic | type | FunctionType | BuiltinFunctionType):
         return getattr(value, "__qualname__", None) or repr(value), ()
-    members = [] if depth == _MAX_DEPTH else [_print(member, depth + 1) for member in _members(value)]
+    members = [] if depth == _MAX_DEPTH else [_signature(member, depth + 1) for member in _members(value)]
     if isinstance(value, Mapping | Set):
         members.sort()
     shape = f"{type(value).__qualname__}({','.join(shape for shape, _ in members)})"
@@ -94,7 +95,7 @@ def _members(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray):
         return [value.shape, *value.flat]
-    # What pickle sees of an object: most classes have no `==`, and a `repr` with an address in it.
+    # Any other object is compared by what pickle would save, since most classes define no `==`.
     recipe = value.__reduce_ex__(4)
     return (
         [recipe] if isinstance(recipe, str) else [*recipe[1:3], *(list(rest or ()) for rest in recipe[3:5])]

@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from textwrap import indent
 from typing import Any
 
@@ -15,7 +16,7 @@ _LABEL_WIDTH = 20
 
 class _Brief(reprlib.Repr):
     def repr_instance(self, value: Any, level: int) -> str:
-        """Python's own `repr` would show two objects that differ by their addresses alone."""
+        """Show an object's attributes if its class has no `repr`, since an address would tell nothing."""
         if hasattr(value, "__dict__") and repr(value) == object.__repr__(value):
             return f"{type(value).__name__}({self.repr1(vars(value), level - 1)})"
         return super().repr_instance(value, level)
@@ -26,8 +27,19 @@ _brief.maxstring = _brief.maxother = 120
 _brief.maxdict = _brief.maxlist = _brief.maxtuple = _brief.maxset = 10
 
 
+class Mistake(Enum):
+    RANDOMNESS = auto()
+    STATE = auto()
+    COMBINER = auto()
+    SKEW = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """A `mistake` in the `function` of this description, if one function is to blame. The rest is shown."""
+
+    mistake: Mistake
+    function: str
     title: str
     example: str
     advice: str
@@ -48,19 +60,14 @@ def rows(label: str, values: Sequence[Any]) -> str:
 
 
 def contrast(labels: tuple[str, str], one: Answer, other: Answer) -> str:
-    """Two answers; of long ones, only what they do not share."""
+    """Two answers, each under its label. Of long ones, only the records that the other lacks are shown."""
     if isinstance(one, list) and isinstance(other, list) and max(len(one), len(other)) > _ROWS:
         one, other = unmatched(one, other, exactly=not differ(one, other))
         labels = f"only {labels[0]}", f"only {labels[1]}"
     return "\n".join(
-        _labelled(label, [f"fails: {_cause(answer)}"]) if isinstance(answer, Failure) else rows(label, answer)
+        _labelled(label, [f"fails: {answer.cause}"]) if isinstance(answer, Failure) else rows(label, answer)
         for label, answer in zip(labels, (one, other), strict=True)
     )
-
-
-def _cause(failure: Failure) -> str:
-    lines = failure.message.splitlines()
-    return next((line for line in reversed(lines) if "--skip-bad-records" not in line), "")
 
 
 def _labelled(label: str, lines: list[str]) -> str:

@@ -55,7 +55,7 @@ def _serve(work: Callable[[], object], writing: int, timeout_seconds: float) -> 
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, min(timeout_seconds, 10**8))
         if "numpy.random" in sys.modules:
-            sys.modules["numpy.random"].seed()  # As in a slot. `random` sees to this itself.
+            sys.modules["numpy.random"].seed()  # As in a slot. `random` reseeds itself after a fork.
         try:
             answer = cloudpickle.dumps((work(), None))
         except Exception as error:

@@ -23,7 +23,7 @@ class Fault:
 
 
 def verify_output(output: str) -> tuple[list[Entry], list[Fault]]:
-    """The parts, and what is wrong.
+    """The output's parts, and each file that does not match the receipt.
 
     Raises `InputError` for an output without a receipt, and `UsageError` if there is no output.
     """

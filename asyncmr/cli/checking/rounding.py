@@ -1,7 +1,8 @@
-"""Tells a real difference from one that only an error in the last bits of a float has made.
+"""Tells a real difference between two answers from one that float rounding has made.
 
-A reduce that rounds, formats or compares a sum can turn such an error into another digit, which no
-tolerance covers. But then floats that are a hair higher, or lower, give that digit too.
+A sum differs in its last bits with the order of adding. A reduce that rounds, formats or compares the sum can
+turn that into another digit, which no tolerance covers. So the reduce is run again with all its floats
+slightly higher, and slightly lower. If that changes the same records in the same way, rounding is to blame.
 """
 
 import pickle
@@ -14,20 +15,20 @@ import numpy as np
 from asyncmr.cli.checking.comparing import has_floats, unmatched
 from asyncmr.cli.checking.trials import Answer, Failure
 
-_HAIR = 1e-11
+_NUDGE = 1e-11
 
 
 def is_rounding(
-    usual: Answer, other: Answer, pairs: list[Any], reduce: Callable[[list[Any]], Answer]
+    usual: Answer, other: Answer, given: list[Any], reduce: Callable[[list[Any]], Answer]
 ) -> bool:
-    """`usual` is what `reduce` gives for the pairs."""
+    """`usual` is what `reduce` gives for the records in `given`."""
     if isinstance(usual, Failure) or isinstance(other, Failure):
         return False
-    if not has_floats([value for _, value in pairs]):
+    if not has_floats([record[1] if _is_pair(record) else record for record in given]):
         return False
     lost, gained = unmatched(usual, other)
     for direction in (1, -1):
-        nudged = reduce([(key, _nudged(value, direction * _HAIR)) for key, value in pairs])
+        nudged = reduce([_nudged_record(record, direction * _NUDGE) for record in given])
         if isinstance(nudged, Failure):
             return False
         lost_too, gained_too = unmatched(usual, nudged)
@@ -35,14 +36,24 @@ def is_rounding(
     return not lost and not gained
 
 
+def _is_pair(record: Any) -> bool:
+    return isinstance(record, tuple) and len(record) == 2
+
+
+def _nudged_record(record: Any, share: float) -> Any:
+    """A pair's key stays as it is."""
+    return (record[0], _nudged(record[1], share)) if _is_pair(record) else _nudged(record, share)
+
+
 def _nudged(value: Any, share: float) -> Any:
-    """Pickle finds the floats, in whatever objects they are."""
+    """A copy with each float raised by this share of itself. Pickle finds them, in any kind of object."""
     floats: list[Any] = []
 
     class Finder(pickle.Pickler):
         def persistent_id(self, part: Any) -> int | None:
             if isinstance(part, float) or (isinstance(part, np.ndarray) and part.dtype == np.float64):
-                floats.append(part * (1 + share * (2 * (part > 0) - 1)))
+                number: Any = part
+                floats.append(number + share * abs(number))
                 return len(floats)
             return None
 

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from math import inf
+from math import ceil, inf
 from typing import Any
 
 import cloudpickle
 import pyarrow as pa
 
-from asyncmr.api.job import Job
-from asyncmr.api.job_plan import JobInput
 from asyncmr.errors import InputError
 from asyncmr.formats.base import Reader, Split
 from asyncmr.plan.inputs import ListedInput
@@ -22,7 +20,7 @@ _BATCH_BYTES = 256 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """How one of a job's inputs is read, and the map that it has in place of the job's."""
+    """How one of a step's inputs is read. `map` is that input's own map, if it has one."""
 
     reader: Reader
     map: Callable[[Any], Any] | None = None
@@ -30,7 +28,10 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A record, and where it is from. For `map_batches`, `record` is a batch of one row."""
+    """A record, and where it is from: the input numbered `feed`, and its `index` in a `split` of that.
+
+    For `map_batches`, `record` may be a batch of one row.
+    """
 
     record: Any
     feed: int = 0
@@ -46,10 +47,12 @@ class Item:
         return isinstance(self.record, pa.Array | pa.RecordBatch)
 
 
-def take_sample(job: Job[Any, Any], given: JobInput, feed: int, count: int | None) -> list[Item]:
-    """Up to `count` records in input order, as runs from places at even distances; or all, for None."""
-    source, reader = given.listed, given.listed.readers[0]
-    batched = job.map_batches is not None and given.map is None
+def take_sample(source: ListedInput, feed: int, batched: bool, count: int | None) -> list[Item]:
+    """Up to `count` records, or all for None, in input order. If `batched`, each is a batch of one row.
+
+    They are runs of consecutive records, from evenly spaced places in the input.
+    """
+    reader = source.readers[0]
     try:
         splits = _choose_splits(source, whole=count is None)
         limits = (inf, inf) if count is None else (count, _SAMPLE_BYTES / max(len(splits), 1))
@@ -57,11 +60,12 @@ def take_sample(job: Job[Any, Any], given: JobInput, feed: int, count: int | Non
     except OSError as error:
         raise InputError(f"cannot read the input {source.name}: {error.strerror or error}") from error
     if count is not None:
-        for served, run in enumerate(sorted(runs, key=len)):
-            del run[-(-count // (len(runs) - served)) :]
+        # Each run gets an even share, and the longer ones also what the shorter could not use.
+        for done, run in enumerate(sorted(runs, key=len)):
+            del run[ceil(count / (len(runs) - done)) :]
             count -= len(run)
     items = [item for run in runs for item in run]
-    # A slice would be pickled with all of its parent.
+    # A slice would be pickled with the whole batch that it is of, so each row is copied.
     return [replace(item, record=item.record.take([0])) for item in items] if batched else items
 
 
@@ -71,10 +75,13 @@ def _choose_splits(source: ListedInput, whole: bool) -> Sequence[Split]:
     splits = [split for file in source.files for split in source.readers[0].split(file, target_bytes)]
     if whole or len(splits) <= 2 * _PLACES:
         return splits
+    # Cut the bytes into `_PLACES` even stretches, and take the first split that ends in each.
     ends = list(accumulate(split.size_bytes + 1 for split in splits))
-    strides = [-1, *((end - 1) * _PLACES // ends[-1] for end in ends)]
+    stretches = [-1, *((end - 1) * _PLACES // ends[-1] for end in ends)]
     return [
-        split for split, before, after in zip(splits, strides, strides[1:], strict=False) if after > before
+        split
+        for split, before, after in zip(splits, stretches, stretches[1:], strict=False)
+        if after > before
     ]
 
 

@@ -1,4 +1,4 @@
-"""Cuts an example down, by delta debugging."""
+"""Cuts an example down by delta debugging: it leaves out ever smaller parts, while the mistake shows."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -11,7 +11,7 @@ _MAX_TESTS = 120
 
 
 def shrink(items: list[T], evidence: E, test: Callable[[list[T]], E | None]) -> tuple[list[T], E]:
-    """As few of the items as are found to give evidence still, with the evidence that they gave."""
+    """The fewest items found for which `test` still returns evidence, and the evidence for those."""
     parts, tests = 2, 0
     while len(items) > 1:
         edges = [len(items) * part // parts for part in range(parts + 1)]

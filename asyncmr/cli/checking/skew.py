@@ -1,11 +1,11 @@
-"""Whether one key would leave a single reducer with much of the job."""
+"""Checks that no key would leave a single reducer with much of the job."""
 
 import pickle
 from dataclasses import replace
 from typing import Any
 
 from asyncmr.api.job import Job
-from asyncmr.cli.checking.findings import Finding, rows
+from asyncmr.cli.checking.findings import Finding, Mistake, rows
 from asyncmr.cli.checking.sample import Item
 from asyncmr.cli.checking.trials import PAIRS, Failure, Lab, Trial
 from asyncmr.shuffle.reducers import Fold
@@ -20,7 +20,7 @@ if it stands for "unknown", add a combiner, or spread it over several keys and m
 step. If one reducer is what you mean, say reducers=1."""
 
 
-def check_skew(lab: Lab, job: Job[Any, Any], groups: list[list[Item]]) -> Finding | None:
+def check_skew(lab: Lab, job: Job[Any, Any], groups: list[list[Item]], where: str) -> Finding | None:
     """`job` has no map, and `groups` holds the pairs of each key."""
     if isinstance(job.reduce, Fold) or not groups:
         return None
@@ -32,8 +32,9 @@ def check_skew(lab: Lab, job: Job[Any, Any], groups: list[list[Item]]) -> Findin
         combined = lab.answer(Trial(replace(job, reduce=job.combine, combine=None), PAIRS, [heaviest]))
         if isinstance(combined, Failure) or len(combined) < len(heaviest) / 2:
             return None
+    skewed = f"shuffle{where}" if where else "job"
     title = (
-        f"One key will skew the job: it has {len(heaviest):,} of the sample's {sum(map(len, groups)):,} "
-        f"pairs and {share:.0%} of their bytes."
+        f"One key will skew the {skewed}: it has {len(heaviest):,} of the sample's "
+        f"{sum(map(len, groups)):,} pairs and {share:.0%} of their bytes."
     )
-    return Finding(title, rows("key", [heaviest[0].record[0]]), _ADVICE)
+    return Finding(Mistake.SKEW, "", title, rows("key", [heaviest[0].record[0]]), _ADVICE)

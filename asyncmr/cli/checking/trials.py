@@ -1,50 +1,65 @@
-"""Runs a job on chosen records, each time in a fresh process and through the real shuffle."""
+"""Runs a job or datasets on chosen records, each time in a fresh process and through the real shuffle."""
 
 import os
 import pickle
-import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from tempfile import mkdtemp
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from asyncmr.api.cluster import Cluster, CommandContext, run_here
+from asyncmr.api.computable import Computable, What
 from asyncmr.api.job import Job
+from asyncmr.cli.checking.graphs import Subgraph, replaced
 from asyncmr.cli.checking.isolation import isolated
-from asyncmr.cli.checking.replay import replay_inputs
+from asyncmr.cli.checking.replay import replay_inputs, replay_node
 from asyncmr.cli.checking.sample import Item, Reading
 from asyncmr.client.sequential import Sequential
 from asyncmr.client.shipping import Shipper
 from asyncmr.errors import AsyncmrError
 from asyncmr.formats.pairs import Pairs
+from asyncmr.plan.nodes import Node
+from asyncmr.plan.nodes.narrow import union
 from asyncmr.plan.options import Options
 from asyncmr.plan.result import Result
+from asyncmr.task.origin import Origin
 from asyncmr.task.program import UserParts
 
 T = TypeVar("T")
 
 PAIRS = (Reading(Pairs()),)
-"""The feeds of a job whose records are pairs already."""
+"""The feeds for items that come from no file, such as the pairs that a map has given."""
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """A trial's error, in place of its records."""
+
     message: str
+
+    @property
+    def cause(self) -> str:
+        """The line to show of it: the last that is not advice."""
+        lines = self.message.splitlines()
+        return next((line for line in reversed(lines) if "--skip-bad-records" not in line), "")
 
 
 Answer: TypeAlias = list[Any] | Failure
+Work: TypeAlias = Job[Any, Any] | Subgraph
 
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """A job with its input, as a list of items for each map task."""
+    """`work` with its input: a list of items for each task. A `Subgraph` takes them all as one task."""
 
-    job: Job[Any, Any]
+    work: Work
     feeds: Sequence[Reading]
     tasks: Sequence[Sequence[Item]]
 
@@ -57,10 +72,11 @@ class Lab:
     """Where trials run. `folder` is temporary, and holds all that they write."""
 
     folder: str
-    host: CommandContext
+    context: CommandContext
     options: Options
 
     def __post_init__(self) -> None:
+        Path(self._stand_in).touch()
         pa.array(np.zeros(1))  # Arrow imports much on its first use, which each fork would do again.
 
     def isolated(self, work: Callable[[], T]) -> T:
@@ -70,49 +86,81 @@ class Lab:
         """Run the job as it is, with its own writer. Raises what a real run would."""
         return self.isolated(lambda: self._run(trial, output, self.options))
 
-    def answer(self, trial: Trial, *, repeated: bool = False, reimported: bool = False) -> Answer:
-        """The records that the job yields.
+    def computed(self, what: What, output: str) -> Result:
+        """The same for datasets, whose sources have come from `source`."""
+        return self.isolated(lambda: self._on_cluster(self.options, lambda it: it.compute(what, output)))
 
-        If `repeated`, they are those of a second run in the same process. If `reimported`, the job's
+    def source(self, items: Sequence[Item], feeds: Sequence[Reading], origin: Origin) -> Node:
+        return replay_node(items, feeds, self._stand_in, origin)
+
+    def records(self, node: Node) -> list[Any]:
+        """Those of a dataset whose sources have come from `source`. Raises what a real run would."""
+        with TemporaryDirectory(dir=self.folder) as output:
+            return self.isolated(lambda: self._records_of([node], output))
+
+    def answer(self, trial: Trial, *, repeated: bool = False, reimported: bool = False) -> Answer:
+        """The records that the trial's work gives.
+
+        If `repeated`, they are those of a second run in the same process. If `reimported`, the user's
         local modules are imported anew, as on another worker.
         """
-        output = mkdtemp(dir=self.folder)
 
-        def work() -> list[Any]:
+        def run(output: str) -> list[Any]:
             chosen = self._reimported(trial) if reimported else trial
-            chosen = replace(chosen, job=replace(chosen.job, write=Pairs()))
-            options = replace(self.options, overwrite=True, reducers=1)
             if repeated:
-                self._run(chosen, output, options)
-            return list(self._run(chosen, output, options).records())
+                self._records_of_trial(chosen, output)
+            return self._records_of_trial(chosen, output)
 
         try:
-            return self.isolated(work)
+            with TemporaryDirectory(dir=self.folder) as output:
+                return self.isolated(partial(run, output))
         except AsyncmrError as error:
             return Failure(str(error))
-        finally:
-            shutil.rmtree(output, ignore_errors=True)
 
     def reduced(self, job: Job[Any, Any], pairs: list[Any]) -> Answer:
         """What a job with no map gives for these pairs, without its combiner."""
         return self.answer(Trial(replace(job, combine=None), PAIRS, [list(map(Item, pairs))]))
 
+    @property
+    def _stand_in(self) -> str:
+        return f"{self.folder}/sample"
+
+    def _records_of_trial(self, trial: Trial, output: str) -> list[Any]:
+        if isinstance(work := trial.work, Subgraph):
+            items = [item for task in _copied(trial.tasks) for item in task]
+            source = self.source(items, trial.feeds, work.start.origin)
+            return self._records_of(replaced(work.ends, {work.start: source}), output)
+        options = replace(self.options, overwrite=True, reducers=1)
+        return list(self._run(replace(trial, work=replace(work, write=Pairs())), output, options).records())
+
+    def _records_of(self, nodes: Sequence[Node], output: str) -> list[Any]:
+        """Those of all the nodes, end to end."""
+        options = replace(self.options, overwrite=True, maps=1, reducers=1)
+        together = Computable(nodes[0] if len(nodes) == 1 else union(nodes), Pairs())
+        return list(self._on_cluster(options, lambda it: it.compute(together, output)).records())
+
     def _run(self, trial: Trial, output: str, options: Options) -> Result:
+        job = trial.work
+        assert isinstance(job, Job)
+        inputs, maps = replay_inputs(_copied(trial.tasks), trial.feeds, self._stand_in)
+        return self._on_cluster(replace(options, maps=maps), lambda it: it.run(job, inputs, output))
+
+    def _on_cluster(self, options: Options, step: Callable[[Cluster], Awaitable[Result]]) -> Result:
         os.environ["ASYNCMR_SCRATCH_DIR"] = f"{self.folder}/scratch"
-        with open(stand_in := f"{self.folder}/sample", "ab"):
-            inputs, maps = replay_inputs(_copied(trial.tasks), trial.feeds, stand_in)
 
         async def run() -> Result:
-            async with Cluster(Sequential(), replace(options, maps=maps), self.host) as cluster:
-                return await cluster.run(trial.job, inputs, output)
+            async with Cluster(Sequential(), options, self.context) as cluster:
+                cluster.keeps_records = False
+                return await step(cluster)
 
         return run_here(run())
 
     def _reimported(self, trial: Trial) -> Trial:
-        code = Shipper(self.host.job_module).pack(Trial(trial.job, trial.feeds, []), [])
+        """The trial as a worker would load it: from its pickle, with the user's modules imported anew."""
+        code = Shipper(self.context.job_module).pack(Trial(trial.work, trial.feeds, []), [])
         files = (name.removesuffix(".py") for name in code.files if name.endswith(".py"))
         modules = {name.removesuffix("/__init__").replace("/", ".") for name in files} - {
-            self.host.job_module
+            self.context.job_module
         }
         if not modules:
             return trial
@@ -120,7 +168,7 @@ class Lab:
         for name in modules:
             sys.modules.pop(name, None)
         program: Trial = pickle.loads(code.program).program
-        return Trial(program.job, program.feeds, pickle.loads(tasks))
+        return Trial(program.work, program.feeds, pickle.loads(tasks))
 
 
 def _copied(tasks: Sequence[Sequence[Item]]) -> list[list[Item]]:
