@@ -8,21 +8,28 @@ from random import Random
 
 from tests.chaos.cancels import run_and_check
 from tests.chaos.monkey import Monkey
+from tests.chaos.pipelines import Pipeline
 from tests.fleet import Fleet, is_alive, wait_until
 
 _JOBS_AT_ONCE = 3
+_PIPELINE_EVERY = 3
 _JOB_SECONDS = 180
 
 
 def storm(folder, jobs, seed, say=lambda line: None):
     """Returns how often each fault fired; raises if a job is wrong or something is left."""
     numbers, random, cancels = iter(range(jobs)), Random(seed), Counter()
+    pipelines = {number: Pipeline.drawn(f"{seed} {number}") for number in range(1, jobs, _PIPELINE_EVERY)}
 
     async def one_after_another(cluster):
         for number in numbers:
             try:
                 async with asyncio.timeout(_JOB_SECONDS):
-                    await run_and_check(cluster, folder / f"job-{number}", f"{seed} {number}", cancels)
+                    own_folder, own_seed = folder / f"job-{number}", f"{seed} {number}"
+                    if number in pipelines:
+                        await pipelines[number].run_and_check(cluster, own_folder, Random(own_seed))
+                    else:
+                        await run_and_check(cluster, own_folder, own_seed, cancels)
             except Exception as error:
                 error.add_note(f"in job {number} of seed {seed}")
                 raise
