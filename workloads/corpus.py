@@ -50,7 +50,8 @@ def clusters(pairs: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
 
     def root(digest: str) -> str:
         while parents.setdefault(digest, digest) != digest:
-            parents[digest] = digest = parents[parents[digest]]
+            parents[digest] = parents[parents[digest]]  # Halves the way for the next search.
+            digest = parents[digest]
         return digest
 
     for one, other in pairs:

@@ -248,7 +248,7 @@ OPERATIONS = {
 
 @dataclass(frozen=True)
 class Graph:
-    """Two sources, then steps that each read earlier ones by number. The last step and one other are written."""
+    """Two sources, then steps that read earlier ones by number. The last and one other are written."""
 
     sources: list[list[dict]]
     steps: list[tuple[str, list[int]]]

@@ -96,8 +96,8 @@ def test_web_logs_agrees_with_duckdb(run, source):
     database.execute("CREATE TABLE lines AS SELECT unnest(?) AS line", [lines])
     database.execute("""
         CREATE TABLE hits AS SELECT line, split_part(line, ' ', 1) AS client, CASE WHEN line LIKE '%"' THEN
-            epoch(try_strptime(split_part(split_part(line, '[', 2), ']', 1), '%d/%b/%Y:%H:%M:%S %z')) END AS at
-        FROM lines""")
+            epoch(try_strptime(split_part(split_part(line, '[', 2), ']', 1), '%d/%b/%Y:%H:%M:%S %z'))
+        END AS "at" FROM lines""")
     expected = database.sql("""
         WITH gaps AS (
             SELECT client, "at", coalesce("at" - lag("at") OVER w > 1800, true) AS begins
@@ -107,7 +107,8 @@ def test_web_logs_agrees_with_duckdb(run, source):
             SELECT client, make_timestamp((min("at") * 1e6)::bigint)::date AS day,
                 max("at") - min("at") AS seconds, count(*) AS requests
             FROM numbered GROUP BY client, n)
-        SELECT day, coalesce(country, 'unknown'), count(*), count(DISTINCT client), sum(requests), median(seconds)
+        SELECT day, coalesce(country, 'unknown'), count(*), count(DISTINCT client), sum(requests),
+            median(seconds)
         FROM sessions LEFT JOIN read_csv('clients.csv', all_varchar=true) USING (client) GROUP BY ALL""")
     columns = "day, country, sessions, clients, requests, median_seconds"
     found = rows(f"SELECT {columns} FROM read_parquet('out/daily/*/*', hive_partitioning=true)")
