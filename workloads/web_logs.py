@@ -7,6 +7,7 @@ The lesson: `try_map` keeps what fails, a small table is broadcast, and `sort_by
 
 from collections.abc import Iterator
 from datetime import UTC
+from functools import partial
 from typing import Any
 
 import access_log
@@ -32,20 +33,21 @@ def session(first: Row, last: Row, requests: int) -> Row:
     return first | {"day": first["time"].date(), "seconds": seconds, "requests": requests}
 
 
-def pipeline(inputs: list[str], clients: str, gap: int = 1800) -> dict[str, Any]:
-    def sessions_of(client: str, hits: Iterator[Row]) -> Iterator[Row]:
-        first = last = next(hits)
-        requests = 1
-        for hit in hits:
-            if (hit["time"] - last["time"]).total_seconds() > gap:
-                yield session(first, last, requests)
-                first, requests = hit, 0
-            last, requests = hit, requests + 1
-        yield session(first, last, requests)
+def sessions_of(gap: int, client: str, hits: Iterator[Row]) -> Iterator[Row]:
+    first = last = next(hits)
+    requests = 1
+    for hit in hits:
+        if (hit["time"] - last["time"]).total_seconds() > gap:
+            yield session(first, last, requests)
+            first, requests = hit, 0
+        last, requests = hit, requests + 1
+    yield session(first, last, requests)
 
+
+def pipeline(inputs: list[str], clients: str, gap: int = 1800) -> dict[str, Any]:
     hits, bad_lines = mr.read(inputs, mr.lines(errors="replace")).try_map(parse)
     hits = hits.join(mr.read(clients).distinct("client"), on="client", how="left").map(located)
-    sessions = hits.group_by("client").reduce(sessions_of, sort_by="time")
+    sessions = hits.group_by("client").reduce(partial(sessions_of, gap), sort_by="time")
     daily = sessions.group_by(["day", "country"]).aggregate(
         sessions=mr.agg.count(),
         clients=mr.agg.count_distinct("client"),

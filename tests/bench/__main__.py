@@ -13,7 +13,18 @@ from tests.bench import breadth, headline, tables, timing
 from tests.fleet import ROOT
 
 SECTIONS = (
-    *("headline", "tables", "latency", "breadth", "memory", "growth", "readers", "filters", "storage"),
+    *(
+        "headline",
+        "tables",
+        "datasets",
+        "latency",
+        "breadth",
+        "memory",
+        "growth",
+        "readers",
+        "filters",
+        "storage",
+    ),
     *("streaming", "failures", "dashboard", "scale", "slow_link"),
 )
 

@@ -71,7 +71,7 @@ def test_a_job_is_frozen_and_generic():
     assert dataclasses.replace(job, reducers=2) == mr.Job(map=words, reduce=mr.sum, reducers=2)
 
 
-def test_mypy_rejects_a_map_and_a_reduce_that_disagree_and_accepts_every_workload(here, monkeypatch):
+def test_mypy_rejects_functions_that_disagree_and_accepts_every_workload(here, monkeypatch):
     source = """
         from collections.abc import AsyncIterator, Iterator
         def words(line: str) -> Iterator[tuple[str, int]]: yield line, 1
@@ -85,7 +85,21 @@ def test_mypy_rejects_a_map_and_a_reduce_that_disagree_and_accepts_every_workloa
         mr.Job(map=fetched, reduce=joined)  # wrong
         mr.Job(map=words, reduce=by_number)  # wrong
         mr.Job(map=words, combine=joined, reduce=total)  # wrong
-        mr.Job(map=str.split, reduce=mr.sum)  # wrong"""
+        mr.Job(map=str.split, reduce=mr.sum)  # wrong
+        from typing import assert_type
+        async def size(line: str) -> int: return len(line)
+        lines = mr.items(["a b"])
+        counts = lines.flat_map(str.split).filter(bool).group_by().count()
+        assert_type(counts.top(3, key=1).collect(), list[tuple[str, int]])
+        assert_type(lines.map(size).split(bool)[0].sort().head(), list[int])
+        assert_type(lines.try_map(len)[0].union(lines).distinct(), mr.Dataset[int | str])
+        assert_type(next(iter(lines.join(counts, None, 0, how="left"))), tuple[str, tuple[str, int] | None])
+        assert_type(lines.join(counts, None, 0, how="anti").persist(), mr.Dataset[str])
+        assert_type(lines.group_by(str.lower).reduce(joined), mr.Dataset[str])
+        lines.map(len).map(str.upper)  # wrong
+        counts.map(lambda pair: pair[1].upper())  # wrong
+        counts.sort(str.lower)  # wrong
+        lines.group_by(len).reduce(joined)  # wrong"""
     write({"typed.py": source})
     lines = (here / "typed.py").read_text().splitlines()
     monkeypatch.setenv("MYPYPATH", str(ROOT))
