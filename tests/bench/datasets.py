@@ -53,12 +53,12 @@ def _time_long_plan():
         pairs = pairs.map(lambda pair: (pair[0] + 1, pair[1])).group_by(0).sum(1)
     assert sorted(pairs.collect()) == [(number + STAGES - 1, 1) for number in range(1000)]
     print(
-        f"a plan of {STAGES} stages, each a shuffle of 1,000 records: {time.perf_counter() - started:.2f} s"
+        f"a plan of {STAGES} stages that shuffle 1,000 records: {time.perf_counter() - started:.2f} s"
     )
 
 
 def _access_logs(work, lines):
-    """About twenty requests a client over a week, one line in a thousand cut short, and the clients' table."""
+    """About twenty requests a client over a week, one line in a thousand cut short; and the clients."""
     chance, clients = random.Random(1), [f"10.{n >> 16}.{n >> 8 & 255}.{n & 255}" for n in range(lines // 20)]
 
     def line():
