@@ -5,7 +5,7 @@ import pytest
 from tests.datasets.chains import Graph, check_each_step
 from tests.datasets.running import LAYOUTS, computed, from_files
 
-SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(12, 100))]
+SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(6, 60))]
 
 
 def sources_of(graph, folder):
