@@ -52,9 +52,7 @@ def _time_long_plan():
     for _ in range(STAGES - 1):
         pairs = pairs.map(lambda pair: (pair[0] + 1, pair[1])).group_by(0).sum(1)
     assert sorted(pairs.collect()) == [(number + STAGES - 1, 1) for number in range(1000)]
-    print(
-        f"a plan of {STAGES} stages that shuffle 1,000 records: {time.perf_counter() - started:.2f} s"
-    )
+    print(f"a plan of {STAGES} stages that shuffle 1,000 records: {time.perf_counter() - started:.2f} s")
 
 
 def _access_logs(work, lines):
@@ -96,10 +94,8 @@ def _beside_pyspark(work, name, source, **parameters):
     else:
         outputs.assert_same_numbers(mine, theirs)
     lines = _lines(WORKLOADS / f"{name}.py", "pipeline"), _lines(JOBS / "on_pyspark.py", name)
-    print(
-        f"{name:9} asyncmr {timings[0].seconds:6.2f} s, {lines[0]} lines   spark {timings[1].seconds:6.2f} s, "
-        f"{lines[1]} lines   {timings[1].seconds / timings[0].seconds:.1f}x"
-    )
+    shown = [f"{timing.seconds:6.2f} s, {count} lines" for timing, count in zip(timings, lines, strict=True)]
+    print(f"{name:9} asyncmr {shown[0]}   spark {shown[1]}   {timings[1].seconds / timings[0].seconds:.1f}x")
 
 
 def _lines(path, function):

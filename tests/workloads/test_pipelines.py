@@ -2,11 +2,13 @@
 
 import json
 import random
+from datetime import datetime
 from hashlib import sha1
 from itertools import combinations
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 import pytest
 
 from tests.fleet import TOKEN, WORKLOADS
@@ -69,12 +71,24 @@ def test_corpus_agrees_with_comparing_every_pair(run):
     query = "SELECT id, text, lang FROM read_parquet('out/kept/*/*', hive_partitioning=true)"
     found = rows(query)
     assert sorted(found) == sorted((first_of[t]["id"], t, first_of[t]["lang"] or "und") for t in kept)
-    assert {text for (text,) in rows("SELECT text FROM 'out/near_copies/part-*'")} == set(long) - set(kept)
-    assert sorted(rows("SELECT text FROM 'out/rejected/part-*'")) == [("",), ("too short",)]
+    assert {text for (text,) in rows("SELECT text FROM 'out/near_copies/*.jsonl.zst'")} == set(long) - set(
+        kept
+    )
+    assert sorted(rows("SELECT text FROM 'out/rejected/*.jsonl.zst'")) == [("",), ("too short",)]
     run("corpus", "in.jsonl", maps=1, reducers=1)
     assert rows(query) == found
     run("corpus", "in.jsonl", "--seed", 1, maps=1, reducers=1)
     assert rows(query) != found
+
+
+def seconds_of(line):
+    words = line.split()
+    if not line.endswith('"'):
+        return None
+    try:
+        return datetime.strptime(words[3] + words[4], "[%d/%b/%Y:%H:%M:%S%z]").timestamp()
+    except ValueError:
+        return None
 
 
 @pytest.mark.parametrize("source", ["made", "real"])
@@ -92,12 +106,11 @@ def test_web_logs_agrees_with_duckdb(run, source):
     write({"clients.csv": "client,country\n" + "".join(f"{c},{chance.choice('ABC')}\n" for c in known)})
 
     run("web_logs", path, "--clients", "clients.csv")
-    database = duckdb.connect(config={"TimeZone": "UTC"})
-    database.execute("CREATE TABLE lines AS SELECT unnest(?) AS line", [lines])
-    database.execute("""
-        CREATE TABLE hits AS SELECT line, split_part(line, ' ', 1) AS client, CASE WHEN line LIKE '%"' THEN
-            epoch(try_strptime(split_part(split_part(line, '[', 2), ']', 1), '%d/%b/%Y:%H:%M:%S %z'))
-        END AS "at" FROM lines""")
+    database, hits = (
+        duckdb.connect(),
+        [{"line": t, "client": t.split()[0], "at": seconds_of(t)} for t in lines],
+    )
+    database.from_arrow(pa.Table.from_pylist(hits)).create("hits")
     expected = database.sql("""
         WITH gaps AS (
             SELECT client, "at", coalesce("at" - lag("at") OVER w > 1800, true) AS begins
@@ -113,6 +126,6 @@ def test_web_logs_agrees_with_duckdb(run, source):
     columns = "day, country, sessions, clients, requests, median_seconds"
     found = rows(f"SELECT {columns} FROM read_parquet('out/daily/*/*', hive_partitioning=true)")
     assert sorted(found) == sorted(expected.fetchall()) != []
-    assert rows("SELECT count(*) FROM 'out/sessions/part-*'") == [(sum(row[2] for row in found),)]
+    assert rows("SELECT count(*) FROM 'out/sessions/*.parquet'") == [(sum(row[2] for row in found),)]
     bad = database.sql('SELECT line FROM hits WHERE "at" IS NULL').fetchall()
-    assert rows("SELECT record FROM 'out/bad_lines/part-*'") == bad != []
+    assert rows("SELECT record FROM 'out/bad_lines/*.jsonl'") == bad != []
