@@ -104,7 +104,9 @@ class Placement:
     ) -> tuple[ScheduledJob, Task] | None:
         if worker.draining:
             return None
-        busy, jobs = self.busy(worker), sorted(self._jobs.values(), key=_share)
+        busy, jobs = self.busy(worker), list(self._jobs.values())
+        if len(jobs) > 1:
+            jobs.sort(key=_share)
         if choice := self._next_for_a_slot(jobs, worker, busy, now, local_only):
             worker.filling_with = choice[1].stage
             return choice

@@ -213,8 +213,10 @@ class Stage:
             for task, source in zip(self.tasks, self.inputs, strict=True):
                 for place in places(source):
                     self._by_place[place].append(task)
-        queues = (self._by_place.get(place) for place in (*hosts, *paths))
-        return next(filter(None, map(self._front, filter(None, queues))), None)
+        for place in (*hosts, *paths):
+            if (queue := self._by_place.get(place)) and (local := self._front(queue)):
+                return local
+        return None
 
     def _front(self, queue: deque[Task]) -> Task | None:
         while queue and (not queue[0].idle or queue[0].number in self._retries):
