@@ -92,6 +92,7 @@ if __name__ == "__main__":
     settings = {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False, "spark.driver.memory": "4g"}
     session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
     session.sparkContext.parallelize(range(100), 2).keyBy(abs).reduceByKey(add).count()
+    files = ",".join(map(str, sorted(Path(sys.argv[2]).iterdir())))  # Spark reads a folder in any order.
     started = time.perf_counter()
-    globals()[sys.argv[1]](session, *sys.argv[2:])
+    globals()[sys.argv[1]](session, files, *sys.argv[3:])
     print(time.perf_counter() - started)
