@@ -120,7 +120,7 @@ class Shipper:
             if isinstance(each, LastingInstance):
                 name = function_name(each.factory)
                 earlier_uses = sum(other.name == name for other in identities.values())
-                context = earlier_uses, changes, self.seeding.chosen_seeds()
+                context = earlier_uses, changes
                 if found := class_identity(
                     each.factory, context, self._scripts, self._imported(), self._places()
                 ):

@@ -51,7 +51,7 @@ class Assignment(Message, frozen=True):
 
 
 class AttemptStatus(Message, frozen=True):
-    """How far an attempt is. `seconds` is the time in its present `state`, and `slot` its slot's number.
+    """How far an attempt is. `seconds` is the time in its present `state`. The slots are as in `Outcome`.
 
     `log` is the end of what it has printed, and is sent only when that has changed. `recent_rate` is how much
     `fraction` has grown a second of late, if that is known yet.
@@ -66,6 +66,7 @@ class AttemptStatus(Message, frozen=True):
     counters: Counters = {}
     log: str = ""
     recent_rate: float | None = None
+    more_slots: tuple[int, ...] = ()
 
 
 class BadRecord(Message, frozen=True):
@@ -144,6 +145,7 @@ class Outcome(Message, frozen=True):
     sorted_runs       how many sorted files it had to merge, if its input did not fit in memory
     seconds           its time in a slot
     activity_seconds  that time by what it was doing, and also the time spent fetching
+    slot, more_slots  the number of its slot on its worker, and of any others that it held for `cpus=`
     """
 
     verdict: Verdict
@@ -168,6 +170,7 @@ class Outcome(Message, frozen=True):
     seconds: float = 0.0
     activity_seconds: dict[str, float] = {}
     slot: int = 0
+    more_slots: tuple[int, ...] = ()
     stdout: str = ""
     stderr: str = ""
 

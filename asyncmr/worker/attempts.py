@@ -157,8 +157,8 @@ class HeldAttempt:
         if order.spec.shuffles:
             with writing_scratch(job.folder):
                 os.makedirs(f"{job.folder}/{stage_folder(order.stage)}", exist_ok=True)
-        async with pool.slot(job.code_dir, job.id, order.spec) as (self._slot, slot_number):
-            self._enter(replace(self._status, state="running", slot=slot_number))
+        async with pool.slot(job.code_dir, job.id, order.spec) as (self._slot, numbers):
+            self._enter(replace(self._status, state="running", slot=numbers[0], more_slots=numbers[1:]))
             prefix = f"{stage_folder(order.stage)}/{self._slot.prefix}"
             run = RunAttempt(
                 order,
@@ -175,7 +175,11 @@ class HeldAttempt:
         outcome, self._slot = finished.outcome, None
         seconds = outcome.seconds or asyncio.get_running_loop().time() - self._since
         outcome = replace(
-            outcome, slot=slot_number, seconds=seconds, error=outcome.error.replace(f"{job.code_dir}/", "")
+            outcome,
+            slot=numbers[0],
+            more_slots=numbers[1:],
+            seconds=seconds,
+            error=outcome.error.replace(f"{job.code_dir}/", ""),
         )
         if outcome.files and not is_url(brief.output):
             outcome = await self._synced(brief, outcome)

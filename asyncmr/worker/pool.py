@@ -40,8 +40,10 @@ class SlotPool:
         self._use_template(template)
 
     @asynccontextmanager
-    async def slot(self, code: str, job: str, stage: StageSpec) -> AsyncIterator[tuple[Slot, int]]:
-        """A process for a task of the stage, and its row in the timeline. An exception kills the process."""
+    async def slot(
+        self, code: str, job: str, stage: StageSpec
+    ) -> AsyncIterator[tuple[Slot, tuple[int, ...]]]:
+        """A process for a task of the stage, and the numbers of the slots held. An exception kills it."""
 
         def reusable() -> list[Slot]:
             """The best first: those that have the job loaded, and then those that were used last."""
@@ -58,7 +60,7 @@ class SlotPool:
                 await self._clear_gpus(share.gpus)
                 slot = self._fork(purpose)
             try:
-                yield slot, share.slots[0]
+                yield slot, share.slots
             except BaseException:
                 slot.close()
                 raise

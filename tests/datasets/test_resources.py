@@ -1,6 +1,7 @@
 """`cpus=`, `gpus=` and lasting instances, in real slots. The GPUs are declared ones: no real one is used."""
 
 import os
+import random
 import time
 from functools import partial
 from pathlib import Path
@@ -116,6 +117,7 @@ async def test_an_instance_lasts_until_a_value_that_its_class_refers_to_changes(
     model = model_class(lambda: weights[0])
     first = await predict(cluster, lines, model)
     await records(cluster, lines.map(int), maps=4)
+    random.random()  # This changes the seeds that tasks get, which are no part of the class.
     assert await predict(cluster, lines.map(int), model) == first
     weights[0] = 2
     assert (await predict(cluster, lines, model))[1] == 2

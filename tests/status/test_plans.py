@@ -75,3 +75,19 @@ def test_skew_and_hot_keys_name_their_stage():
 def test_a_stage_that_no_worker_fits_is_named_with_what_it_asks_for():
     waiting = chain(2, gpus=2).findings()["waiting"]
     assert waiting["detail"].startswith("stage-1 (map(") and waiting["detail"].endswith("cpus=1, gpus=2")
+
+
+def test_a_task_is_drawn_in_all_the_slots_that_it_holds():
+    scene = chain(1, cpus=2)
+    scene.now += 1
+    scene.finish(scene.running("stage-1")[0], more_slots=(1,))
+    scene.advance(scene.running("stage-1")[0], more_slots=(1,))
+    lanes = [[bar["attempt"] for bar in lane["bars"]] for lane in scene.document()["timeline"]]
+    assert lanes == [["stage-1-0-1", "stage-1-1-1"]] * 2
+
+
+def test_no_time_left_is_promised_for_a_task_that_has_only_read_its_input():
+    scene = chain(1, tasks=1)
+    scene.now += 60
+    scene.advance(scene.running("stage-1")[0], fraction=1.0, seconds=60.0)
+    assert scene.document()["phase_seconds_left"] is None

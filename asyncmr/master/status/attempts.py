@@ -6,7 +6,7 @@ from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.wire.attempts import BadRecord
 
-_SHADES = 4
+_SHADES = 3
 _STATES = {"done": "succeeded", "withdrawn": "withdrawn", "lost": "lost"}
 _CAUSES = {
     "user": "the job's code raised an error",

@@ -143,13 +143,16 @@ def _skew(job: ScheduledJob, statistics: Statistics, now: float) -> Iterator[Dia
                 "One reducer gets all of a key's values, so more reducers will not help. "
                 "Add a combiner, or split the key with a suffix and join the pieces in a second step."
             )
-        if operators := skew.stage.spec.operators:
-            advice = (
-                f"One task of {operators} gets all the records of a key, and sets the stage's pace. "
-                "Filter out a key that stands for 'unknown', or use an aggregate, which is combined first."
-            )
+        if is_of_datasets(job):
+            advice = "Its task sets the stage's pace."
+            if skew.key is not None:
+                advice += (
+                    " One task gets all the records of a key, so more tasks will not help. Filter the key out"
+                    " if it stands for 'unknown', or use an aggregate, which is combined before the shuffle."
+                )
         attempts = statistics.attempts_at(skew.stage.tasks[skew.partition])
-        yield Diagnosis("skew", "warning", title, advice, attempt=_name(attempts[-1] if attempts else None))
+        latest = _name(attempts[-1] if attempts else None)
+        yield Diagnosis("skew", "warning", title, advice, skew.stage.spec.operators, latest)
 
 
 def _straggler(job: ScheduledJob, statistics: Statistics, now: float) -> Iterator[Diagnosis]:
@@ -167,7 +170,9 @@ def _straggler(job: ScheduledJob, statistics: Statistics, now: float) -> Iterato
             f"{str(slowest.task).capitalize()} has run for {duration(seconds)} on {slowest.start.worker_name}"
         )
         if quartiles and seconds > max(_SLOW_SECONDS, _SLOW_FACTOR * quartiles[2]):
-            advice = f"It is {fraction:.0%} done, and the median task took {duration(quartiles[2])}."
+            advice = (
+                f"It has read {fraction:.0%} of its input. The median task took {duration(quartiles[2])}."
+            )
             if len(slowest.task.running) > 1:
                 advice += " A backup is running."
             yield Diagnosis("straggler", "warning", title, advice, attempt=_name(slowest))

@@ -43,7 +43,8 @@ def seconds_left(job: ScheduledJob, now: float) -> float | None:
         if each.status and is_in_slot(each) and each.status.fraction >= _LEAST_FRACTION
     ]
     whole = [outcome.seconds for outcome in stage.recent] or [seconds for seconds, _ in paces]
-    if not whole or not (paces or stage.idle):
+    # A task that has read all its input may still work on it for any length of time.
+    if not whole or not (stage.idle or any(fraction < 1 for _, fraction in paces)):
         return None
     rests = [seconds * (1 - fraction) for seconds, fraction in paces]
     slots = sum(map(is_in_slot, stage.running.values())) or len(stage.running)

@@ -146,7 +146,8 @@ def _with_running_attempts(job: ScheduledJob, statistics: Statistics, now: float
         if (status := attempt.status) is None or not is_in_slot(attempt):
             continue
         start = min(end, max(0.0, attempt.state_since - job.submitted_at))
-        timeline.add(attempt, status.slot, start, end)
+        for slot in (status.slot, *status.more_slots):
+            timeline.add(attempt, slot, start, end)
         if attempt.task.input and attempt.task.stage.spec.counted:
             rates.add("input", start, end, status.fraction * attempt.task.input.size_bytes)
     return rates, timeline

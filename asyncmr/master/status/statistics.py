@@ -112,7 +112,8 @@ class Statistics:
         for activity, seconds in outcome.activity_seconds.items():
             totals.activity_seconds[activity] += seconds
         if outcome.seconds or outcome.verdict != "withdrawn":
-            self.timeline.add(attempt, outcome.slot, start, end)
+            for slot in (outcome.slot, *outcome.more_slots):
+                self.timeline.add(attempt, slot, start, end)
         if outcome.stdout or outcome.stderr or has_failed(attempt):
             self.printed.append(attempt)
         if outcome.verdict != "done":
