@@ -1,13 +1,16 @@
 """What makes a dataset run, and brings its records back."""
 
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from typing import Any, TypeVar, Unpack
 
 from asyncmr.api import fetching
-from asyncmr.api.computable import Computable, What, refuse_in_task
+from asyncmr.api.cluster import Cluster
+from asyncmr.api.computable import USED_IN_TASK, Computable, What
 from asyncmr.api.current import cluster_if_open, current_cluster
-from asyncmr.api.persisting import delete_with
-from asyncmr.errors import AsyncmrError, UsageError
+from asyncmr.api.temporary import delete_with
+from asyncmr.client.blocking import is_in_task
+from asyncmr.errors import AsyncmrError, ContractError, UsageError
 from asyncmr.formats.pairs import Pairs
 from asyncmr.plan import explaining
 from asyncmr.plan.building import PlanBuilder
@@ -29,6 +32,8 @@ def to_arrow(dataset: Computable, keywords: Keywords) -> Any:
 
 
 def to_pandas(dataset: Computable, keywords: Keywords) -> Any:
+    if find_spec("pandas") is None:
+        raise UsageError("to_pandas() needs pandas: install it, or use to_arrow()")
     return _fetch(dataset, keywords, fetching.as_data_frame)
 
 
@@ -39,11 +44,16 @@ def iterate(dataset: Computable) -> Iterator[Any]:
 
 def write(path: PathName, what: What, **keywords: Unpack[Keywords]) -> Result:
     """Write a dataset, `dataset.to(writer)`, or a dict of those by name: in one pass, with one commit."""
-    refuse_in_task()
     if path is None or isinstance(path, Computable | dict):
         raise UsageError("write needs the output's path first, as in mr.write('out/', {'kept': dataset})")
-    cluster = current_cluster()
+    cluster = _cluster()
     return cluster.block(cluster.compute(what, path, **keywords))
+
+
+def _cluster() -> Cluster:
+    if is_in_task():
+        raise ContractError(USED_IN_TASK)
+    return current_cluster()
 
 
 def _fetch(dataset: Computable, keywords: Keywords, load: Callable[[Result], T]) -> T:
@@ -58,10 +68,9 @@ class _Computed:
     """A dataset's records as a temporary result, which lasts no longer than this object."""
 
     def __init__(self, dataset: Computable, keywords: Keywords) -> None:
-        refuse_in_task()
-        self._cluster = cluster = current_cluster()
+        self._cluster = cluster = _cluster()
         self.result = cluster.block(cluster.compute(dataset, **keywords))
-        self.delete = (lambda: None) if cluster.replays_steps else delete_with(self, self.result)
+        self.delete = (lambda: None) if cluster.replays_steps else delete_with(self, self.result.delete)
 
     def records(self) -> Iterator[Any]:
         try:

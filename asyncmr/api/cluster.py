@@ -5,23 +5,21 @@ import threading
 import time
 import weakref
 from collections.abc import Collection, Coroutine, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from asyncmr.api.computable import Computable, What
 from asyncmr.api.enclosing import OpenBlocks
 from asyncmr.api.job import Job
 from asyncmr.api.job_plan import Inputs, inputs_of, plan_of
-from asyncmr.client.blocking import run_aside
+from asyncmr.client.blocking import run_aside, run_in_turn
 from asyncmr.client.blocking import run_here as run_here
 from asyncmr.client.cancelling import forget_cancellation
 from asyncmr.client.engine import Engine, Watcher
 from asyncmr.client.progress import display_for_program
 from asyncmr.client.shipping import Shipper
 from asyncmr.client.step import Step
-from asyncmr.errors import JobFailed, UsageError
+from asyncmr.errors import AsyncmrError, JobFailed, UsageError
 from asyncmr.formats.base import Writer
 from asyncmr.formats.layout import partition_columns
 from asyncmr.formats.pairs import Pairs
@@ -36,7 +34,7 @@ from asyncmr.process import at_import
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.storage import absolute
 from asyncmr.wire.http.access import Access, require_token
-from asyncmr.wire.jobs import Counters, JobStatus
+from asyncmr.wire.jobs import EarlierWork, JobStatus
 from asyncmr.worker.launch import TemplateProcess
 
 if TYPE_CHECKING:  # A program that only runs jobs need not load the planner of datasets.
@@ -46,10 +44,14 @@ if TYPE_CHECKING:  # A program that only runs jobs need not load the planner of 
 T = TypeVar("T")
 
 MAX_SLOTS = 4096
+_NO_EARLIER_WORK = EarlierWork()
 
 BLOCKS = OpenBlocks["Cluster"]()
-# Tasks that run in this process share its state, so threads take turns.
-_SEQUENTIAL_TURN = threading.RLock()
+# Actions may come from several threads, and pickling by value changes a table that the process shares.
+_packing = threading.RLock()
+os.register_at_fork(
+    before=_packing.acquire, after_in_parent=_packing.release, after_in_child=_packing.release
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +81,7 @@ class Cluster:
         self._engine, self._options, self._context = engine, options, context
         self._shipper = Shipper(context.job_module, context.baseline)
         self._display = display_for_program()
+        self._kept: KeptRecords | None = None
         self._used = False
         self._stop_unused: weakref.finalize[Any, Any] | None = None
         self._open_in: int | None = None  # The id of the process.
@@ -155,10 +158,10 @@ class Cluster:
 
     def block(self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for one of this cluster's coroutines, from any thread. Ctrl-C cancels it."""
-        if not self._engine.is_sequential:
-            return run_aside(work)
-        with closing(work), _SEQUENTIAL_TURN:
-            return run_here(work)
+        try:
+            return run_in_turn(work) if self._engine.is_sequential else run_aside(work)
+        except AsyncmrError as error:  # Its message says all, and our frames would bury that in a notebook.
+            raise error.with_traceback(None) from error.__cause__
 
     async def _start(self) -> None:
         if self._used:
@@ -203,6 +206,7 @@ class Cluster:
     ) -> Result:
         """Compute a dataset, `dataset.to(writer)`, or a dict of those by name. Otherwise as `run`."""
         from asyncmr.api.dataset_plan import by_name, writers_of
+        from asyncmr.api.temporary import warn_of_skipped
 
         self._check_open()
         if not isinstance(output, str | os.PathLike | None):
@@ -214,40 +218,48 @@ class Cluster:
         if self.keeps_records:
             await self.kept.keep_all(named, lambda node: self._compute({"": Computable(node)}, "", options))
         named = self.kept.reusing(named)
-        result, _ = await self._compute(named, path, to_write, self.kept.counters_of(named))
+        result, _ = await self._compute(named, path, to_write, self.kept.earlier_work(named))
+        if not path:
+            warn_of_skipped(result)
         return result
 
-    @cached_property
+    @property
     def kept(self) -> "KeptRecords":
         from asyncmr.api.persisting import KeptRecords
 
-        return vars(self).setdefault("kept", KeptRecords())  # type: ignore[no-any-return]
+        with _packing:
+            self._kept = self._kept or KeptRecords(self.replays_steps)
+            return self._kept
 
     async def _compute(
-        self, named: Mapping[str, Computable], path: str, options: Options, counters: Counters | None = None
+        self,
+        named: Mapping[str, Computable],
+        path: str,
+        options: Options,
+        earlier: EarlierWork = _NO_EARLIER_WORK,
     ) -> "tuple[Result, Flow]":
-        """One step, whose `counters` start from those given. The flow is that of the first dataset."""
-        from asyncmr.api.dataset_plan import plan_of_datasets, warn_of_skipped
+        """One step. The flow is that of the first dataset."""
+        from asyncmr.api.dataset_plan import plan_of_datasets
 
         if not path:
             options = replace(options, overwrite_partitions=False, single_file=False)
         plan, flows = plan_of_datasets(named, path, options, self._context.name)
-        result = await self._run_plan(plan, path, options, counters)
+        result = await self._run_plan(plan, path, options, earlier)
         if not path:
-            warn_of_skipped(result)
             result = replace(result, input_schema=input_schema(plan.inputs))
         return result, flows[0]
 
     async def _run_plan(
-        self, plan: Plan, path: str, options: Options, counters: Counters | None = None
+        self, plan: Plan, path: str, options: Options, earlier: EarlierWork = _NO_EARLIER_WORK
     ) -> Result:
         """With no `path`, the result is temporary."""
         # Before anything is awaited, since a driver may go on to change what the job's functions see.
-        code, seeding = self._shipper.pack(plan.program, options.includes), self._shipper.seeding
-        step = Step("", plan, code, seeding, path, not path, options, counters or {})
-        if options.single_file:
-            step = replace(step, output=folder_beside(path), single_file=path)
-        step = replace(step, id=self._name_step(step))
+        with _packing:
+            code, seeding = self._shipper.pack(plan.program, options.includes), self._shipper.seeding
+            step = Step("", plan, code, seeding, path, not path, options, earlier)
+            if options.single_file:
+                step = replace(step, output=folder_beside(path), single_file=path)
+            step = replace(step, id=self._name_step(step))
         if path and self._context.group:
             self._context.group.begin(path, options.single_file)
         if not path:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
-from asyncmr.errors import ContractError, UsageError
+from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
-from asyncmr.task.context import running_attempt
 
 if TYPE_CHECKING:  # A program that only runs jobs need not load the planner of datasets.
     from asyncmr.plan.nodes import Node
@@ -24,8 +23,3 @@ class Computable:
 
 
 What: TypeAlias = Computable | Mapping[str, Computable]
-
-
-def refuse_in_task() -> None:
-    if running_attempt():
-        raise ContractError(USED_IN_TASK)

@@ -1,16 +1,11 @@
 """Compiles datasets to a plan."""
 
-import json
-import logging
 from collections.abc import Mapping
-from contextlib import suppress
 
 from asyncmr.api.computable import Computable, What
-from asyncmr.client.terminal import printable
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
 from asyncmr.formats.pairs import Pairs
-from asyncmr.output.commit_plan import SKIPPED
 from asyncmr.output.named import check_output_names
 from asyncmr.plan.building import Flow, PlanBuilder
 from asyncmr.plan.default_writer import default_writer
@@ -18,13 +13,6 @@ from asyncmr.plan.destination import check_partitioned, writer_for
 from asyncmr.plan.graph import FromFiles, Plan
 from asyncmr.plan.nodes import lower
 from asyncmr.plan.options import Options
-from asyncmr.plan.result import Result
-from asyncmr.storage import store_for
-from asyncmr.units import counted
-
-log = logging.getLogger("asyncmr.client")
-
-_SHOWN_SKIPPED = 3
 
 
 def by_name(what: What) -> dict[str, Computable]:
@@ -78,17 +66,3 @@ def plan_of_datasets(
         builder.write(flows[each.node], name, writer_for(writers[name], inputs, path, options, name))
     own_name = ", ".join(name or each.node.origin.call for name, each in named.items())
     return builder.plan(": ".join(filter(None, [origin, own_name]))), [flows[node] for node in nodes]
-
-
-def warn_of_skipped(result: Result) -> None:
-    """A temporary result's list of skipped records is deleted with it, so the first few are shown now."""
-    if count := result.counters["skipped_records"]:
-        shown = []
-        with suppress(OSError):
-            for line in store_for(result.path).get(f"{result.path}/{SKIPPED}").splitlines()[:_SHOWN_SKIPPED]:
-                entry = json.loads(line)
-                problem = entry["traceback"].strip().rpartition("\n")[2]
-                shown.append(printable(f"\n  {entry['position']}: {problem:.200}"))
-        log.warning(
-            "Note: %s skipped; write() would list all%s", counted(count, "bad record"), "".join(shown)
-        )

@@ -2,7 +2,6 @@
 
 import tracemalloc
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
@@ -57,17 +56,16 @@ def as_table(result: Result, action: str) -> pa.Table:
 
 
 def as_data_frame(result: Result) -> Any:
-    """pandas would turn whole numbers among which one is None into floats, so those get its own types."""
-    try:
-        pandas = import_module("pandas")
-    except ImportError:
-        raise UsageError("to_pandas() needs pandas: install it, or use to_arrow()") from None
+    """A column of whole numbers and None gets a nullable type, where pandas would make it floats."""
     table = as_table(result, "to_pandas")
     frame = table.to_pandas(integer_object_nulls=True)
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
-            kind = str(column.type).capitalize().replace("Uint", "UInt").replace("Bool", "boolean")
-            frame[name] = pandas.array(frame[name], dtype=kind)
+        kind = column.type
+        if column.null_count and pa.types.is_integer(kind):
+            sign = "Int" if pa.types.is_signed_integer(kind) else "UInt"
+            frame[name] = frame[name].astype(f"{sign}{kind.bit_width}")
+        elif column.null_count and pa.types.is_boolean(kind):
+            frame[name] = frame[name].astype("boolean")
     return frame
 
 

@@ -10,86 +10,77 @@ round. A node that has been computed therefore swaps its ancestors for copies in
 
 import asyncio
 import copy
-import os
+import threading
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from asyncmr.api.computable import Computable
-from asyncmr.errors import AsyncmrError
+from asyncmr.api.temporary import delete_with, skipped_in
+from asyncmr.client.blocking import blocked_thread
 from asyncmr.plan.building import Flow
 from asyncmr.plan.nodes import Node, with_ancestors
 from asyncmr.plan.nodes.reading import Persist, PersistKey, Reused
 from asyncmr.plan.result import Result
-from asyncmr.wire.jobs import BUILT_IN_COUNTERS, Counters, add_counters
+from asyncmr.storage import store_for
+from asyncmr.wire.jobs import BUILT_IN_COUNTERS, Counters, EarlierWork, add_counters
 
 Named = Mapping[str, Computable]
 Compute = Callable[[Node], Awaitable[tuple[Result, Flow]]]
 """Runs a step that writes a node's records. It also gives what its plan knew of them."""
 
-_OF_PLACEMENT = ("map_tasks", "local_map_tasks")
-
-
-def delete_with(owner: object, result: Result) -> Callable[[], object]:
-    """Delete a temporary result when `owner` is freed, or when the returned function is called."""
-    deletion = weakref.finalize(owner, _delete, result, os.getpid())
-    deletion.atexit = False  # Closing the cluster deletes all that is left.
-    return deletion
-
-
-def _delete(result: Result, pid: int) -> None:
-    if pid == os.getpid():
-        with suppress(OSError, AsyncmrError):  # Closing the cluster tries again.
-            result.delete()
+_OF_ONE_STEP = {*BUILT_IN_COUNTERS, "map_tasks", "local_map_tasks"} - {"skipped_records"}
 
 
 class KeptRecords:
-    """Those of one cluster."""
+    """Those of one cluster. For one that `replays_steps`, receipts stay when their records are deleted."""
 
-    def __init__(self) -> None:
+    def __init__(self, replays_steps: bool) -> None:
+        self._replays_steps = replays_steps
         self._kept = weakref.WeakKeyDictionary[PersistKey, Reused]()
-        self._computing: dict[PersistKey, Future[None]] = {}
+        # Each with the thread whose event loop is at it.
+        self._computing: dict[PersistKey, tuple[Future[None], int]] = {}
 
     def reusing(self, named: Named) -> dict[str, Computable]:
         """The same datasets, reading whatever is kept now."""
         nodes = self._reusing([each.node for each in named.values()])
         return {name: Computable(node, named[name].writer) for name, node in zip(named, nodes, strict=True)}
 
-    def counters_of(self, named: Named) -> Counters:
-        """Those of the steps that made the kept records which these datasets read, each step once."""
-        total: Counters = {}
-        for counters in _counters_of_reused([each.node for each in named.values()]).values():
-            add_counters(total, counters)
-        return total
+    def earlier_work(self, named: Named) -> EarlierWork:
+        """Of the steps that made the kept records which these datasets read, each step once."""
+        steps, counters = _work_reused_by([each.node for each in named.values()]).values(), Counters()
+        for step in steps:
+            add_counters(counters, step.counters)
+        return EarlierWork(counters, tuple(record for step in steps for record in step.skipped))
 
     async def keep_all(self, named: Named, compute: Compute) -> None:
         """Compute each persisted dataset that these need, or wait for another action that is at it."""
         while node := self._first_missing([each.node for each in named.values()]):
             own = Future[None]()
             own.set_running_or_notify_cancel()  # So that a waiter cannot cancel it.
-            if (running := self._computing.setdefault(node.key, own)) is not own:
-                await asyncio.wrap_future(running)
-                continue
-            try:
-                if node.key not in self._kept:
+            running, thread = self._computing.setdefault(node.key, (own, threading.get_ident()))
+            if running is own:
+                try:
                     await self._keep(node, compute)
-            finally:
-                del self._computing[node.key]
-                own.set_result(None)
+                finally:
+                    del self._computing[node.key]
+                    own.set_result(None)
+            elif thread == blocked_thread.get():  # The other cannot go on until this action has ended.
+                await self._keep(node, compute)
+            else:
+                await asyncio.wrap_future(running)
 
     async def _keep(self, node: Persist, compute: Compute) -> None:
+        if node.key in self._kept:
+            return
         (parent,) = self._reusing(list(node.parents))
         result, flow = await compute(parent)
-        delete_with(node.key, result)
-        own = {
-            name: value
-            for name, value in result.counters.items()
-            if name not in (*BUILT_IN_COUNTERS, *_OF_PLACEMENT)
-        }
-        counters = _counters_of_reused([parent]) | {result.job: own}
-        self._kept[node.key] = Reused((), node.origin, result, replace(flow, points=()), counters)
+        delete_with(node.key, partial(_delete_parts, result) if self._replays_steps else result.delete)
+        counters = {name: value for name, value in result.counters.items() if name not in _OF_ONE_STEP}
+        work = _work_reused_by([parent]) | {result.job: EarlierWork(counters, skipped_in(result))}
+        self._kept.setdefault(node.key, Reused((), node.origin, result, replace(flow, points=()), work))
         plain = _rewritten(list(node.parents), _without_persist)
         object.__setattr__(node, "parents", tuple(plain))
 
@@ -104,10 +95,13 @@ class KeptRecords:
         return next((node for node in originals if node.key in missing), None)
 
 
-def _counters_of_reused(nodes: list[Node]) -> dict[str, Counters]:
-    """The user's counters of each step that made the kept records which these nodes read, by its id."""
+def _work_reused_by(nodes: list[Node]) -> dict[str, EarlierWork]:
     reused = (node for node in with_ancestors(nodes) if isinstance(node, Reused))
-    return {job: counters for node in reused for job, counters in node.counters.items()}
+    return {job: work for node in reused for job, work in node.work.items()}
+
+
+def _delete_parts(result: Result) -> None:
+    store_for(result.path).delete(result.files)
 
 
 def _without_persist(node: Node) -> Node:

@@ -32,12 +32,18 @@ def read(
     """The records of files, folders, globs or results. With no `reader`, it is chosen from what they are."""
     if reader is not None:
         check_format(reader, Reader, "reader")
-    given = tuple(each if isinstance(each, Result) else os.fspath(each) for each in one_or_many(inputs))
+    given = tuple(map(_source, one_or_many(inputs)))
     if not given:
         raise UsageError("mr.read has no input: give a file, a folder, a glob or an earlier result")
     first = given[0].path if isinstance(given[0], Result) else given[0]
     shown = repr(first) if len(given) == 1 else f"{first!r} and {len(given) - 1:,} more"
     return Dataset(Read((), Origin.of_caller(f"read({shown})"), given, reader))
+
+
+def _source(given: object) -> str | Result:
+    if not isinstance(given, str | os.PathLike | Result):
+        raise UsageError(f"mr.read takes paths and results, not {given!r:.100}: for values, use mr.items")
+    return given if isinstance(given, Result) else os.fspath(given)
 
 
 @overload

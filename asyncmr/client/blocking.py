@@ -5,11 +5,19 @@ import signal
 import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from asyncmr.client.portal import Portal
+from asyncmr.task.context import running_attempt
 
 T = TypeVar("T")
+
+blocked_thread = ContextVar[int | None]("blocked thread", default=None)
+"""The thread that waits in `run_aside` for the coroutine that asks."""
+# Sequential tasks share this process's state, so threads take turns to run them.
+_turn = threading.RLock()
+_has_turn = ContextVar("has turn", default=False)
 
 
 def run_here(work: Coroutine[Any, Any, T]) -> T:
@@ -22,9 +30,33 @@ def run_here(work: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a sequential run waited for something")
 
 
+def run_in_turn(work: Coroutine[Any, Any, T]) -> T:
+    with closing(work), _turn, _set(_has_turn, True):
+        return run_here(work)
+
+
 def run_aside(work: Coroutine[Any, Any, T]) -> T:
-    with closing(Portal()) as portal, _interruptible():
+    with closing(Portal()) as portal, _interruptible(), _set(blocked_thread, threading.get_ident()):
         return portal.block(work)
+
+
+def is_in_task() -> bool:
+    """Whether the caller is a task's code, and not another thread of a client that runs tasks itself."""
+    if not _turn.acquire(blocking=False):
+        return _has_turn.get()
+    try:
+        return running_attempt() is not None
+    finally:
+        _turn.release()
+
+
+@contextmanager
+def _set(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 @contextmanager

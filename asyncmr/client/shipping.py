@@ -153,7 +153,9 @@ class Shipper:
         """The pickle, and the pickler with its notes of what is in it."""
         imported, places, file = self._imported(), self._places(), BytesIO()
         pickler = Pickler(file, self._scripts, imported, places)
-        earlier = {key: kind for key, kind in self._classes.items() if key[0] not in imported}
+        earlier = {
+            key: _as_defined_now(key, kind) for key, kind in self._classes.items() if key[0] not in imported
+        }
         pickler.generators += {id(value): value for value in self._global_generators().values()}.values()
         try:
             pickler.write(_Parcel(program, earlier, pickler))
@@ -204,6 +206,12 @@ class Shipper:
             if not self._can_pickle(part, self._by_name):
                 return f"{label} {function_name(part)}"
         return "the job"
+
+
+def _as_defined_now(key: tuple[str, str], kind: type) -> type:
+    """A notebook may have defined an earlier step's class anew."""
+    now = getattr(sys.modules.get(key[0]), key[1], None)
+    return now if isinstance(now, type) and (now.__module__, now.__name__) == key else kind
 
 
 def included_files(includes: Sequence[str]) -> dict[str, bytes]:

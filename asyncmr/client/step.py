@@ -13,7 +13,7 @@ from asyncmr.plan.layout import lay_out
 from asyncmr.plan.options import Options
 from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.storage import File
-from asyncmr.wire.jobs import Code, Counters, JobSpec
+from asyncmr.wire.jobs import Code, EarlierWork, JobSpec
 
 log = logging.getLogger("asyncmr.client")
 
@@ -29,7 +29,7 @@ class Step:
     output: str
     temporary: bool
     options: Options
-    earlier_counters: Counters
+    earlier: EarlierWork
     single_file: str = ""
 
     @property
@@ -66,5 +66,5 @@ class Step:
             {output.name: describe_reader(reader_of(output.writer)) for output in self.plan.outputs},
             self.temporary,
             layout.notes,
-            self.earlier_counters,
+            self.earlier,
         )

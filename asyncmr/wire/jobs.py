@@ -99,13 +99,22 @@ class Note(Message, frozen=True):
     advice: str
 
 
+class EarlierWork(Message, frozen=True):
+    """Of the steps whose kept records a job reads, so that its receipt covers them too.
+
+    Each record that they `skipped` is given as its place, its text, its file and the traceback.
+    """
+
+    counters: Counters = {}
+    skipped: tuple[tuple[str, str, str, str], ...] = ()
+
+
 class JobSpec(Message, frozen=True):
     """A whole plan. Its stages are in an order in which they could run.
 
     `inputs` has, for each stage, the input of each task; or nothing, if the stage reads only other stages.
     `outputs` has the folders below `output` that it writes, or "" for `output` itself, each with a
-    description of the reader that suits it. Its counters start from the `earlier_counters` of the steps
-    whose kept records it reads.
+    description of the reader that suits it.
     """
 
     id: Id
@@ -119,7 +128,7 @@ class JobSpec(Message, frozen=True):
     outputs: dict[str, str] = field(default_factory=lambda: {"": ""})
     temporary: bool = False
     notes: tuple[Note, ...] = ()
-    earlier_counters: Counters = {}
+    earlier: EarlierWork = EarlierWork()
 
     def __post_init__(self) -> None:
         if sum(stage.tasks for stage in self.stages) > MAX_TASKS:

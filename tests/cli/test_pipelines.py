@@ -135,6 +135,9 @@ def held(n):
 
 def pipeline(early: bool = False):
     numbers = mr.items([1, 2, 3]).map(noted).persist()
+    for _ in range(2):
+        numbers = numbers.limit(3).persist()
+        numbers.count()
     total = sum(numbers.map(held if early else abs).collect())
     return numbers.map(held).map(lambda n: n * total)
 """
@@ -146,7 +149,10 @@ def test_a_killed_pipeline_resumes_without_repeating_its_actions(here):
     arguments = ("run", "p.py", "-o", "out", "--no-backups")
     with subprocess.Popen(command(*arguments), stderr=subprocess.DEVNULL) as process:
         wait_until(Path("held").exists)
+        receipts = len(list(here.glob("_asyncmr-*/*/_SUCCESS")))
+        with_parts = len({part.parent for part in here.glob("_asyncmr-*/*/*.pairs")})
         process.kill()
+    assert receipts - with_parts == 2  # The earlier rounds.
     Path("gate").touch()
     done = asyncmr(*arguments, "--resume")
     assert done.returncode == 0, done.stderr

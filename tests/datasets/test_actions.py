@@ -255,3 +255,10 @@ def test_a_dataset_shows_its_plan_without_running():
     assert dataset.explain() in repr(dataset)
     assert repr(dataset.explain()).splitlines()[:2] == ["stage-1", "  read('in.txt')"]
     assert not Path("ran").exists()
+
+
+def test_values_and_datasets_are_not_taken_for_paths():
+    with pytest.raises(mr.UsageError, match=r"not 1: for values, use mr\.items"):
+        mr.read([1, 2])
+    with pytest.raises(mr.UsageError, match=r"not a Dataset.*dataset\.apply\(job\)"):
+        mr.run(mr.Job(map=str.split), mr.items(["a"]), "out", sequential=True)

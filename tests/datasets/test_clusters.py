@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import asyncmr as mr
+from asyncmr.client.blocking import is_in_task
 from tests.fleet import is_alive, wait_until
 from tests.user import here, running, write  # noqa: F401
 
@@ -29,6 +30,19 @@ def test_the_innermost_block_is_used_from_any_thread(running):  # noqa: F811
         with mr.Cluster.sequential():
             assert list(pool.map(lambda _: WHERE.collect(), range(4))) == [["here"]] * 4
         assert list(pool.map(lambda _: WHERE.collect(), range(2))) == [["worker"]] * 2
+
+
+def test_a_thread_waits_for_the_sequential_task_of_another():
+    def hold(_):
+        Path("held").touch()
+        return wait_until(Path("gate").exists)
+
+    with mr.Cluster.sequential(), ThreadPoolExecutor(1) as pool:
+        first = pool.submit(mr.items([0]).map(hold).collect)
+        wait_until(Path("held").exists)
+        assert not is_in_task()
+        Path("gate").touch()
+        assert (WHERE.collect(), first.result()) == (["here"], [True])
 
 
 async def test_blocking_actions_work_in_a_loop_and_each_task_has_its_own_block(running):  # noqa: F811

@@ -95,6 +95,10 @@ def test_a_session_in_a_notebook(notebook):
         """
         assert notebook.value(cell) == expected
 
+    notebook.run("boxes = mr.items([Box(1)]).persist(); boxes.count()")
+    notebook.run(DEFINITIONS.format(3))
+    assert notebook.value("boxes.map(lambda box: box.size()).collect()") == "[3]"
+
     for start in ("", "import asyncio; await asyncio.sleep(0); "):
         interrupted = []
 

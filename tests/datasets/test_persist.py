@@ -86,3 +86,18 @@ async def test_actions_at_the_same_time_share_one_computation(cluster):  # noqa:
     results = await asyncio.gather(*(cluster.compute(numbers, no_backups=True) for _ in range(3)))
     assert [list(result.records()) for result in results] == [list(range(10))] * 3
     assert calls() == 10
+
+
+async def test_a_blocking_action_does_not_wait_for_the_loop_that_it_blocks(cluster):  # noqa: F811
+    numbers = mr.items(range(3)).persist()
+    other = asyncio.ensure_future(cluster.compute(numbers))
+    await asyncio.sleep(0)
+    assert numbers.collect() == list((await other).records()) == [0, 1, 2]
+
+
+def test_the_records_that_it_skipped_are_listed_in_the_output():
+    with mr.Cluster.sequential(skip_bad_records=1):
+        result = mr.items([1, 0, 2]).map(lambda n: 2 // n).persist().map(lambda n: 1 // (n - 1)).write("out")
+    first, second = map(json.loads, Path("out/_skipped.jsonl").read_text().splitlines())
+    assert (first["record"], second["record"], result.counters["skipped_records"]) == ("0", "1", 2)
+    assert "ZeroDivisionError" in first["traceback"]

@@ -101,13 +101,14 @@ class ScheduledJob:
             self._changing(attempt.task.stage.number).fetching.remove(attempt.id)
 
     def skipped_records(self) -> list[BadRecord]:
-        return [bad for _, outcome in self._winners() for bad in outcome.bad_records]
+        earlier = [BadRecord(0, *each) for each in self.spec.earlier.skipped]
+        return earlier + [bad for _, outcome in self._winners() for bad in outcome.bad_records]
 
     def final_counters(self) -> Counters:
         """Added up in task order, so that float counters do not depend on who finished first."""
         if self._final_counters is None:
             total: Counters = dict.fromkeys(BUILT_IN_COUNTERS, 0)
-            add_counters(total, self.spec.earlier_counters)
+            add_counters(total, self.spec.earlier.counters)
             for _, outcome in self._winners():
                 add_counters(total, outcome.counters)
             if local := sum(winner.start.local for winner, _ in self._winners()):

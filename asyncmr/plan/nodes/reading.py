@@ -2,20 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+from asyncmr.errors import InputError
 from asyncmr.formats.base import Reader
 from asyncmr.formats.pairs import Pairs
+from asyncmr.output.receipt import read_receipt
 from asyncmr.plan.building import Flow, PlanBuilder
 from asyncmr.plan.default_reader import default_reader
 from asyncmr.plan.graph import FromFiles
 from asyncmr.plan.inputs import ListedInput, listed_input
 from asyncmr.plan.items import HeldItems
 from asyncmr.plan.nodes import Node
-from asyncmr.plan.partitions import Outputs
+from asyncmr.plan.partitions import Found, Outputs
 from asyncmr.plan.result import Result
+from asyncmr.storage import File
 from asyncmr.task.origin import Origin
 from asyncmr.task.sources.files import Feed, FileSource
-from asyncmr.wire.jobs import Counters
+from asyncmr.wire.jobs import EarlierWork
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,18 +68,31 @@ class Persist(Node):
 class Reused(Node):
     """Records that an earlier step has kept. `known` is what its plan knew of them, with no points.
 
-    `counters` has the user's counters of that step, and of those whose kept records it read, by their ids.
+    `work` has that step, and those whose kept records it read, by their ids.
     """
 
     result: Result
     known: Flow
-    counters: Mapping[str, Counters]
+    work: Mapping[str, EarlierWork]
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
-        listed = listed_input(self.result, None, Pairs(), Outputs())
+        listed = _KeptInput(self.result, Pairs(), Outputs(), self.result.input_schema)
         source = FileSource(tuple(map(Feed, listed.readers)))
         stage = builder.stage(source, FromFiles((listed,), by_file=True), f"reused: {self.origin}")
         return replace(self.known, points=(stage.root,))
+
+
+class _KeptInput(ListedInput):
+    """A resumed run plans its finished steps again, when only the receipt may be left of what they read."""
+
+    @cached_property
+    def found(self) -> Found:
+        try:
+            return super().found
+        except InputError:
+            if (receipt := read_receipt(self.name)) is None:
+                raise
+            return Found([File(f"{self.name}/{entry.name}", entry.bytes, "") for entry in receipt.files])
 
 
 def persist(parent: Node) -> Node:
