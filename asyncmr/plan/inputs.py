@@ -86,7 +86,7 @@ def _refuse_data(given: Any) -> None:
     """These iterate as their column names, records, keys or lines, which would be taken for paths."""
     is_table = hasattr(type(given), "columns") or hasattr(type(given), "column_names")
     if is_table and not isinstance(given, str | os.PathLike | Result):
-        cure = "use mr.items(...), or save it first, as Parquet say, and give that file's path"
+        cure = "save it first, as Parquet say, and give that file's path; or use mr.items"
     elif hasattr(type(given), "flat_map"):
         cure = "to run a job on a dataset, use dataset.apply(job)"
     elif isinstance(given, Mapping):

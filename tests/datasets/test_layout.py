@@ -17,7 +17,7 @@ def sparse_file(path, megabytes):
 def tasks(dataset, **keywords):
     """Those of each stage that reads or gives records."""
     options = Options(**keywords)
-    stages = lay_out(plan_of_datasets(dataset, "", options, ""), options, SLOTS).stages
+    stages = lay_out(plan_of_datasets({"": dataset}, "", options, "")[0], options, SLOTS).stages
     return [stage.tasks for stage in stages if stage.counted]
 
 
