@@ -121,6 +121,19 @@ def test_floats_that_are_not_ordinary(tmp_path):
     assert repr(sorted(found, key=lambda row: row["key"])) == repr(expected)
 
 
+def test_vectors_add_member_by_member_and_are_rounded_once(tmp_path):
+    rows = random_rows(120, [*range(20), *["hot"] * 20])
+    rows = [(row["k"], row["price"], row["wild"], row["small"]) for row in rows]
+    aggregates = {"tuple": agg.mean([1, 2, 3]), "array": agg.sum(lambda row: np.array([row[1:]]))}
+    data = from_files(tmp_path / "in", rows).group_by(0).aggregate(**aggregates)
+    found = everywhere(data.map(lambda row: (row["key"], (row["tuple"], row["array"].tolist()))))
+    expected = {}
+    for key, group in grouped(rows, lambda row: row[0]).items():
+        sums = [math.fsum(row[place] for row in group) for place in (1, 2, 3)]
+        expected[key] = tuple(each / len(group) for each in sums), [sums]
+    assert dict(found) == expected
+
+
 def test_quantiles_are_numpys(tmp_path):
     rows, shares = random_rows(700, [*range(40), *["hot"] * 100]), [0, 0.1, 0.5, 0.999, 1]
     names = [(field, q) for field in ("small", "price", "rare") for q in shares]

@@ -159,7 +159,13 @@ def _means(sums: pa.Array, counts: pa.Array, failed: Failed) -> pa.Array:
     if sums.type == pa.float64() or (sums.type == pa.int64() and _fit_floats(sums.to_numpy())):
         return pa.array(sums.to_numpy() / counts.to_numpy())
     arguments = [columns.to_python(sums), columns.to_python(counts)]
-    return _for_each_group(lambda total, count: None if total is None else total / count, arguments, failed)
+    return _for_each_group(_mean, arguments, failed)
+
+
+def _mean(total: Any, count: int) -> Any:
+    if type(total) is tuple:
+        return tuple(_mean(member, count) for member in total)
+    return None if total is None else total / count
 
 
 def _fit_floats(numbers: Numbers) -> bool:

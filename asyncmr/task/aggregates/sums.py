@@ -1,7 +1,8 @@
 """Sums that do not depend on how their values are grouped.
 
 Floats are never rounded on the way. Their sum so far is kept as a few floats, its *terms*, which add up to it
-exactly, and only the final sum is rounded: it is what `math.fsum` gives. Other values add as in `mr.sum`.
+exactly, and only the final sum is rounded: it is what `math.fsum` gives. The same holds for each member of
+tuples of numbers, and of arrays of floats. Other values add as in `mr.sum`.
 """
 
 import math
@@ -10,6 +11,7 @@ from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial, reduce
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -55,7 +57,8 @@ def terms_by_group(numbers: Numbers, starts: Numbers) -> Numbers | None:
 
 def rounded_by_group(terms: Numbers) -> Numbers:
     """The sum of each row that `terms_by_group` gave."""
-    sums: Numbers = terms.sum(axis=1)  # With up to two terms, this rounds only once.
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums: Numbers = terms.sum(axis=1)  # With up to two terms, this rounds only once.
     longer = np.flatnonzero(np.count_nonzero(terms, axis=1) > 2)
     sums[longer] = list(map(math.fsum, terms[longer].tolist()))
     return sums
@@ -80,6 +83,11 @@ def terms_of(values: list[Any]) -> list[Any]:
         return _float_terms(values) if len(kinds) == 1 else _mixed_terms(values)
     if kinds <= _NUMBERS:
         return [sum(values)]
+    if kinds == {tuple} and _are_tuples_of_numbers(values):
+        members = (terms_of(list(member)) for member in zip(*values, strict=True))
+        return list(zip_longest(*members, fillvalue=0))
+    if kinds == {np.ndarray} and (terms := _array_terms(values)):
+        return terms
     return [reduce(add_decimals, values) if kinds <= {Decimal, int} else total(iter(values))]
 
 
@@ -87,6 +95,10 @@ def sum_of(values: list[Any]) -> Any:
     terms = terms_of(values)
     if len(terms) == 1:
         return terms[0]
+    if type(terms[0]) is tuple:
+        return tuple(sum_of(list(member)) for member in zip(*terms, strict=True))
+    if type(terms[0]) is np.ndarray:
+        return rounded_by_group(np.stack(terms, axis=-1).reshape(-1, len(terms))).reshape(terms[0].shape)
     if type(terms[0]) is float:
         return math.fsum(terms)
     if not math.isfinite(terms[-1]):
@@ -96,6 +108,22 @@ def sum_of(values: list[Any]) -> Any:
         return float(exact)
     except OverflowError:
         return math.inf if exact > 0 else -math.inf
+
+
+def _are_tuples_of_numbers(tuples: list[Any]) -> bool:
+    is_even = len(set(map(len, tuples))) == 1 and len(tuples[0]) > 0
+    return is_even and _NUMBERS.issuperset(map(type, chain.from_iterable(tuples)))
+
+
+def _array_terms(arrays: list[Numbers]) -> list[Numbers] | None:
+    """None unless they are of floats and of one shape."""
+    shape, size = arrays[0].shape, arrays[0].size
+    if not size or any(each.dtype != np.float64 or each.shape != shape for each in arrays):
+        return None
+    if len(arrays) <= 2:
+        return arrays
+    terms = terms_by_group(np.stack(arrays, axis=-1).reshape(-1), np.arange(size) * len(arrays))
+    return None if terms is None else [term.reshape(shape).copy() for term in terms.T]
 
 
 def _refuse_text(values: list[Any], kinds: set[type]) -> None:
