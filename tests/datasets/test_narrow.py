@@ -204,3 +204,13 @@ def test_a_loop_may_add_hundreds_of_operators_and_branches(tmp_path):
         numbers, rejected = numbers.split(lambda n, step=step: n != step)
         rejects.append(rejected)
     assert computed(mr.Dataset.union(*rejects, numbers), maps=1) == list(range(300))
+
+
+def test_a_loop_that_splits_and_unites_does_not_double_the_plan_each_time(tmp_path):
+    expected = list(range(50))
+    numbers = from_files(tmp_path / "in", expected)
+    for _ in range(25):
+        others, thirds = numbers.split(lambda n: n % 3)
+        numbers = thirds.map(lambda n: n // 3 + 7).union(others.map(lambda n: n + 1))
+        expected = [n // 3 + 7 for n in expected if not n % 3] + [n + 1 for n in expected if n % 3]
+    assert computed(numbers, maps=2, reducers=2) == expected

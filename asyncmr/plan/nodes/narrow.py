@@ -9,6 +9,7 @@ from typing import Any
 from asyncmr.errors import UsageError
 from asyncmr.plan.building import Flow, Needs, PlanBuilder
 from asyncmr.plan.nodes import Node
+from asyncmr.plan.nodes.ordering import Repartition
 from asyncmr.task.functions import check_arguments, function_name, is_async
 from asyncmr.task.lasting import LastingInstance
 from asyncmr.task.operators.batching import MapBatchesOfDataset, MapBatchesOfJob
@@ -19,6 +20,7 @@ from asyncmr.task.origin import Origin
 from asyncmr.task.program import Operator
 
 _MAX_NEEDS = 4096
+_MAX_SHARING_POINTS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +59,20 @@ class OneSide(Node):
 
 @dataclass(frozen=True, eq=False)
 class Union(Node):
+    """It moves no records: later operators are added at the points of all its parents.
+
+    A loop that splits a dataset and unites its sides would double the points each time. So too many are
+    gathered in a new stage.
+    """
+
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
         sizes = [flow.input_bytes for flow in flows if flow.input_bytes is not None]
         points = tuple(point for flow in flows for point in flow.points)
-        return Flow(points, input_bytes=sum(sizes) if len(sizes) == len(flows) else None)
+        united = Flow(points, input_bytes=sum(sizes) if len(sizes) == len(flows) else None)
+        if len(points) - len({point.stage for point in points}) <= _MAX_SHARING_POINTS:
+            return united
+        gathering = replace(self.origin, call=f"gather the {len(points)} pieces of a union")
+        return Repartition((), gathering, None).lower(builder, united)
 
 
 def needs_of(cpus: int, gpus: int) -> Needs:
