@@ -121,7 +121,10 @@ class CallSite:
         """`function(record)` for each record."""
         if self.is_skipping:
             return self._skipping(lambda record: [function(record)])
-        return self.giving(lambda: self._mapped(function, self.records()))
+        # While a crash is looked for, each operator notes the records that it takes.
+        if isinstance(self.stream, _Maps) and not bad_records.is_hunting(self.attempt):
+            return _Maps((*self.stream.steps, (function, self)))
+        return _Maps(((function, self),))
 
     def keyed(self, function: Function) -> Stream:
         """`(function(record), record)` for each record."""
@@ -200,13 +203,6 @@ class CallSite:
             with self.attempt.crash_note.noting(self.mark(record).describe(exactly=False)):
                 yield record
 
-    def _mapped(self, function: Function, records: Iterator[Any]) -> Iterator[Any]:
-        for record in records:
-            try:
-                yield (function(record), record := None)[0]
-            except BaseException as error:
-                self.fail(error, self.mark(record))
-
     def _keyed(self, function: Function, records: Iterator[Any]) -> Iterator[Any]:
         for record in records:
             try:
@@ -280,6 +276,39 @@ class CallSite:
                 else:
                     yield outputs
                     break
+
+
+@dataclass(frozen=True, slots=True)
+class _Maps(Stream):
+    """Maps that follow one another share a loop."""
+
+    steps: tuple[tuple[Function, CallSite], ...]
+
+    @property
+    def follows_cursor(self) -> bool:
+        return self.steps[0][1].stream.follows_cursor
+
+    def records(self) -> Iterator[Any]:
+        records = self.steps[0][1].records()
+        return self._through_one(records) if len(self.steps) == 1 else self._through_all(records)
+
+    def _through_one(self, records: Iterator[Any]) -> Iterator[Any]:
+        ((function, site),) = self.steps
+        for record in records:
+            try:
+                yield (function(record), record := None)[0]
+            except BaseException as error:
+                site.fail(error, site.mark(record))
+
+    def _through_all(self, records: Iterator[Any]) -> Iterator[Any]:
+        steps = self.steps
+        for record in records:
+            for function, site in steps:
+                try:
+                    record = function(record)
+                except BaseException as error:
+                    site.fail(error, site.mark(record))
+            yield (record, record := None)[0]
 
 
 def is_true(answer: Any) -> bool:
