@@ -65,7 +65,7 @@ def contrast(labels: tuple[str, str], one: Answer, other: Answer) -> str:
         one, other = unmatched(one, other, exactly=not differ(one, other))
         labels = f"only {labels[0]}", f"only {labels[1]}"
     return "\n".join(
-        _labelled(label, [f"fails: {answer.cause}"]) if isinstance(answer, Failure) else rows(label, answer)
+        _labelled(label, answer.message.splitlines()) if isinstance(answer, Failure) else rows(label, answer)
         for label, answer in zip(labels, (one, other), strict=True)
     )
 

@@ -44,12 +44,6 @@ class Failure:
 
     message: str
 
-    @property
-    def cause(self) -> str:
-        """The line to show of it: the last that is not advice."""
-        lines = self.message.splitlines()
-        return next((line for line in reversed(lines) if "--skip-bad-records" not in line), "")
-
 
 Answer: TypeAlias = list[Any] | Failure
 Work: TypeAlias = Job[Any, Any] | Subgraph

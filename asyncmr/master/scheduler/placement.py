@@ -68,9 +68,13 @@ class Placement:
 
     def busy(self, worker: KnownWorker) -> int:
         """The number of its slots that are taken."""
-        return sum(
-            [each.task.stage.spec.cpus for each in worker.attempts.values() if not _waits_for_sources(each)]
-        )
+        taken = 0
+        # Every event gets here, so `_waits_for_sources` is written out.
+        for attempt in worker.attempts.values():
+            stage = attempt.task.stage
+            if stage.supply == "all" or not attempt.is_fetching:
+                taken += stage.spec.cpus
+        return taken
 
     def busy_gpus(self, worker: KnownWorker) -> int:
         return sum(
