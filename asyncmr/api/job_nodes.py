@@ -14,6 +14,7 @@ from asyncmr.shuffle import reducers
 from asyncmr.task.functions import function_name
 from asyncmr.task.job_code import batches_of, shuffle_of
 from asyncmr.task.operators.grouping import ReduceGroups
+from asyncmr.task.operators.pairing import AsPairs
 from asyncmr.task.origin import Origin
 
 
@@ -27,7 +28,7 @@ class JobReduce(Node):
     job: Job[Any, Any]
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
-        (pairs,), job = flows, self.job
+        pairs, job = builder.apply(flows[0], AsPairs(self.origin), ""), self.job
         assert job.reduce is not None
         sink, source, on_columns = shuffle_of(functions_of(job))
         sink = replace(sink, origin=self.origin)

@@ -85,6 +85,11 @@ def test_a_failing_reduce_is_named_with_its_line_and_key(tmp_path):
     assert computed(applied, skip_bad_records=1) == [1]
 
 
+def test_a_record_that_is_not_a_pair_is_put_down_to_the_job():
+    with pytest.raises(mr.JobFailed, match=r"apply\(reduce=.*test_applying_jobs.py, line \d+: it gave 3"):
+        computed(mr.items([1]).apply(mr.Job(map=lambda _: [3], reduce=mr.sum)))
+
+
 def test_what_is_not_a_job_is_refused():
     with pytest.raises(mr.UsageError, match=r"apply needs an mr\.Job"):
         mr.read("in.txt").apply(words)

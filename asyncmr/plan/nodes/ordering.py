@@ -47,7 +47,11 @@ def _limited(builder: PlanBuilder, flow: Flow, n: int) -> Flow:
 
     A wave reads nothing if the ones before it have found enough.
     """
-    errors, gathering, guess_bytes = builder.new_summary(), None, n * _GUESSED_RECORD_BYTES
+    guess_bytes, tasks = n * _GUESSED_RECORD_BYTES, flow.points[0].stage.tasks
+    input_bytes = min(guess_bytes, flow.input_bytes or guess_bytes)
+    if len(flow.points) == 1 and isinstance(tasks, FromShuffle) and tasks.reducers == 1:
+        return replace(builder.apply(flow, ReadEnough(n), f"limit({n})"), input_bytes=input_bytes)
+    errors, gathering = builder.new_summary(), None
     if n <= _MOST_FOR_ONE_TASK:
         gathering = builder.stage(StoredSource(), FromShuffle(1, size_bytes=guess_bytes), "all that was sent")
     shuffles: list[PlannedEdge] = []
@@ -71,7 +75,7 @@ def _limited(builder: PlanBuilder, flow: Flow, n: int) -> Flow:
         counts = _counts(builder, shuffles, point.stage)
         dropping = DropSurplus(n, counts, errors, None if gathering else own)
         points.append(builder.add(point, dropping, f"limit({n})"))
-    return Flow(tuple(points), input_bytes=min(guess_bytes, flow.input_bytes or guess_bytes))
+    return Flow(tuple(points), input_bytes=input_bytes)
 
 
 def _waves(builder: PlanBuilder, point: Point) -> list[Point]:
@@ -162,10 +166,13 @@ class Sort(Node):
             pairs = builder.apply(
                 pairs, FirstByKey(self.limit), f"keep the first {self.limit:,} of each task"
             )
-        is_few = self.limit is not None and self.limit <= _MOST_FOR_ONE_TASK
-        tasks = FromShuffle(1 if is_few else None)
+        tasks = FromShuffle()
+        if self.limit is not None and self.limit <= _MOST_FOR_ONE_TASK:
+            tasks = FromShuffle(1, size_bytes=self.limit * _GUESSED_RECORD_BYTES)
         stage = builder.stage(ShuffleSource(edges=len(pairs.points)), tasks, self.origin.call)
-        label = "send to one task" if is_few else f"shuffle by ranges of {str(self.key) or 'the record'}"
+        label = (
+            "send to one task" if tasks.reducers else f"shuffle by ranges of {str(self.key) or 'the record'}"
+        )
         shuffle_by_range(builder, pairs, ShuffleSink(), stage, label, may_sample_files=self.limit is None)
         ordered = Flow((builder.add(stage.root, Reduce(reducers.values), ""),), input_bytes=flow.input_bytes)
         return ordered if self.limit is None else _limited(builder, ordered, self.limit)
