@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from asyncmr import columns
 from asyncmr.client.free_memory import free_memory_bytes
+from asyncmr.columns import frames
 from asyncmr.columns.schemas import CommonSchema
 from asyncmr.columns.widening import ColumnTypeError
 from asyncmr.errors import UsageError
@@ -18,8 +19,8 @@ from asyncmr.plan.result import Result
 from asyncmr.units import size
 
 _SAMPLES = 16
-# No stored byte becomes more than this many as Python objects, short of a pickle that builds something.
-_MOST_GROWTH = 100
+# Where memory has room for this much, a result is loaded without being measured first.
+_AMPLE_BYTES_PER_STORED_BYTE, _AMPLE_BYTES_PER_RECORD = 100, 2000
 # A table's pieces are copied as they get one schema, and pandas copies them again.
 _TABLE_COPIES = {"to_arrow": 2, "to_pandas": 3}
 
@@ -27,7 +28,9 @@ _TABLE_COPIES = {"to_arrow": 2, "to_pandas": 3}
 def as_list(result: Result) -> list[Any]:
     splits, free_bytes = _splits(result), free_memory_bytes()
     stored_bytes = sum(split.size_bytes for split in splits)
-    if stored_bytes * _MOST_GROWTH > free_bytes:
+    count = result.counters["output_records"]
+    if stored_bytes * _AMPLE_BYTES_PER_STORED_BYTE + count * _AMPLE_BYTES_PER_RECORD > free_bytes:
+        _check_fits("collect", stored_bytes, free_bytes)  # Even a sample may be too large to load.
         _check_fits("collect", int(stored_bytes * _growth(splits, stored_bytes)), free_bytes)
     records: list[Any] = []
     for column in _columns(splits):
@@ -90,7 +93,8 @@ def _growth(splits: list[Split], stored_bytes: int) -> float:
     for piece in sorted(pieces, key=lambda piece: -piece.size_bytes)[: 2 * _SAMPLES]:
         if (column := next(Pairs().columns(piece), None)) is not None:
             few = next(iter(columns.small_pieces(column)))
-            weighted += piece.size_bytes * _object_bytes(few) / max(1, few.nbytes)
+            object_bytes = _object_bytes(few) * columns.size_bytes(column) / max(1, columns.size_bytes(few))
+            weighted += piece.size_bytes * object_bytes / frames.dumps([column]).size
             total += piece.size_bytes
     return weighted / total if total else 1.0
 

@@ -31,7 +31,7 @@ def run_here(work: Coroutine[Any, Any, T]) -> T:
 
 
 def run_in_turn(work: Coroutine[Any, Any, T]) -> T:
-    with closing(work), _turn, _set(_has_turn, True):
+    with closing(work), _interruptible(), _turn, _set(_has_turn, True):
         return run_here(work)
 
 

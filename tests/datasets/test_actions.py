@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import subprocess
+import sys
 from collections import namedtuple
 from dataclasses import dataclass
 from datetime import date
@@ -162,6 +164,18 @@ def test_collect_is_refused_by_what_the_objects_would_take(monkeypatch, temp):
     assert len(rows.to_arrow()) == sum(1 for _ in rows) == 50_000
     monkeypatch.setattr(fetching, "free_memory_bytes", lambda: 30 * 2**20)
     assert len(rows.collect()) == 50_000
+    monkeypatch.setattr(fetching, "free_memory_bytes", lambda: 5 * 2**20)
+    with pytest.raises(mr.UsageError, match="iterate instead"):  # These take next to nothing on disk.
+        rows.map(lambda _: {"a": None}).collect()
+    assert len(rows.map(lambda _: None).collect()) == 50_000
+
+
+def test_free_memory_heeds_a_limit_on_the_process():
+    code = (
+        "import resource; from asyncmr.client.free_memory import free_memory_bytes;"
+        "resource.setrlimit(resource.RLIMIT_DATA, (2**28, 2**28)); print(free_memory_bytes())"
+    )
+    assert 0 < int(subprocess.check_output([sys.executable, "-c", code])) < 2**28
 
 
 @pytest.mark.parametrize(
@@ -195,6 +209,9 @@ def test_named_outputs_are_replaced_whole_or_by_partition():
     mr.write("out", by_day("tue", ""), overwrite_partitions=True)
     assert mr.read("out/kept").collect() == [{"n": 0, "day": "mon"}, {"n": 0, "day": "tue"}]
     assert mr.read("out/bad").collect() == [{"day": "", "n": 1}]
+    failing = mr.items([0]).map(lambda n: 1 / n).to(mr.parquet(partition_by=["day"]))
+    with pytest.raises(mr.UsageError, match="holds the named outputs kept, bad"):
+        mr.write("out", failing, overwrite_partitions=True)
     mr.write("out", by_day("wed"), overwrite=True)
     assert mr.read("out/kept").collect() == [{"n": 0, "day": "wed"}]
 
