@@ -24,6 +24,7 @@ WAVE_GROWTH = 16
 _MB = 2**20
 _SMALLEST_TASK_BYTES = 4096
 _LARGEST_TASK_BYTES = 128 * _MB
+_LARGEST_HELD_TASK_BYTES = 8 * _MB
 _PARTITION_BYTES = 16 * _MB  # Small enough to sort in the processor's cache.
 # Opening a file costs about as much as mapping this much of it.
 _FILE_COST_BYTES = 1024
@@ -48,7 +49,9 @@ def cut(
         return [[_describe(task, task) if task else _NOTHING for task in wholes]], []
     total_bytes = sum(file.size_bytes for _, _, file in files)
     suitable = choose_maps(total_bytes + _FILE_COST_BYTES * max(0, len(files) - 1), slots, how.even)
-    count = maps or max(suitable, min(slots, how.records))
+    if how.records:  # They are in no file, so a slot holds all of its task's at once.
+        suitable = max(suitable, min(slots, how.records), ceil(total_bytes / _LARGEST_HELD_TASK_BYTES))
+    count = maps or suitable
     target_bytes = max(1, ceil(total_bytes / count / (_SPLITS_PER_TASK if 1 < count <= 1000 else 1)))
     splits = [(feed, split) for feed, reader, file in files for split in reader.split(file, target_bytes)]
     tasks = _pack(splits, count, by_host=False) if maps else _pack_in_waves(splits, count, slots)

@@ -43,3 +43,8 @@ def test_a_shuffle_after_a_repartition_keeps_the_slots_busy(tmp_path):
     (tmp_path / "in").write_text("a\n")
     assert tasks(mr.read(tmp_path / "in").repartition(50).distinct())[-2:] == [50, SLOTS]
     assert tasks(mr.read(tmp_path / "in").repartition(50).distinct(), reducers=2)[-2:] == [50, 2]
+
+
+def test_a_task_gets_no_more_items_than_a_slot_can_hold():
+    assert tasks(mr.items(range(20))) == [SLOTS]
+    assert tasks(mr.items(bytes([number]) * 2**20 for number in range(60)))[0] >= 60 / 8
