@@ -1,12 +1,15 @@
 """Compiles datasets to a plan."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from asyncmr.api.computable import Computable, What
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
 from asyncmr.formats.pairs import Pairs
+from asyncmr.output.merging import check_same_shape
 from asyncmr.output.named import check_output_names
+from asyncmr.output.receipt import read_receipt
 from asyncmr.plan.building import Flow, PlanBuilder
 from asyncmr.plan.default_writer import default_writer
 from asyncmr.plan.destination import check_partitioned, writer_for
@@ -49,6 +52,9 @@ def writers_of(named: Mapping[str, Computable], path: str, options: Options) -> 
     writers = {name: each.writer or default_writer(path) for name, each in named.items()}
     if options.overwrite_partitions:
         check_partitioned(list(writers.values()))
+        with suppress(OSError):  # The master will say what is wrong with the output.
+            if old := read_receipt(path):
+                check_same_shape(path, old, list(filter(None, named)))
     return writers
 
 
