@@ -25,13 +25,10 @@ class Embedder:
 
     def __call__(self, texts: list[str]) -> dict[str, Any]:
         tokens = self.tokenizer.encode_batch(texts, padding=Padding())  # To the longest of the batch.
-        ids, mask = (
-            np.array([each.ids for each in tokens]),
-            np.array([each.attention_mask for each in tokens]),
-        )
-        (states,) = self.session.run(
-            None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
-        )
+        ids = np.array([each.ids for each in tokens])
+        mask = np.array([each.attention_mask for each in tokens])
+        given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        (states,) = self.session.run(None, given)
         sums = (states * mask[:, :, None]).sum(axis=1, dtype=np.float32)
         return {"text": texts, "vector": sums / np.linalg.norm(sums, axis=1, keepdims=True)}
 

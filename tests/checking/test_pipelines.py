@@ -55,6 +55,7 @@ def test_a_mistake_is_found_alone(check, dataset, title):
             ".join(mr.items([('k1', 1)]), 0).try_map(str)[0].persist().limit(3)",
             marks=pytest.mark.long,
         ),
+        pytest.param("pairs.repartition(1).map(list).map_split(enumerate)", marks=pytest.mark.long),
     ],
 )
 def test_a_sound_pipeline(check, dataset):

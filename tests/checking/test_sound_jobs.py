@@ -8,6 +8,7 @@ import pytest
 from tests.fleet import WORKLOADS
 
 ARGUMENTS = {
+    "corpus": ["pages.jsonl", "--min-words", 2, "--sample", 40],
     "dedup": ["text"],
     "grep": ["text", "--pattern", "a"],
     "inverted_index": ["text", "edges"],
@@ -16,10 +17,11 @@ ARGUMENTS = {
     "pagerank": ["edges", "--rounds", 1],
     "reverse_links": ["edges"],
     "sort": ["text"],
-    "term_vectors": ["pages"],
+    "term_vectors": ["pages.jsonl"],
     "top_k": ["text"],
     "url_frequency": ["log"],
     "visits": ["log"],
+    "web_logs": ["log", "--clients", "clients.csv"],
     "wordcount": ["text"],
 }
 
@@ -36,7 +38,7 @@ def test_workloads(check, tmp_path, name):
         "text": sentence,
         "edges": lambda: f"{rng.randrange(40)} {rng.randrange(50)}",
         "table": lambda: f"{rng.randrange(99)},{sentence()}",
-        "pages": lambda: json.dumps({"url": f"http://h{rng.randrange(3)}/", "text": sentence()}),
+        "pages.jsonl": lambda: json.dumps({"url": f"http://h{rng.randrange(3)}/", "text": sentence()}),
         "log": lambda: (
             f"c{rng.randrange(9)} - - [20/May/2015:{rng.randrange(24):02}:05:17 +0000] "
             f'"GET /{rng.randrange(9)} HTTP/1.1" 200 1 "-" "-"'
@@ -44,6 +46,7 @@ def test_workloads(check, tmp_path, name):
     }
     for file, make in makers.items():
         (tmp_path / file).write_text("id,text\n" * (file == "table") + "\n".join(make() for _ in range(150)))
+    (tmp_path / "clients.csv").write_text("client,country\nc1,NO\nc2,IT\n")
     code, report = check(WORKLOADS / f"{name}.py", *ARGUMENTS[name])
     assert code == 0, report
     assert "Step 1" in report

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -144,7 +145,7 @@ async def test_a_worker_that_is_given_up_just_as_it_is_cancelled_does_not_join_a
                 raise Gone
 
     monkeypatch.setattr(Membership, "run", run)
-    worker = Worker(WorkerConfig(idle.url, Access(TOKEN), str(tmp_path), slots=1), pool=None)
+    worker = Worker(WorkerConfig(idle.url, Access(TOKEN), str(tmp_path), slots=1), SimpleNamespace(gpus=()))
     serving = asyncio.ensure_future(worker.serve(lambda: joins.append(None)))
     with pytest.raises(asyncio.CancelledError):
         await serving

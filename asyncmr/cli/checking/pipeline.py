@@ -17,8 +17,9 @@ from asyncmr.errors import JobFailed
 from asyncmr.plan.nodes import Node, with_ancestors
 from asyncmr.plan.nodes.grouping import ByKey
 from asyncmr.plan.nodes.joining import Join
-from asyncmr.plan.nodes.narrow import Narrow
-from asyncmr.plan.nodes.ordering import Sort
+from asyncmr.plan.nodes.narrow import Narrow, OneSide
+from asyncmr.plan.nodes.ordering import Repartition, Sort
+from asyncmr.plan.nodes.reading import Persist
 from asyncmr.shuffle import key_rule
 from asyncmr.task.functions import function_name
 from asyncmr.task.operators.batching import MapBatchesOfDataset, MapBatchesOfJob
@@ -108,6 +109,8 @@ class SampledPipeline:
     def _check_narrow(self, node: Narrow) -> Finding | None:
         (parent,), role = node.parents, f"function of {node.origin}"
         alone = Subgraph.between(parent, [node], {})
+        if _has_fixed_tasks(parent):
+            return self._check_calls(alone, role, parent, divisible=False)
         if not isinstance(node.operator, _SEE_MANY_RECORDS):
             return self._check_calls(alone, role, parent)
         # It may give partial results, such as a sum for each batch. Only what adds them up can judge those.
@@ -156,6 +159,13 @@ class SampledPipeline:
         return {
             node: self._lab.source(its.items, its.feeds, node.origin) for node, its in self._known.items()
         }
+
+
+def _has_fixed_tasks(node: Node) -> bool:
+    """After `repartition`, which records share a task is the same on any cluster."""
+    while isinstance(node, Narrow | OneSide | Persist):
+        (node,) = node.parents
+    return isinstance(node, Repartition)
 
 
 def _selectors(node: Node) -> list[tuple[Node, Selector]]:
