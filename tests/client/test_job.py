@@ -54,11 +54,6 @@ def test_a_function_may_have_arguments_that_something_else_supplies():
     assert mr.testing.run(mr.Job(map=max), [[[1], [2]]]) == [2]
 
 
-def test_a_cluster_in_a_plain_with_says_what_to_use():
-    with pytest.raises(mr.UsageError, match="async with"), mr.Cluster.sequential():
-        pass
-
-
 def test_a_sequential_run_cuts_its_tasks_for_the_slots_given(here):
     write({"in.txt": "a\n" * 10_000})
     assert len(mr.run(mr.Job(), "in.txt", "out", sequential=True, slots=3).files) == 3

@@ -21,11 +21,11 @@ from asyncmr.api import fetching
 from asyncmr.plan import items
 from asyncmr.storage.listing import Listing
 from tests.datasets.running import LAYOUTS
-from tests.user import call, here  # noqa: F401
+from tests.user import call  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
-def temp(here):  # noqa: F811
+def temp(here):
     with mr.Cluster.sequential(slots=3, temp_dir="temp"):
         yield lambda: sorted(Path("temp").rglob("part-*"))
 

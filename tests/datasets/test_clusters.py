@@ -17,14 +17,14 @@ import pytest
 import asyncmr as mr
 from asyncmr.client.blocking import is_in_task
 from tests.fleet import is_alive, wait_until
-from tests.user import here, running, write  # noqa: F401
+from tests.user import write
 
 pytestmark = pytest.mark.usefixtures("here")
 
 WHERE = mr.items([0]).map(lambda _: "worker" if os.environ.get("FLEET_WORKER") else "here")
 
 
-def test_the_innermost_block_is_used_from_any_thread(running):  # noqa: F811
+def test_the_innermost_block_is_used_from_any_thread(running):
     with running.cluster(), ThreadPoolExecutor(2) as pool:
         assert WHERE.collect() == ["worker"]
         with mr.Cluster.sequential():
@@ -45,7 +45,7 @@ def test_a_thread_waits_for_the_sequential_task_of_another():
         assert (WHERE.collect(), first.result()) == (["here"], [True])
 
 
-async def test_blocking_actions_work_in_a_loop_and_each_task_has_its_own_block(running):  # noqa: F811
+async def test_blocking_actions_work_in_a_loop_and_each_task_has_its_own_block(running):
     both = asyncio.Barrier(2)
 
     async def inside(cluster):
@@ -59,7 +59,7 @@ async def test_blocking_actions_work_in_a_loop_and_each_task_has_its_own_block(r
     assert await asyncio.gather(*map(inside, clusters)) == [["worker"], ["here"]]
 
 
-def test_use_opens_a_cluster_which_closes_once_nothing_refers_to_it(running):  # noqa: F811
+def test_use_opens_a_cluster_which_closes_once_nothing_refers_to_it(running):
     threads = set(threading.enumerate())
     mr.use(running.cluster())
     try:
@@ -74,7 +74,7 @@ def test_use_opens_a_cluster_which_closes_once_nothing_refers_to_it(running):  #
         mr.use(running.url)
 
 
-def test_each_action_sees_the_process_as_it_is_then(running):  # noqa: F811
+def test_each_action_sees_the_process_as_it_is_then(running):
     factors = [2]
     scaled, drawn = mr.items([1]).map(lambda n: n * factors[0]), mr.items([1]).map(lambda _: random.random())
 

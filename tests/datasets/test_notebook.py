@@ -9,7 +9,6 @@ import pytest
 from jupyter_client import KernelManager
 
 from tests.fleet import is_alive, wait_until
-from tests.user import here  # noqa: F401
 
 pytestmark = pytest.mark.long
 
@@ -40,7 +39,7 @@ class Notebook:
 
 
 @pytest.fixture
-def notebook(here, monkeypatch):  # noqa: F811
+def notebook(here, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(here / "ipython"))
     monkeypatch.setenv("ASYNCMR_SCRATCH_DIR", str(here / "scratch"))
     manager = KernelManager(connection_file=str(here / "kernel.json"))

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 import asyncmr as mr
-from tests.user import cluster, here, running  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -81,14 +80,14 @@ def test_its_counters_are_in_the_receipt_once():
     assert json.loads(Path("out/_SUCCESS").read_text())["counters"]["noted"] == calls() == 10
 
 
-async def test_actions_at_the_same_time_share_one_computation(cluster):  # noqa: F811
+async def test_actions_at_the_same_time_share_one_computation(cluster):
     numbers = mr.items(range(10)).map(noting(Path("calls").resolve())).persist()
     results = await asyncio.gather(*(cluster.compute(numbers, no_backups=True) for _ in range(3)))
     assert [list(result.records()) for result in results] == [list(range(10))] * 3
     assert calls() == 10
 
 
-async def test_a_blocking_action_does_not_wait_for_the_loop_that_it_blocks(cluster):  # noqa: F811
+async def test_a_blocking_action_does_not_wait_for_the_loop_that_it_blocks(cluster):
     numbers = mr.items(range(3)).persist()
     other = asyncio.ensure_future(cluster.compute(numbers))
     await asyncio.sleep(0)
