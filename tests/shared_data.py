@@ -1,4 +1,4 @@
-"""Public data sets, kept beside the repository and never in it."""
+"""Public data sets and models, which are never kept in the repository."""
 
 from pathlib import Path
 
@@ -13,3 +13,11 @@ def shared(relative: str) -> Path:
     if not path.exists():
         pytest.skip(f"the public data set {relative} is not in ../shared/data")
     return path
+
+
+def downloaded_model() -> Path:
+    """The folder of the model of `workloads/embed.py`, in the user's own cache of models."""
+    from huggingface_hub import hf_hub_download
+
+    hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).parent

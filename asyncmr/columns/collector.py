@@ -17,7 +17,7 @@ import pyarrow as pa
 from asyncmr.columns import arrays, containers, scalars, shapes
 from asyncmr.columns.fill_loops import PACKED, fill_loop, row_counter_of
 from asyncmr.columns.kinds import SCALARS, tagged, tuples
-from asyncmr.columns.shapes import AnyKey, Array, Constant, Fields, Items, Maybe, Shape
+from asyncmr.columns.shapes import AnyKey, Array, Constant, Fields, ListOf, Maybe, Shape
 from asyncmr.columns.short_keys import MAX_CHARACTERS, ShortKeys
 from asyncmr.errors import ContractError
 from asyncmr.process import progress
@@ -51,7 +51,7 @@ def _build(shape: Shape, lists: Iterator[Any], rows: int) -> Any:
         return kept.take(rows)
     values = kept[:rows]
     del kept[:rows]
-    if isinstance(shape, Items):
+    if isinstance(shape, ListOf):
         return containers.lists(values, _build_items(shape, lists, rows, sum(values)))
     if isinstance(shape, Maybe):
         is_present = np.frombuffer(bytes(values), np.bool_)
@@ -63,7 +63,7 @@ def _build(shape: Shape, lists: Iterator[Any], rows: int) -> Any:
     return _build_leaf(shape, values, rows)
 
 
-def _build_items(shape: Items, lists: Iterator[Any], rows: int, items: int) -> pa.Array:
+def _build_items(shape: ListOf, lists: Iterator[Any], rows: int, items: int) -> pa.Array:
     if shape.item is None:
         return pa.nulls(0)
     if shape not in PACKED:

@@ -14,7 +14,7 @@ that what is kept is immutable. Containers are taken apart, and an `object` is p
 before their maker can change them.
 
 The loop is given one list for each part of the shape, in the order of `shapes.parts`. A leaf appends its
-value, `Items` the length of the list, and `Maybe` whether there is a value. An item may be rejected after
+value, `ListOf` the length of the list, and `Maybe` whether there is a value. An item may be rejected after
 some of its members were appended, so only the list at `row_counter_of` tells the number of complete rows.
 
 To bound memory, the loop subtracts each row's estimated size from `room`, and returns when that runs out.
@@ -39,7 +39,7 @@ from asyncmr.columns import containers, shapes
 from asyncmr.columns.kinds import SCALARS
 from asyncmr.columns.pickles import PROTOCOL, snapshot
 from asyncmr.columns.scalars import PACKING, PLAIN_ZONES
-from asyncmr.columns.shapes import AnyKey, Array, Constant, Fields, Items, Maybe, Shape
+from asyncmr.columns.shapes import AnyKey, Array, Constant, Fields, ListOf, Maybe, Shape
 from asyncmr.columns.short_keys import ShortKeys
 
 Fill: TypeAlias = Callable[..., int | tuple[object]]
@@ -49,7 +49,7 @@ Fill: TypeAlias = Callable[..., int | tuple[object]]
 _SHORT_TEXT = 200
 _MAX_TEXTS_IN_SMALL_SHAPE = 2
 _OBJECT_BYTES = 40
-PACKED = {Items(kind): code for kind, code in PACKING.items()}
+PACKED = {ListOf(kind): code for kind, code in PACKING.items()}
 """Lists of numbers are kept as their bytes, in this format of `struct`."""
 
 _REJECT = "return (item,)"
@@ -143,7 +143,7 @@ class _LoopWriter:
         target = f"c{number}"
         if isinstance(shape, tuple | Fields):
             self._members(shape, name, f"v{number}", code)
-        elif isinstance(shape, Items):
+        elif isinstance(shape, ListOf):
             self._items(shape, name, target, code)
         elif isinstance(shape, Maybe):
             self.visit(shape.value, name, inner := _Code())
@@ -178,7 +178,7 @@ class _LoopWriter:
         for member, each in zip(members, names, strict=True):
             self.visit(member, each, code)
 
-    def _items(self, shape: Items, name: str, target: str, code: _Code) -> None:
+    def _items(self, shape: ListOf, name: str, target: str, code: _Code) -> None:
         self._require_type(name, list, code)
         if shape.item is None:
             code.tests.append(f"if {name}: {_REJECT}")

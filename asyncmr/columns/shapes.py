@@ -2,7 +2,7 @@
 
 The shape of `("a", [2.5, 3.5])` is `(str, Items(float))`. `fill_loops` generates code from a shape.
 
-A container is a tuple of shapes, `Fields`, `Items` or `Maybe`. A leaf is a type in `scalars.TYPES`, a
+A container is a tuple of shapes, `Fields`, `ListOf` or `Maybe`. A leaf is a type in `scalars.TYPES`, a
 `Constant`, an `Array`, or `object` for anything else. The key of a pair may also be `ShortKeys` or
 `AnyKey`.
 """
@@ -47,7 +47,7 @@ class Fields:
 
 
 @dataclass(frozen=True, slots=True)
-class Items:
+class ListOf:
     """A list. While only empty ones have been seen, `item` is None."""
 
     item: "Shape | None"
@@ -96,7 +96,7 @@ def shape_of(value: Any) -> Shape:
             item = None
             for each in value[:_SAMPLED_ITEMS]:
                 item = widen(item, _without_constant_one(visit(each, inside)))
-            return object if item is object else Items(item)
+            return object if item is object else ListOf(item)
         if (found := _fields_of(value)) is None:
             return object
         tag, members = found
@@ -162,9 +162,9 @@ def widen(old: "Shape | None", new: Shape) -> Shape:
         return tuple(map(widen, old, new))
     if isinstance(old, Fields) and isinstance(new, Fields) and (old.kind, old.names) == (new.kind, new.names):
         return replace(old, members=tuple(map(widen, old.members, new.members)))
-    if isinstance(old, Items) and isinstance(new, Items):
+    if isinstance(old, ListOf) and isinstance(new, ListOf):
         item = old.item if new.item is None else widen(old.item, new.item)
-        return object if item is object else Items(item)
+        return object if item is object else ListOf(item)
     return int if {_without_constant_one(old), _without_constant_one(new)} == {int} else object
 
 
@@ -180,8 +180,8 @@ def loosened(shape: Shape) -> Shape:
         return replace(shape, members=tuple(_maybe(loosened(member)) for member in shape.members))
     if isinstance(shape, Maybe):
         return _maybe(loosened(shape.value))
-    if isinstance(shape, Items) and shape.item is not None:
-        return Items(loosened(shape.item))
+    if isinstance(shape, ListOf) and shape.item is not None:
+        return ListOf(loosened(shape.item))
     return object if shape == NONE else shape
 
 
@@ -193,7 +193,7 @@ def without_lists(shape: Shape) -> Shape:
         return replace(shape, members=tuple(map(without_lists, shape.members)))
     if isinstance(shape, Maybe):
         return _maybe(without_lists(shape.value))
-    return object if isinstance(shape, Items) else shape
+    return object if isinstance(shape, ListOf) else shape
 
 
 def parts(shape: Shape) -> Iterator[Shape]:
@@ -210,7 +210,7 @@ def leaves(shape: Shape) -> list[Shape]:
 def _inside(shape: Shape) -> tuple[Shape, ...]:
     if isinstance(shape, Fields):
         return shape.members
-    if isinstance(shape, Items):
+    if isinstance(shape, ListOf):
         return () if shape.item is None else (shape.item,)
     if isinstance(shape, Maybe):
         return (shape.value,)

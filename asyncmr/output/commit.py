@@ -26,7 +26,7 @@ from asyncmr.output.named import output_of_receipt
 from asyncmr.output.receipt import read_receipt
 from asyncmr.output.refusals import OutputBusy, check_no_job_inside, check_partitions_known, occupied
 from asyncmr.output.staging import EXTRA, MARKER, TEMPORARY, StagedStream, make_durable, staging_folder
-from asyncmr.output.written import WRITTEN, Written, own_files, read_written
+from asyncmr.output.written import WRITTEN, WrittenFiles, own_files, read_written
 from asyncmr.storage import Lock, Store, store_for
 from asyncmr.wire.attempts import BadRecord, StagedFile
 from asyncmr.wire.jobs import Counters
@@ -211,7 +211,7 @@ class Claim:
             self._store.put(f"{self._staging}/{PLAN}", _json(msgspec.to_builtins(plan)))
             self.has_plan = True
         if not has_begun:
-            self._put(WRITTEN, Written(self._job, old | new).to_json())
+            self._put(WRITTEN, WrittenFiles(self._job, old | new).to_json())
         # The output starts to change here. Receipts go before their files, the outermost first.
         self._store.delete([f"{self._output}/{receipts.NAME}"])
         self._store.delete(f"{self._output}/{name}" for name in old if output_of_receipt(name))

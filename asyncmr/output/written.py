@@ -18,7 +18,7 @@ from asyncmr.storage import store_for
 WRITTEN = f"{TEMPORARY}/_written"
 
 
-class Written(NamedTuple):
+class WrittenFiles(NamedTuple):
     """The contents of `_written`: the job whose commit has begun, and the files that it may leave."""
 
     job: str | None
@@ -28,12 +28,12 @@ class Written(NamedTuple):
         return json.dumps([self.job, sorted(self.names)]).encode() + b"\n"
 
 
-def read_written(output: str) -> Written:
+def read_written(output: str) -> WrittenFiles:
     with suppress(FileNotFoundError, NotADirectoryError, ValueError, msgspec.ValidationError):
         plain = json.loads(store_for(output).get(f"{output}/{WRITTEN}"))
         job, names = msgspec.convert(plain, tuple[str, list[str]])
-        return Written(job, set(filter(is_inside, names)))
-    return Written(None, set())
+        return WrittenFiles(job, set(filter(is_inside, names)))
+    return WrittenFiles(None, set())
 
 
 def own_files(output: str, new_names: Iterable[str] = ()) -> set[str]:

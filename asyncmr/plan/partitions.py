@@ -154,7 +154,7 @@ def listing_errors(name: str) -> Iterator[None]:
 
 def find_input(source: str, reader: Reader, outputs: Outputs) -> Found:
     """The files of a path or a glob, as `reader` is to get them."""
-    table = _Table(source, reader)
+    table = _FoundTable(source, reader)
 
     def choose(listing: Listing, folders: list[str]) -> list[str]:
         for parent in {_parent(folder) for folder in folders}:
@@ -186,7 +186,7 @@ def find_parts(path: str, receipt: receipts.Receipt, reader: Reader) -> Found:
     output = _Output.of(path, receipt)
     wanted = [File(part, size_bytes, "") for part, size_bytes in output.sizes.items()]
     if reads_tables(reader):
-        table = _Table(path, reader)
+        table = _FoundTable(path, reader)
         table.note_types(output.types)
         wanted = table.files(wanted, path, dict.fromkeys(output.sizes, output))
     folders = [path] if len(wanted) == len(output.sizes) else {_parent(file.path) for file in wanted}
@@ -197,7 +197,7 @@ def find_parts(path: str, receipt: receipts.Receipt, reader: Reader) -> Found:
     return Found([replace(file, version=present[file.path].version) for file in wanted], set(output.sizes))
 
 
-class _Table:
+class _FoundTable:
     """Collects an input's partition columns and their values from folder names, and applies `where=`."""
 
     def __init__(self, name: str, reader: Reader) -> None:

@@ -36,7 +36,7 @@ class ExternalSort:
         self._fan_in = max(2, min(MAX_FAN_IN, self._budget_bytes // (4 * _MIN_RUN_BLOCK_BYTES)))
         # A merge holds up to two blocks of each run.
         self._run_footprint_bytes = max(1, self._budget_bytes // (2 * self._fan_in))
-        self._runs: list[_Run] = []
+        self._runs: list[_SortedRun] = []
         self._held = Buffer(self._budget_bytes)
         self._types: set[object] = set()
         self._large = LargeValues(f"{prefix}large")
@@ -77,7 +77,7 @@ class ExternalSort:
         self._runs.append(self._write_run(self._held.take().sorted(_OUTPUT_BYTES)))
         self._held.release()
 
-    def _write_run(self, blocks: Iterable[Block]) -> "_Run":
+    def _write_run(self, blocks: Iterable[Block]) -> "_SortedRun":
         path = f"{self._prefix}{self.runs_written}"
         self.runs_written += 1
         limit = self._run_footprint_bytes
@@ -86,7 +86,7 @@ class ExternalSort:
             for block in blocks
             for piece in block.pieces(limit * block.size_bytes // block.footprint_bytes)
         )
-        return _Run(spill.append(path, pieces))
+        return _SortedRun(spill.append(path, pieces))
 
     def _widest_merge(self) -> int:
         """How many runs to merge at once: fewer if rows are very large, or columns differ in type."""
@@ -99,7 +99,7 @@ class ExternalSort:
 
         Only neighbours merge, which keeps the sort stable.
         """
-        merged: list[_Run] = []
+        merged: list[_SortedRun] = []
         waiting = self._runs
         while len(waiting) > 1 and (excess := len(merged) + len(waiting) - fan_in) > 0:
             count = min(fan_in, excess + 1)
@@ -108,7 +108,7 @@ class ExternalSort:
         self._runs = merged + waiting
 
 
-class _Run:
+class _SortedRun:
     """A sorted file. `head` holds the rows that have been read from it but not yet merged."""
 
     def __init__(self, segments: list[Segment]) -> None:
@@ -133,7 +133,7 @@ class _Run:
                 Path(segment.path).unlink(missing_ok=True)
 
 
-def _merge(runs: list[_Run], limit_bytes: int) -> Iterator[Block]:
+def _merge(runs: list[_SortedRun], limit_bytes: int) -> Iterator[Block]:
     while True:
         for run in runs:
             run.top_up()

@@ -16,6 +16,7 @@ from tests.bench import inputs, outputs
 from tests.bench.inputs import MB
 from tests.bench.timing import CORES, JOBS, Timing, in_turns, ours, prepare
 from tests.fleet import WORKLOADS
+from tests.shared_data import downloaded_model
 
 STAGES = 200
 # For each workload, what has to be the same in the two outputs.
@@ -34,6 +35,7 @@ def run(work):
     _beside_pyspark(work, "corpus", inputs.documents(work, 64 * MB))
     _beside_pyspark(work, "web_logs", logs, clients=clients)
     _beside_pyspark(work, "pagerank", inputs.made(work, "edges", 32 * MB))
+    _beside_pyspark(work, "embed", inputs.made(work, "text", 100_000, 2), model=downloaded_model())
 
 
 def _time_head(folder):
@@ -91,6 +93,8 @@ def _beside_pyspark(work, name, source, **parameters):
             sorted(duckdb.sql(QUERIES[name].format(each)).fetchall()) for each in (mine, theirs)
         )
         assert found == expected != []
+    elif name == "embed":
+        outputs.assert_same_lines(mine, theirs)
     else:
         outputs.assert_same_numbers(mine, theirs)
     lines = _lines(WORKLOADS / f"{name}.py", "pipeline"), _lines(JOBS / "on_pyspark.py", name)

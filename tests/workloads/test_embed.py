@@ -9,11 +9,19 @@ import numpy as np
 import pytest
 
 from tests.fleet import WORKLOADS, asyncmr, output_lines
-from tests.shared_data import shared
+from tests.shared_data import downloaded_model, shared
 
 pytestmark = pytest.mark.long
 
 TOPICS = ("card_arrival", "exchange_rate", "passcode_forgotten")
+
+
+@pytest.fixture
+def model():
+    try:
+        return downloaded_model()
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
 
 
 def embedded_alone(model, texts):
@@ -40,8 +48,7 @@ def k_means(vectors, centres, rounds):
     return labels
 
 
-def test_questions_to_a_bank_fall_into_their_topics(tmp_path):
-    model = shared("all-MiniLM-L6-v2")
+def test_questions_to_a_bank_fall_into_their_topics(model, tmp_path):
     with shared("csv-real/banking77-train.csv").open(newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["category"] in TOPICS][::2]
     topics = {" ".join(row["text"].split()): row["category"] for row in rows}

@@ -16,7 +16,7 @@ from asyncmr.cli.checking.trials import PAIRS, Answer, Failure, Lab, Trial
 from asyncmr.errors import JobFailed
 from asyncmr.plan.nodes import Node, with_ancestors
 from asyncmr.plan.nodes.grouping import ByKey
-from asyncmr.plan.nodes.joining import Join
+from asyncmr.plan.nodes.joining import JoinNode
 from asyncmr.plan.nodes.narrow import Narrow, OneSide
 from asyncmr.plan.nodes.ordering import Repartition, Sort
 from asyncmr.plan.nodes.reading import Persist
@@ -170,7 +170,7 @@ def _has_fixed_tasks(node: Node) -> bool:
 
 def _selectors(node: Node) -> list[tuple[Node, Selector]]:
     """The node's keys and values, each with the parent from whose records it selects."""
-    if isinstance(node, Join):
+    if isinstance(node, JoinNode):
         return list(zip(node.parents, (node.left_key, node.right_key), strict=True))
     if isinstance(node, Sort):
         return [(node.parents[0], node.key)]

@@ -32,7 +32,7 @@ _MAX_EDGES_OF_A_STAGE = 6
 
 
 @dataclass(frozen=True, slots=True)
-class _Input:
+class _JoinSide:
     """One side of a join. `keeps_lone` is whether its rows are in the result even if they match nothing."""
 
     name: str
@@ -54,7 +54,7 @@ class _Input:
 
 
 @dataclass(frozen=True, eq=False)
-class Join(Node):
+class JoinNode(Node):
     left_key: Selector
     right_key: Selector
     kind: JoinKind
@@ -63,8 +63,8 @@ class Join(Node):
         origin, kind = self.origin, self.kind
         left_keying = KeyBy(origin, self.left_key, Selector())
         right_keying = KeyBy(origin, self.right_key, Selector() if kind.gives_pairs else None)
-        left = _Input("left", flows[0], left_keying, kind.keeps_lone_left)
-        right = _Input("right", flows[1], right_keying, kind.keeps_lone_right)
+        left = _JoinSide("left", flows[0], left_keying, kind.keeps_lone_left)
+        right = _JoinSide("right", flows[1], right_keying, kind.keeps_lone_right)
         points, is_in_hash_order = _JoinPlanner(builder, self, left, right).plan()
         if kind.gives_pairs:
             return Flow(points)
@@ -74,7 +74,7 @@ class Join(Node):
 
 
 class _JoinPlanner:
-    def __init__(self, builder: PlanBuilder, join: Join, left: _Input, right: _Input) -> None:
+    def __init__(self, builder: PlanBuilder, join: JoinNode, left: _JoinSide, right: _JoinSide) -> None:
         self._builder, self._kind, self._origin = builder, join.kind, join.origin
         self._left, self._right = left, right
         self._summaries = {side.name: builder.new_summary() for side in (left, right)}
@@ -96,7 +96,7 @@ class _JoinPlanner:
                 return tuple(self._broadcast(staying, moving, point) for point in staying.flow.points), False
         return (self._shuffle_both(),), True
 
-    def _merge_in_place(self, staying: _Input, moving: _Input) -> Point:
+    def _merge_in_place(self, staying: _JoinSide, moving: _JoinSide) -> Point:
         (point,) = staying.flow.points
         point = self._ready_for(point, moving)
         if isinstance(point.stage.tasks, FromShuffle) and not moving.is_small:
@@ -105,7 +105,7 @@ class _JoinPlanner:
         label = f"{self._origin.call}: merge, with no shuffle of the {staying.name} side: it is partitioned"
         return self._builder.add(self._keyed(staying, point), merging, label)
 
-    def _broadcast(self, staying: _Input, moving: _Input, point: Point) -> Point:
+    def _broadcast(self, staying: _JoinSide, moving: _JoinSide, point: Point) -> Point:
         point = self._ready_for(point, moving)
         kind = JoinKind(keeps_lone_left=staying.keeps_lone) if staying.is_right else self._kind
         looking_up = BroadcastJoin(kind, self._send(moving, point.stage, "broadcast"), staying.is_right)
@@ -119,7 +119,7 @@ class _JoinPlanner:
         merging = MergeJoin(self._kind, self._send(self._right, stage), is_right=False, origin=self._origin)
         return self._builder.add(stage.root, merging, f"{self._origin.call}: merge")
 
-    def _ready_for(self, point: Point, moving: _Input) -> Point:
+    def _ready_for(self, point: Point, moving: _JoinSide) -> Point:
         """The point itself, or its records in a later stage if its own cannot wait for the other side."""
         builder, stage = self._builder, point.stage
         if any(builder.descends_from(each.stage, stage) for each in moving.flow.points):
@@ -128,7 +128,7 @@ class _JoinPlanner:
             return builder.stored(point, "keep, to leave memory for more joins")
         return builder.with_room(point)
 
-    def _send(self, side: _Input, to: StageDraft, kind: EdgeKind = "partition") -> tuple[int, ...]:
+    def _send(self, side: _JoinSide, to: StageDraft, kind: EdgeKind = "partition") -> tuple[int, ...]:
         """Returns the places of the new edges. A side of many joins, as in a loop, is sent only once."""
         builder, points = self._builder, side.flow.points
         # Stages that read the same partitions need as many tasks, which only the layout may choose.
@@ -150,7 +150,7 @@ class _JoinPlanner:
         earlier.append(SentSide(form, tuple(to.edges[edge] for edge in edges), self._summaries[side.name]))
         return edges
 
-    def _keyed(self, side: _Input, point: Point) -> Point:
+    def _keyed(self, side: _JoinSide, point: Point) -> Point:
         self._check_keys_of(point.stage)
         noting = NoteKeyTypes(self._summaries[side.name], drops_none=not side.keeps_lone)
         return self._builder.add(self._builder.add(point, side.keying, ""), noting, "")
@@ -179,4 +179,4 @@ def join(left: Node, right: Node, on: Selection, right_on: Selection, how: str) 
         left_key, right_key = Selector(fields=left_key.fields), Selector(fields=right_key.fields)
     arguments = [str(left_key), "" if right_key == left_key else str(right_key), f"how={how!r}"]
     origin = Origin.of_caller(f"join({', '.join(filter(None, arguments))})")
-    return Join((left, right), origin, left_key, right_key, KINDS[how])
+    return JoinNode((left, right), origin, left_key, right_key, KINDS[how])

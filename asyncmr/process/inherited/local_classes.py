@@ -19,10 +19,10 @@ def protect(kinds: Iterable[type]) -> None:
 
 def loader() -> Callable[[Any], Any]:
     """`pickle.loads`, or a slower function in its place if there is a class to protect."""
-    return (lambda data: _Unpickler(BytesIO(data)).load()) if _protected else pickle.loads
+    return (lambda data: _LocalClassUnpickler(BytesIO(data)).load()) if _protected else pickle.loads
 
 
-class _Unpickler(pickle.Unpickler):
+class _LocalClassUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         if module.startswith("cloudpickle") and name == "_class_setstate":

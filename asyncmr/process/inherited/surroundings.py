@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from asyncmr.process.inherited.log_setup import LogSetup
 from asyncmr.process.inherited.process_state import ProcessState
-from asyncmr.process.inherited.warning_filters import Filter
+from asyncmr.process.inherited.warning_filters import WarningFilter
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,5 +24,5 @@ class Surroundings:
     changes: ProcessState = field(default_factory=ProcessState)
     logging: LogSetup = field(default_factory=LogSetup)
     seeds: Sequence[int] = ()
-    warnings: Sequence[Filter] = ()
+    warnings: Sequence[WarningFilter] = ()
     identities: Mapping[int, ClassIdentity] = field(default_factory=dict)

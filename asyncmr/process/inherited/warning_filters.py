@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 
-class Filter(NamedTuple):
+class WarningFilter(NamedTuple):
     """The category goes by name, since a worker may lack the package that defines it."""
 
     action: Any
@@ -19,9 +19,11 @@ class Filter(NamedTuple):
     line: int
 
 
-def current() -> list[Filter]:
+def current() -> list[WarningFilter]:
     return [
-        Filter(action, _pattern(message), category.__module__, category.__name__, _pattern(module), line)
+        WarningFilter(
+            action, _pattern(message), category.__module__, category.__name__, _pattern(module), line
+        )
         for action, message, given, module, line in warnings.filters
         for category in (given if isinstance(given, tuple) else [given])
     ]
@@ -35,7 +37,7 @@ def _pattern(matcher: re.Pattern[str] | str | None) -> str:
 
 
 @contextmanager
-def in_place(filters: Sequence[Filter]) -> Iterator[None]:
+def in_place(filters: Sequence[WarningFilter]) -> Iterator[None]:
     """Put the filters ahead of this process's own, as far as their categories are loaded here."""
     ours = [each for each in filters if hasattr(sys.modules.get(each.category_module), each.category_name)]
     with warnings.catch_warnings():

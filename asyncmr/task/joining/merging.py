@@ -19,7 +19,7 @@ from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.large_values import RowWithValueOnDisk
 from asyncmr.task.joining.key_checks import holds_none
 from asyncmr.task.joining.one_key import JoinKind, pairs_of_key
-from asyncmr.task.joining.table import Table
+from asyncmr.task.joining.table import BroadcastTable
 
 NO_ROWS = Block(keys.with_encoding(pa.array([], pa.binary()), pa.nulls(0)), pa.nulls(0))
 
@@ -66,7 +66,7 @@ def merged(left_blocks: Iterable[Block], right_blocks: Iterable[Block], kind: Jo
         bound = min(lasts)
         lefts, rights = left.take_below(bound), right.take_below(bound)
         if len(lefts) or (len(rights) and kind.keeps_lone_right):
-            yield from Table(rights).joined(lefts, kind)
+            yield from BroadcastTable(rights).joined(lefts, kind)
         del lefts, rights
         yield from _of_one_key(left, right, bound, kind)
 
@@ -77,10 +77,10 @@ def _of_one_key(left: _SortedSide, right: _SortedSide, key: bytes, kind: JoinKin
     if not is_on_both_sides or holds_none(keys.to_column(left.head.keys[:1]))[0]:
         for block in lefts:
             if kind.keeps_lone_left:
-                yield from Table(NO_ROWS).joined(block.with_values(), kind)
+                yield from BroadcastTable(NO_ROWS).joined(block.with_values(), kind)
         for block in rights:
             if kind.keeps_lone_right:
-                yield from Table(block.with_values()).joined(NO_ROWS, kind)
+                yield from BroadcastTable(block.with_values()).joined(NO_ROWS, kind)
     elif kind.gives_pairs:
         yield from _all_pairs(lefts, rights, kind)
     else:
@@ -100,7 +100,7 @@ def _all_pairs(lefts: Iterator[Block], rights: Iterator[Block], kind: JoinKind) 
             values = chain(_tagged(chain(held, rights), is_left=False), _tagged(lefts, is_left=True))
             yield from columns.collect_records(map(itemgetter(1), pairs_of_key(kind, None, values)))
             return
-    join = partial(Table(Block.concat(held)).joined, kind=kind)
+    join = partial(BroadcastTable(Block.concat(held)).joined, kind=kind)
     for block in lefts:
         yield from join(block.with_values())
 

@@ -13,7 +13,7 @@ from asyncmr.shuffle.external_sort import ExternalSort
 from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.joining.merging import NO_ROWS, merged
 from asyncmr.task.joining.one_key import JoinKind
-from asyncmr.task.joining.table import Table
+from asyncmr.task.joining.table import BroadcastTable
 from asyncmr.task.operators.grouping import checked_partition
 from asyncmr.task.operators.sorting import new_sort
 from asyncmr.task.origin import Origin
@@ -90,7 +90,7 @@ class BroadcastJoin(_Joining):
     def _by_lookup(
         self, attempt: RunningAttempt, own: Iterator[Block], other: Iterator[Block]
     ) -> Iterator[pa.Array]:
-        table = Table(Block.concat(list(other) or [NO_ROWS]))
+        table = BroadcastTable(Block.concat(list(other) or [NO_ROWS]))
         for block in own:
             yield from table.joined(block, self.kind)
             del block  # It may be large, and so may the next.

@@ -24,7 +24,7 @@ _PIECE_ROWS = 2**15
 _PIECE_BYTES = 2**20
 
 
-class Table:
+class BroadcastTable:
     """Right rows in hash order. A *group* is the rows of one key."""
 
     def __init__(self, rows: Block) -> None:

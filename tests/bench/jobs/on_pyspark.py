@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from functools import partial
+from itertools import islice
 from operator import add, itemgetter
 from pathlib import Path
 
@@ -79,6 +80,26 @@ def pagerank(spark, inputs, output, rounds=10, damping=0.85):
         matches = links.leftOuterJoin(received.keyBy(itemgetter(0)), 4).values()
         ranks = matches.map(partial(new_rank, base, damping))
     ranks.map(lambda ranked: f"{ranked[0][0]}\t{ranked[1]}").saveAsTextFile(output)
+
+
+def embed(spark, inputs, output, model, clusters=8, rounds=10, cpus=1):
+    from embed import Embedder, assign, crc32, np
+
+    def embedded(lines):
+        embedder = Embedder(model, cpus)
+        while texts := list(islice(lines, 32)):
+            yield from zip(texts, embedder(texts)["vector"], strict=True)
+
+    def labelled(centres, point):
+        return int(assign(centres, {"vector": point[1][None]})["cluster"][0]), point
+
+    points = spark.sparkContext.textFile(inputs).filter(str.strip).mapPartitions(embedded).cache()
+    centres = np.array([point[1] for point in points.top(clusters, lambda it: crc32(it[0].encode()))], float)
+    for _ in range(rounds):
+        counted = points.map(partial(labelled, centres)).mapValues(lambda point: np.append(point[1], 1))
+        for cluster, sums in counted.reduceByKey(add).collect():
+            centres[cluster] = sums[:-1] / sums[-1]
+    points.map(partial(labelled, centres)).map(lambda it: f"{it[0]}\t{it[1][0]}").saveAsTextFile(output)
 
 
 if __name__ == "__main__":
