@@ -1,6 +1,6 @@
 """The *shape* of a value: which containers it is made of, and which types are at their leaves.
 
-The shape of `("a", [2.5, 3.5])` is `(str, Items(float))`. `fill_loops` generates code from a shape.
+The shape of `("a", [2.5, 3.5])` is `(str, ListOf(float))`. `fill_loops` generates code from a shape.
 
 A container is a tuple of shapes, `Fields`, `ListOf` or `Maybe`. A leaf is a type in `scalars.TYPES`, a
 `Constant`, an `Array`, or `object` for anything else. The key of a pair may also be `ShortKeys` or
@@ -71,7 +71,7 @@ class AnyKey:
     """The shape of keys that are not all alike, or not made of scalars. They are kept as Python objects."""
 
 
-Shape: TypeAlias = "type | Constant | Array | Fields | Items | Maybe | tuple[Shape, ...]"
+Shape: TypeAlias = "type | Constant | Array | Fields | ListOf | Maybe | tuple[Shape, ...]"
 NONE = Constant(NoneType, None)
 
 
