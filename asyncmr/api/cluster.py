@@ -326,7 +326,11 @@ def run(
 
 
 def _for_writers(options: Options, keywords: Keywords, writers: Sequence[Writer]) -> Options:
-    """A driver may write other things beside its tables. A table's partitions are kept either way."""
+    """For an unpartitioned output, a step's `overwrite=True` wins over the cluster's `overwrite_partitions`.
+
+    A driver that updates a table can then write other outputs too. A partitioned table keeps its other
+    partitions either way.
+    """
     if keywords.get("overwrite") and not any(map(partition_columns, writers)):
         return replace(options, overwrite_partitions=keywords.get("overwrite_partitions", False))
     return options

@@ -40,7 +40,7 @@ class KeptRecords:
     def __init__(self, replays_steps: bool) -> None:
         self._replays_steps = replays_steps
         self._kept = weakref.WeakKeyDictionary[PersistKey, Reused]()
-        # Each with the thread whose event loop is at it.
+        # Those being computed now, each with the id of the thread whose event loop is doing it.
         self._computing: dict[PersistKey, tuple[Future[None], int]] = {}
 
     def reusing(self, named: Named) -> dict[str, Computable]:
@@ -49,14 +49,14 @@ class KeptRecords:
         return {name: Computable(node, named[name].writer) for name, node in zip(named, nodes, strict=True)}
 
     def earlier_work(self, named: Named) -> EarlierWork:
-        """Of the steps that made the kept records which these datasets read, each step once."""
+        """The counters and skipped records of the steps whose kept records these datasets read."""
         steps, counters = _work_reused_by([each.node for each in named.values()]).values(), Counters()
         for step in steps:
             add_counters(counters, step.counters)
         return EarlierWork(counters, tuple(record for step in steps for record in step.skipped))
 
     async def keep_all(self, named: Named, compute: Compute) -> None:
-        """Compute each persisted dataset that these need, or wait for another action that is at it."""
+        """Compute each persisted dataset that these need, or wait for another action that is doing so."""
         while node := self._first_missing([each.node for each in named.values()]):
             own = Future[None]()
             own.set_running_or_notify_cancel()  # So that a waiter cannot cancel it.

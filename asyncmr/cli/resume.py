@@ -128,7 +128,11 @@ class ResumableCluster(Cluster):
                 await self._embedded.cancel(job)
 
     def _stands(self, step: Step, status: JobStatus) -> bool:
-        """Not if its output was deleted or replaced after the crash. A driver may delete a temporary one."""
+        """Whether the job from before the crash still counts as this step's outcome.
+
+        It does not if it was cancelled, or if its output has since been deleted or replaced. A temporary
+        output counts even then, since the driver may have deleted it.
+        """
         if status.state == "succeeded" and step.single_file:
             if self._folder.has_noted_file_of(step.id):
                 return self._folder.writer_of_file(step.single_file) == step.id

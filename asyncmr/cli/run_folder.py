@@ -119,7 +119,7 @@ class RunFolder:
     def check_unchanged(self) -> None:
         first, steps = self._entries[0], [entry for entry in self._entries if "code" in entry]
         changed = [name for name, value in self._command.items() if first["command"].get(name) != value]
-        # After an upgrade no step stands, and files may be told apart in another way.
+        # After an upgrade every step runs again anyway, and its digests may be computed in another way.
         for step in steps if first.get("software") == software_digest() else ():
             if files_digest(local_files(step["modules"]) | included_files(step["includes"])) != step["code"]:
                 changed.append("code")

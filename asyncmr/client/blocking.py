@@ -14,7 +14,7 @@ from asyncmr.task.context import running_attempt
 T = TypeVar("T")
 
 blocked_thread = ContextVar[int | None]("blocked thread", default=None)
-"""The thread that waits in `run_aside` for the coroutine that asks."""
+"""Inside a coroutine that `run_aside` runs: the id of the thread that is waiting for it."""
 # Sequential tasks share this process's state, so threads take turns to run them.
 _turn = threading.RLock()
 _has_turn = ContextVar("has turn", default=False)
@@ -31,11 +31,13 @@ def run_here(work: Coroutine[Any, Any, T]) -> T:
 
 
 def run_in_turn(work: Coroutine[Any, Any, T]) -> T:
+    """`run_here`, once no other thread is running sequential tasks."""
     with closing(work), _interruptible(), _turn, _set(_has_turn, True):
         return run_here(work)
 
 
 def run_aside(work: Coroutine[Any, Any, T]) -> T:
+    """Run the coroutine on a new thread with its own event loop, and wait for it."""
     with closing(Portal()) as portal, _interruptible(), _set(blocked_thread, threading.get_ident()):
         return portal.block(work)
 

@@ -30,10 +30,14 @@ _CACHED_FUNCTION = type(functools.cache(len))
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Workers do import the scripts in `imported`; `by_name` has the ids of globals to take from there.
+    """A pickler that sends what the `scripts` define by value, and notes what it meets.
 
-    It notes what it meets: the `modules`, the `classes` that go by value and the `attributes` of each, the
-    `functions` that do and their `sources`, the random `generators`, and the `factories` of `mr.per_slot`.
+    Workers do import the scripts in `imported`. `by_name` has, by their ids, the objects that a worker takes
+    from a module instead of from the pickle.
+
+    It notes the `modules` that the pickle needs, the `classes` that go by value and the `attributes` of each,
+    the `functions` that go by value and their `sources`, the random `generators`, and the `factories` of
+    `mr.per_slot`.
     """
 
     def __init__(

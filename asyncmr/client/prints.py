@@ -13,7 +13,7 @@ _LEFT_OUT = "Note: the tasks have printed more than is shown here"
 class NewLines:
     """A running attempt's text comes again and again, with its two streams joined and its start cut off.
 
-    So a line is told by its text, not by its place: it is new if it occurs more often than it was shown.
+    So a line is recognised by its text alone: it is new if it occurs more often than it was shown.
     """
 
     def __init__(self) -> None:

@@ -48,7 +48,10 @@ class Shippable(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class _Parcel:
-    """Unpickles as a `LoadedProgram`. The pickler has met the whole program by the time it takes the rest."""
+    """Unpickles as a `LoadedProgram`.
+
+    The program is pickled first. So the pickler's notes on it are complete by the time that they are pickled.
+    """
 
     program: Shippable
     earlier: Classes

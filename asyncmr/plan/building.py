@@ -2,7 +2,7 @@
 
 A stage under construction is a tree. Its root is the source, each other *point* is an operator on the records
 of its parent, and sinks hang from any point. So an operator that is added at a point is fused with all before
-it, and a point with two takers is a branch that is computed once.
+it. If several operators or sinks hang from one point, its records are computed once for all of them.
 
 A dataset's records are at one or more points, in order: that is its `Flow`. Each node turns the flows of its
 parents into its own, with the methods of `PlanBuilder`.
@@ -70,7 +70,7 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class Exit:
-    """A sink, with what it does, and the stage that it does it for."""
+    """A sink at a point. `label` is for `explain()`, and `to` is the stage that reads it, if one does."""
 
     sink: Sink
     label: str
@@ -78,7 +78,10 @@ class Exit:
 
 
 class StageDraft:
-    """`code` is its source, or else all of its work. `id` stands for it until the stages are put in order."""
+    """A stage under construction. `id` stands for it until the stages are put in order.
+
+    `code` is its source. For a stage with no stream of records, such as a sample, it is all of its work.
+    """
 
     def __init__(self, id: int, code: Source | Work, tasks: Tasks, label: str) -> None:
         self.id, self.code, self.tasks = id, code, tasks
@@ -91,9 +94,11 @@ class StageDraft:
 
 @dataclass(frozen=True, slots=True)
 class Flow:
-    """If it is `partitioned_by` a key, it is at one point, and as a shuffle by that key would leave it.
+    """Where in the plan a dataset's records are, and what is known of them.
 
-    `input_bytes` is the size of the files that it comes from, if no operator since could have added records.
+    If they are `partitioned_by` a key, they are at one point, partitioned and sorted as a shuffle by that key
+    would leave them. `input_bytes` is the size of the files that they come from, or None if an operator since
+    could have added records.
     """
 
     points: tuple[Point, ...]
@@ -103,7 +108,10 @@ class Flow:
 
 @dataclass(frozen=True, slots=True)
 class SentSide:
-    """Shuffles that were made for one join, and that others can read if they need the same `form` of rows."""
+    """The shuffles that carry one side of a join. A later join can read them too if its `form` is equal.
+
+    `form` is all that decides their rows. `summary` is the number of the summary with the types of the keys.
+    """
 
     form: object
     shuffles: tuple[PlannedEdge, ...]
@@ -111,7 +119,7 @@ class SentSide:
 
 
 class PlanBuilder:
-    """Unless it `optimises`, nodes take their plainest form: the one against which the others are tested."""
+    """Unless it `optimises`, each node takes its plainest form, against which tests compare the others."""
 
     def __init__(self, optimises: bool = True) -> None:
         self.optimises = optimises
@@ -142,21 +150,21 @@ class PlanBuilder:
         label: str,
         kind: EdgeKind = "partition",
     ) -> int:
-        """Send the point's records to another stage. Returns the place of that edge among the stage's.
+        """Send the point's records to another stage. Returns the index of the new edge in `to.edges`.
 
-        `sink` is given the number of a new shuffle of the point's stage.
+        `sink` makes the sink, given the number of a new shuffle of the point's stage.
         """
         point.sinks.append(Exit(sink(self.new_shuffle(point.stage, to, kind)), label, to))
         return len(to.edges) - 1
 
     def new_shuffle(self, source: StageDraft, to: StageDraft, kind: EdgeKind) -> int:
-        """Its number among those of `source`."""
+        """Add a shuffle from `source` to `to`. Returns its number among the shuffles of `source`."""
         self.add_edge(to, PlannedEdge(source.id, kind, source.shuffles))
         source.shuffles += 1
         return source.shuffles - 1
 
     def new_summary(self) -> int:
-        """A number for a summary, which no other has. It is negative, since sinks use their shuffles'."""
+        """An unused number for a summary. It is negative, since a sink's summary has its shuffle's number."""
         self._summaries += 1
         return -self._summaries
 
@@ -165,7 +173,10 @@ class PlanBuilder:
         return len(to.edges) - 1
 
     def stored(self, point: Point, label: str = "keep") -> Point:
-        """The same records in the same tasks of a new stage, which starts once all of them are known."""
+        """End the stage here, by writing the records to shuffle files. Returns the root of a new stage.
+
+        Each task of that reads back what the task of the same number wrote, once all of those have finished.
+        """
         stage = self.stage(StoredSource(), SameAs(point.stage.id), "what was kept")
         if point in self._stored:
             self.add_edge(stage, self._stored[point])
@@ -185,7 +196,7 @@ class PlanBuilder:
             self._takers[point.stage] = max(takers, self._takers.get(point.stage, 0))
 
     def is_only_use(self, point: Point) -> bool:
-        """Whether the point's stage is there for the caller alone, who may then stop it early."""
+        """Whether nothing but the caller reads the point's stage, so that the stage may stop early."""
         is_unforked = all(
             not each.sinks and len(each.children) == (each is not point) for each in point.path()
         )

@@ -15,11 +15,14 @@ from asyncmr.task.program import Program, Work
 
 @dataclass(frozen=True, slots=True)
 class FromFiles:
-    """The input is cut into tasks. Each input has two feeds in the stage's source: see `ListedInput.readers`.
+    """A stage whose tasks are cut from files.
 
-    Tasks that run none of the user's functions take `even` times. With several `waves`, this stage has only
-    the first tasks, and a `LaterWave` has each further share of them. With `by_file`, each file is one task,
-    even an empty one. `records` is their number, if that is known.
+    inputs   each has two feeds in the stage's source: see `ListedInput.readers`
+    even     its tasks run none of the user's functions, so they take about equal times
+    waves    for `limit`, the number of stages that read the files in turn. This one has the first tasks,
+             and a `LaterWave` has each further share
+    by_file  each file is one task, even an empty one
+    records  for `mr.items`, the number of records; otherwise 0
     """
 
     inputs: tuple[ListedInput, ...]
@@ -100,7 +103,10 @@ class PlannedStage:
 
 @dataclass(frozen=True, slots=True)
 class PlannedOutput:
-    """`sinks` are those that write it, in the order of its records: a stage, and the sink's place there."""
+    """`sinks` are those that write it, in the order of its records.
+
+    Each is the number of a stage, and the sink's index among the output sinks of that stage.
+    """
 
     name: str
     writer: Writer

@@ -30,7 +30,7 @@ class ListedInput:
 
     @cached_property
     def readers(self) -> tuple[Reader, Reader]:
-        """What tasks read with: any file, and one that asyncmr wrote."""
+        """Two readers: the first for any file, and the second for a file that asyncmr itself wrote."""
         return with_folder_fields(self.reader), with_folder_fields(self.reader.for_own_output())
 
     @property

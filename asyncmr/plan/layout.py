@@ -72,10 +72,11 @@ def _files(tasks: FromFiles) -> list[InputFile]:
 
 @dataclass(frozen=True, slots=True)
 class _Load:
-    """The best guess at a stage's input.
+    """The best guess at the size of a stage's input.
 
     `sizes` has the bytes of each stage from which its records descend, so a loop counts its files once.
-    `parts` is the most that the user has divided them into on the way, as is done for costly records.
+    `parts` is the largest number of parts that the user has asked for on the way, as with `repartition`. That
+    suggests costly records, so later stages get as many tasks, up to the number of slots.
     """
 
     sizes: dict[int, int]
@@ -104,7 +105,10 @@ def _loads(plan: Plan) -> list[_Load]:
 
 
 def _reducers(plan: Plan, options: Options, slots: int) -> dict[int, int]:
-    """For each stage after a shuffle. Those that read the same shuffle get the most that one needs."""
+    """The number of tasks of each stage after a shuffle.
+
+    Stages that read the same shuffle need the same number, so all get the largest of theirs.
+    """
     counts: dict[int, int] = {}
     readers: dict[PlannedEdge, list[int]] = defaultdict(list)
     for number, (stage, load) in enumerate(zip(plan.stages, _loads(plan), strict=True)):

@@ -1,4 +1,8 @@
-"""Cuts a stage's files into tasks, picks the number of reducers, and chooses what to sample."""
+"""Cuts a stage's files into tasks, picks the number of reducers, and chooses what to sample.
+
+*Wave* has its usual sense here, a task for each slot, except in `cut`, `_growing` and `WAVE_GROWTH`. There it
+is one of the stages in which a `limit` reads its files: see `FromFiles`.
+"""
 
 import heapq
 import pickle
@@ -30,20 +34,20 @@ _PARTITION_BYTES = 16 * _MB  # Small enough to sort in the processor's cache.
 _FILE_COST_BYTES = 1024
 # Files are cut finer than a task, so that tasks come out even whatever the files' sizes.
 _SPLITS_PER_TASK = 8
-# A slot with this many times its share of the input is worth a few more tasks.
+# If the busiest slot would get over this many times its share of the input, try a few more tasks.
 _UNEVENNESS = 1.05
 _SAMPLE_PIECE_BYTES = 8192
 _SAMPLE_PIECES_PER_REDUCER = 16
 _NOTHING = TaskInput(pickle.dumps([]), 0, "", files=0)
 
 InputFile = tuple[int, Reader, File]
-"""A file, behind the number of its feed and the reader of that feed."""
+"""The index of a `Feed` in the stage's source, the reader of that feed, and a file for it to read."""
 
 
 def cut(
     files: Sequence[InputFile], how: FromFiles, maps: int | None, slots: int
 ) -> tuple[list[list[TaskInput]], list[Note]]:
-    """Into `maps` tasks, or as many as suit the cluster. Returns the tasks of each wave."""
+    """Cut the files into `maps` tasks, or as many as suit the cluster. Returns the tasks of each wave."""
     if how.by_file:
         wholes = map(_whole, files)
         return [[_describe(task, task) if task else _NOTHING for task in wholes]], []

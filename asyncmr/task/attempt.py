@@ -1,4 +1,4 @@
-"""The state of a running attempt: its counters, its clock, and the record in hand."""
+"""The state of a running attempt: its counters, its timings, and the record that it is working on."""
 
 import reprlib
 import time
@@ -28,7 +28,7 @@ from asyncmr.wire.messages import unpack
 T = TypeVar("T")
 
 NO_POSITION = -1
-"""That of a record which the master must not tell a later attempt to skip."""
+"""The position given to a record that the master must not tell a later attempt to skip."""
 
 _RECORD_CHARACTERS = 4000
 _brief = reprlib.Repr()
@@ -44,7 +44,7 @@ def show(record: object) -> str:
 
 
 class Mark(Protocol):
-    """A record (for a reducer, a key) that was once in hand."""
+    """A reference to an input record (for a reducer, a key), kept in case an error has to name it."""
 
     @property
     def position(self) -> int: ...
@@ -53,7 +53,7 @@ class Mark(Protocol):
     def path(self) -> str | None: ...
 
     def describe(self, exactly: bool = True) -> BadRecord:
-        """Finding the exact line may mean reading the file up to it."""
+        """The record and where it is, as text. Finding its line `exactly` may mean reading up to it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,16 +91,19 @@ class Cursor(Protocol):
     def mark(self) -> Mark | None: ...
 
     def position(self) -> int:
-        """That of the next record."""
+        """The position of the next record."""
 
     def fraction(self) -> float: ...
 
     def marker(self) -> object:
-        """Something that changes whenever the attempt takes more input."""
+        """A value that changes whenever the attempt takes more input. It shows that it is not stuck."""
 
 
 class RunningAttempt:
-    """`writers` are those of the job's outputs."""
+    """All that the source, the operators and the sinks of one attempt share.
+
+    `writers` has the writer of each of the job's outputs.
+    """
 
     def __init__(
         self,
@@ -119,13 +122,15 @@ class RunningAttempt:
         self.counts: Counters = {}  # The built-in counters.
         self.records_written, self._taken_again = Tally(), Tally()
         self.files_staged: dict[str, int] = defaultdict(int)  # Parts, and side files.
-        # `bad_records` explains these. Tainted output has something in it from a call that then failed.
+        # `bad_records` explains these. `retrying` has the positions of the suspects while they are tried
+        # again. The output `is_tainted` if it holds something from a call that then failed.
         self.skipped: list[BadRecord] = []
         self.suspects: list[BadRecord] = []
         self.retrying: list[int] | None = None
         self.is_tainted = False
         self.has_folded_columns = self.folds_by_key = False
-        # Whose fault an error is: the function that runs, and a record other than the one in hand.
+        # For an error's message: a description of the user's function that is running, and the record to
+        # blame, if that is not the one which the source read last.
         self.function = ""
         self.blamed: Mark | None = None
         self.is_in_map_split = False
@@ -139,11 +144,14 @@ class RunningAttempt:
         self._activity, self._since = "user code", time.perf_counter()
 
     def segments(self, edges: Iterable[int]) -> list[Segment]:
-        """The shuffle files that came over the stage's edges at these places."""
+        """The segments of shuffle files that came over these edges, given by their indexes in the stage."""
         return [segment for edge in edges for segment in self.run.inputs[edge].segments]
 
     def summaries(self, edge: int, number: int = 0) -> list[bytes]:
-        """The summary of this number from each task at the other end of the edge."""
+        """For each task of the stage at the other end of the edge, its summary numbered `number`.
+
+        A task may leave several summaries. One that it did not leave is empty.
+        """
         by_task: list[list[tuple[int, bytes]]] = [
             unpack(each, list[tuple[int, bytes]]) if each else [] for each in self.run.inputs[edge].summaries
         ]
@@ -168,7 +176,10 @@ class RunningAttempt:
         return self.blamed or (self.cursor.mark() if self.cursor else None)
 
     def closed_at_end(self, generator: Generator[T, None, None]) -> Generator[T, None, None]:
-        """For one that holds a file, running calls or the like: a later operator may stop reading it."""
+        """Have the generator closed when the attempt ends, in case a later operator stops reading it.
+
+        This is for generators that hold something, such as an open file or running calls.
+        """
         reference = weakref.ref(generator)  # One that nobody refers to is closed at once, as usual.
 
         @self.cleanup.callback
@@ -179,17 +190,22 @@ class RunningAttempt:
         return generator
 
     def note_end_of_input(self) -> None:
-        """Operators may work on. Unless a crash there is noted, nobody looks for its record."""
+        """Note that a crash from now on is not that of an input record.
+
+        A dataset's operators may still be working on records that they have held back. So for them a stretch
+        with no position is noted, which makes a later attempt look for the record.
+        """
         self.crash_note.note_stretch(NO_POSITION, 1 if self.is_pipeline else 0)
 
     def stepping(self, items: Iterable[T]) -> Iterator[T]:
-        """For items that the cursor has passed already: taking each still shows that the attempt moves."""
+        """Count each item as progress. This is for items whose reading does not move the cursor."""
         return self._taken_again.counting(items)
 
     def position(self) -> int:
         return self.cursor.position() if self.cursor else 0
 
     def marker(self) -> object:
+        """A value that changes whenever the attempt makes any progress."""
         moved = self.progress.marker(), self.records_written.count, self._taken_again.count
         return moved, self.counters(), self.cursor.marker() if self.cursor else None
 
@@ -226,7 +242,10 @@ class RunningAttempt:
         return user_traceback(error, self.function, self.run.code_dir)
 
     def culprit(self) -> BadRecord | None:
-        """In a pipeline, a sink's error is not put down to the input in hand, which may be far ahead."""
+        """The record to blame for the error that has just been raised, if any.
+
+        Among a dataset's operators, an error of the sink blames none: the source may have read far ahead.
+        """
         mark = self.in_hand() if self.is_in_user_code else self.blamed
         if mark is None or (self.is_pipeline and not self.function):
             return None

@@ -41,7 +41,7 @@ def is_skipping(attempt: RunningAttempt) -> bool:
 
 
 def can_be_a_records_fault(error: BaseException) -> bool:
-    """Not so what would fail for every record, or the whole input would be skipped."""
+    """False for an error that any record would meet. Skipping for that would drop the whole input."""
     if isinstance(error, InputError | MachineError | JobFailed | ImportError):
         return False
     return FACTORY_FAILED not in getattr(error, "__notes__", ())
@@ -63,12 +63,19 @@ def is_hunting(attempt: RunningAttempt) -> bool:
 
 
 def _are_enough(attempt: RunningAttempt, crashes: int) -> bool:
-    """Looking is slow, and one crash is mostly the machine's doing. So without skipping, it takes two."""
+    """Whether this many crashes justify going record by record.
+
+    That is slow, and a single crash is usually the machine's fault. So it takes two, unless records may be
+    skipped.
+    """
     return crashes >= (1 if is_skipping(attempt) else 2)
 
 
 def admitted(attempt: RunningAttempt, items: Iterable[Any], noting: bool = True) -> Iterable[Any]:
-    """The items that are not to be skipped. With `noting`, those near an earlier crash are noted."""
+    """The items without those that the master has said to skip; or only the suspects, during their retry.
+
+    With `noting`, each item in a stretch where an earlier attempt crashed is written to the crash note.
+    """
     order = attempt.run.assignment
     if attempt.retrying is not None:
         return _only(attempt, iter(items), attempt.retrying)
@@ -116,19 +123,21 @@ def leave_out(attempt: RunningAttempt, record: BadRecord) -> None:
 
 
 def leave_out_within_limit(attempt: RunningAttempt, record: BadRecord) -> None:
-    """For a record that the master has not been told of, and so has not counted."""
+    """Skip a record that the master has not been told of. The limit is therefore checked here."""
     leave_out(attempt, record)
     if len(attempt.skipped) > (limit := attempt.run.settings.skip_bad_records):
         raise InputError(f"{record.place}: {record.traceback}\n{too_many_bad_records(limit)}")
 
 
 def accuse(attempt: RunningAttempt, mark: Mark, error: Exception) -> None:
+    """Make the record a suspect: it has failed once."""
     attempt.suspects.append(_listed(attempt, replace(mark.describe(), traceback=attempt.explain(error))))
     if len(attempt.suspects) > attempt.run.settings.skip_bad_records:
         raise EnoughFound
 
 
 def _listed(attempt: RunningAttempt, record: BadRecord) -> BadRecord:
+    """The record as the attempt's report will list it: shortened, if there are many already."""
     count = len(attempt.suspects) + len(attempt.skipped)
     if count >= _MAX_SKIPPED:
         raise InputError(
@@ -158,8 +167,8 @@ def watched_calls(
                     and len(output) == 2
                     and type(output[0]) in UNCHANGING
                     and type(output[1]) in UNCHANGING
-                )  # The commonest output, told without the cost of a call.
-                # What the call could still change has to go on at once, to arrive as it was yielded.
+                )  # The commonest output, recognised without the cost of a call.
+                # A mutable output cannot be held back, since the call might change it meanwhile.
                 if not (is_plain_pair or is_unchanging(output)) or len(held) > _MAX_HELD_OUTPUTS:
                     has_leaked = True
                     yield from held
@@ -191,7 +200,7 @@ class Checkpoint:
 
 @contextmanager
 def undone(attempt: RunningAttempt) -> Iterator[None]:
-    """For calls that are only made to see whether they fail."""
+    """Undo what the block does to counters and random generators. This is for trial calls."""
     checkpoint, counts = Checkpoint(attempt), attempt.counts.copy()
     try:
         yield

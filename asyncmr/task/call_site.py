@@ -11,8 +11,9 @@ what. Each therefore makes its calls through a `CallSite`, which catches the err
   stream `follows_cursor`. Elsewhere the crash note names the operator's record, again with no position.
 
 The loops are generators. Calling a Python function from one costs no more than from the built-in `map`, and
-a `StopIteration` from the function cannot end a generator in silence. Those of `map` and `filter` clear their
-variable as they yield, or a chain of them would hold a large record at each step.
+a `StopIteration` from the function cannot end a generator in silence. The loops of `map` and `filter` yield
+`(value, record := None)[0]`. That clears the variable before they pause, or a chain of them would keep a
+large record alive at each step.
 """
 
 import inspect
@@ -72,7 +73,10 @@ class Shown:
 
 @dataclass(frozen=True, slots=True)
 class CallMark:
-    """The record that an operator was given, or the first of `rows`. It came from the input at `source`."""
+    """The record that an operator was given. For a batch of several `rows`, it is the first of them.
+
+    `source` is the record of the task's input that it came from, if that is known.
+    """
 
     origin: Origin
     record: Any
@@ -153,11 +157,14 @@ class CallSite:
         return self.giving(lambda: chain.from_iterable(self._returned(function, checked, self.records())))
 
     def giving(self, start: Callable[[], Iterator[Any]]) -> Stream:
-        """For an operator that gives all it has for one record before it takes the next."""
+        """A stream of what `start()` yields, which must finish with each record before it takes the next."""
         return RecordStream(start, self.stream.follows_cursor)
 
     def records(self, one_at_a_time: bool = True) -> Iterator[Any]:
-        """A caller that may still be working on earlier records does not take them `one_at_a_time`."""
+        """The operator's input.
+
+        A caller that takes a record while it still works on earlier ones passes `one_at_a_time=False`.
+        """
         records = self.stream.records()
         if not (self.stream.follows_cursor or isinstance(self.stream, RecordStream)):
             records = self.attempt.stepping(records)  # They were made in bulk.
@@ -182,7 +189,7 @@ class CallSite:
         raise error
 
     def leave_out(self, error: Exception, mark: CallMark) -> None:
-        """The record has failed twice."""
+        """Skip a record that has failed twice."""
         attempt = self.attempt
         caller, attempt.function = attempt.function, f"operator {self.origin.call}"
         traceback = attempt.explain(self._misfit(error, mark.record) or error)
@@ -194,6 +201,7 @@ class CallSite:
         attempt.blamed, attempt.function, attempt.could_skip = mark, f"operator {self.origin.call}", can_skip
 
     def _misfit(self, error: BaseException, record: Any) -> ContractError | None:
+        """A plainer error to show, if the call failed because the record lacks a selected field."""
         if not isinstance(error, LookupError | TypeError):
             return None
         return next(filter(None, (selector.misfit(record) for selector in self._selectors)), None)
@@ -229,9 +237,11 @@ class CallSite:
                 self.fail(error, self.mark(record))
 
     def _returned(self, function: Function, checked: Function, records: Iterator[Any]) -> Iterator[Any]:
-        """What the function returns is read by the caller, with no frame of ours to slow down each output.
+        """What the function returns for each record: a list or a generator.
 
-        So an error of its generator passes by unseen. That generator has then ended, and is still in hand.
+        The caller reads that generator directly, since a frame of ours would slow down each output. So we
+        cannot catch its errors here. Instead, when the attempt fails, `at_the_end` looks whether the
+        generator that was being read has ended. If so, it was the one that raised.
         """
         running: Any = None
 

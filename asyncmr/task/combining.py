@@ -52,9 +52,10 @@ def fold_name(combiner: Combiner | ColumnCombiner | None, values: pa.Array) -> s
 
 
 def combine(attempt: RunningAttempt, combiner: Combiner | ColumnCombiner, block: Block) -> Iterator[Block]:
-    """Combine the values of keys that are anywhere in the block: mostly, which a combiner has to allow.
+    """Combine the values of each key, wherever in the block they are.
 
-    Sorting by hash brings equal keys together for far less than a hash table or a true sort.
+    Sorting by hash brings equal keys together for far less than a hash table or a true sort. Keys whose
+    hashes collide may be combined only in part, which a combiner has to allow.
     """
     block, hashes = block.with_values(), hashes_of(block.keys)
     order, comparable = order_by_high_bits(hashes), keys.comparable(block.keys)
@@ -69,7 +70,8 @@ def combine(attempt: RunningAttempt, combiner: Combiner | ColumnCombiner, block:
             yield Block(block.keys.take(rows[starts]), folded)
             continue
         ends = np.append(starts[1:], len(rows))
-        # Keys whose hashes collide may interleave, and a value set apart would then lose its place.
+        # A key with one value can bypass the combiner. But keys whose hashes collide may interleave, and a
+        # value that bypassed it would then overtake others of its key.
         collide = not np.diff(hashes[rows[starts]] >> np.uint64(len(block).bit_length())).all()
         if len(block) > _MANY_ROWS and not collide:
             alone = ends - starts == 1
@@ -120,7 +122,7 @@ def fold_sorted(attempt: RunningAttempt, reduce: Fold, blocks: Iterable[GroupedB
     grouped = next(source, None)
 
     def rest_of_key() -> Iterator[Any]:
-        """Leaves `grouped` at the next key."""
+        """The remaining values of the current key. Afterwards `grouped` starts at the next key."""
         nonlocal grouped
         while carried:
             yield columns.to_python(carried.pop().values).pop()

@@ -22,7 +22,7 @@ MAX_COUNTER_NAME = 500
 FACTORY_FAILED = "This came from the factory of an mr.per_slot value, so no record is to blame."
 
 CLOSERS = "closers"
-"""The key, among the slot's values, of what its event loop awaits when the job is over."""
+"""The key in `SlotValues` of a list of async functions, which close values when the job is over."""
 
 T = TypeVar("T")
 SlotValues = dict[object, Any]
@@ -35,7 +35,10 @@ _in_factory: ContextVar[bool] = ContextVar("in_factory", default=False)
 
 
 class HeldCounts:
-    """The increments of one async call, which count only if it succeeds. None once that is settled."""
+    """The increments of one async call, which count only if it succeeds.
+
+    `counters` is None once the call has been settled.
+    """
 
     def __init__(self) -> None:
         self.counters: Counters | None = {}
@@ -168,7 +171,7 @@ class PerSlot(Generic[T]):
 
 
 def _origin(factory: Callable[[], Any]) -> str:
-    """The same on every machine, as a file's path is not."""
+    """A name for the factory that is the same on every machine, which its file's path would not be."""
     module, name = getattr(factory, "__module__", ""), getattr(factory, "__qualname__", "")
     return f"{module} {name} {factory.__code__.co_firstlineno if inspect.isfunction(factory) else ''}"
 
@@ -191,7 +194,10 @@ class _Awaited:
 
 
 def _kept(value: T) -> T:
-    """The garbage collector closes a file, but it cannot await the closing of an HTTP session."""
+    """Return the value, and if it has an async `close`, have that awaited when the job is over.
+
+    The garbage collector closes a file, but it cannot await the closing of an HTTP session.
+    """
     close = getattr(type(value), "aclose", None) or getattr(type(value), "close", None)
     if inspect.iscoroutinefunction(close):
         slot_values().setdefault(CLOSERS, []).append(partial(close, value))

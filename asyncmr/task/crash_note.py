@@ -13,7 +13,7 @@ _RECORD_START = _STRETCH.size + LENGTH.size
 
 
 class CrashNote:
-    """A slot shares its board's memory with the template, which reads it after the slot has died.
+    """The note is in memory that the slot shares with the template, which reads it if the slot dies.
 
     Every attempt notes the stretch of records that it works on, which costs next to nothing. Only in a
     stretch where an earlier attempt crashed does it note each record.
@@ -37,7 +37,7 @@ class CrashNote:
 
     @contextmanager
     def noting(self, record: BadRecord | None) -> Iterator[None]:
-        """Afterwards the record that was noted before is in hand again."""
+        """Note the record during the block, and then go back to the one that was noted before."""
         before = self._noted
         self.note(record)
         yield

@@ -108,7 +108,10 @@ def _run(work: Work, attempt: RunningAttempt) -> Finished:
 
 
 def _run_folding_by_key_if_need_be(work: Work, attempt: RunningAttempt) -> None:
-    """A built-in reducer works on columns, where no single key can be left out if it fails."""
+    """Run the work. If a built-in reducer fails and records may be skipped, run it again key by key.
+
+    Such a reducer normally works on whole columns, where a single key cannot be left out.
+    """
     checkpoint = Checkpoint(attempt) if is_skipping(attempt) else None
     try:
         work.run(attempt)

@@ -38,7 +38,7 @@ def shuffle_of(job: JobFunctions) -> tuple[ShuffleSink, ShuffleSource, Reduce]:
 
 
 def _source(stage: JobStage) -> FileSource:
-    """Feeds with the same map share one tuple of operators, which lets a task run them as one."""
+    """Inputs with the same map share one tuple of operators, so that a task can read them as one stream."""
     operators = {id(None): _own_operators(stage.functions)}
     for _, own_map in stage.feeds:
         if own_map is not None:

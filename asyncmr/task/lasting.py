@@ -64,7 +64,7 @@ _recordings: list[_Opened] = []
 
 
 class LastingInstance(PerSlot[Any]):
-    """It is an ordinary `per_slot` value until a slot has given it an `identity`."""
+    """An ordinary `per_slot` value, until `identify` gives it the `identity` under which it is kept."""
 
     identity: ClassIdentity | None = None
     code_folder = ""

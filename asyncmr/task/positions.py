@@ -16,7 +16,10 @@ from asyncmr.wire.messages import unpack
 
 @dataclass(frozen=True, slots=True)
 class Counts:
-    """The summaries numbered `number` that come over the stage's edge at the place `edge`."""
+    """Where a stage finds how many records each task of an earlier stage has kept.
+
+    They are the summaries numbered `number` that come over its edge with the index `edge`.
+    """
 
     edge: int
     number: int
@@ -27,13 +30,17 @@ class Counts:
 
 @dataclass(frozen=True, slots=True)
 class Position:
-    """`counts` are those of the dataset's stages, in order. This stage reads what `counts[own]` counts."""
+    """Where a stage's records are in their dataset, which may be spread over several stages.
+
+    `counts` has an entry for each of those, in the dataset's order. `counts[own]` is for this stage's
+    records.
+    """
 
     counts: tuple[Counts, ...]
     own: int
 
     def first(self, attempt: RunningAttempt) -> int:
-        """That of this task's first record, counted from 0."""
+        """The position in the dataset of this task's first record, counted from 0."""
         earlier_tasks = self.counts[self.own].by_task(attempt)[: attempt.run.assignment.number]
         return total_of(self.counts[: self.own], attempt) + sum(earlier_tasks)
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # These load NumPy and Arrow, which a job's client does witho
     from asyncmr.task.streams import Stream
 
 TaskSplits: TypeAlias = list[tuple[int, Split]]
-"""A task's splits, each with the number of its feed."""
+"""A task's splits, each with the index of the `sources.files.Feed` that says how to read it."""
 UserParts: TypeAlias = Iterable[tuple[str, object]]
 """The functions and formats that came from the user, each with what an error would call it."""
 

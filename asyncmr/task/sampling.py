@@ -38,7 +38,7 @@ _Piece = tuple[TaskSplits, float]
 
 @dataclass(frozen=True, slots=True)
 class Sample(Work):
-    """Its summary is the boundaries for the pairs that `source` and then `operators` give."""
+    """Samples the pairs that `source` and then `operators` give, and leaves the boundaries as its summary."""
 
     source: FileSource
     operators: tuple[Operator, ...] = ()
@@ -51,7 +51,7 @@ class Sample(Work):
 class SamplingSink(Sink):
     """Pairs go to the task's own partition of the shuffle numbered `shuffle`.
 
-    Some of their keys go to the shuffle numbered `samples`, each with the number that it stands for.
+    Some of their keys go to the shuffle numbered `samples`, each with how many keys it stands for.
     """
 
     shuffle: int
@@ -63,7 +63,7 @@ class SamplingSink(Sink):
             kept.add(block.keys)
             with attempt.doing("spilling"):
                 append_segments(attempt, sum(shuffles[: self.shuffle]) + attempt.run.assignment.number, block)
-            del block  # It may be large, and so may the next.
+            del block  # Free it before the next one is made.
         if kept.parts:
             sample = keys.concat(kept.parts)
             weights = pa.array(np.full(len(sample), float(kept.step)))
@@ -76,7 +76,7 @@ class SamplingSink(Sink):
 
 @dataclass(frozen=True, slots=True)
 class SampleOfKept(Work):
-    """Its summary is the boundaries for the samples that come over its edges."""
+    """Chooses the boundaries from the keys that `SamplingSink`s have sent, and leaves them as its summary."""
 
     def run(self, attempt: RunningAttempt) -> None:
         if blocks := list(spill.read(attempt.segments(range(len(attempt.run.inputs))))):

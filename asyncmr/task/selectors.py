@@ -69,7 +69,7 @@ class Selector:
         return self.value_getter() if self.function is not None or self.fields else _as_key
 
     def as_key(self) -> "Selector":
-        """The selector whose value is this one's key."""
+        """A selector that gives, as a value, what this one gives as a key. They differ for a whole dict."""
         return self if self.function is not None or self.fields else Selector(_as_key)
 
     def value_column(self, records: pa.Array) -> pa.Array | None:

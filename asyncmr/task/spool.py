@@ -38,7 +38,10 @@ class Pickled:
 
 
 def copier(value: Any) -> Callable[[], Any]:
-    """A function that gives the value as it is now. One that cannot be pickled is given as it is then."""
+    """A function that gives a copy of the value as it is now, however the value changes later.
+
+    A value that cannot be pickled is not copied.
+    """
     if type(value) is dict and UNCHANGING.issuperset(map(type, value.values())):
         return value.copy().copy
     if not is_unchanging(value):

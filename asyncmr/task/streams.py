@@ -23,7 +23,7 @@ def blocks_of(pairs: Iterator[Any]) -> Iterator[Block]:
     for key_column, values in columns.collect_pairs(pairs, key_rule.plain):
         make = keys.from_python if isinstance(key_column, list) else keys.from_column
         yield Block(make(key_column), values)
-        del key_column, values  # They may be large, and so may the next.
+        del key_column, values  # Free them before the next ones are made.
 
 
 def blocks_of_columns(batches: Iterable[Batch]) -> Iterator[Block]:
@@ -39,9 +39,10 @@ def blocks_of_columns(batches: Iterable[Batch]) -> Iterator[Block]:
 class Stream(ABC):
     @property
     def follows_cursor(self) -> bool:
-        """Whether each of `records` comes from the input that the attempt has in hand when it is given.
+        """Whether each record that `records` gives derives from the input record that was read last.
 
-        Not so once an operator has read ahead, as it does to fill a batch.
+        An error can then name that input record. This is false once an operator has read ahead, as it does to
+        fill a batch.
         """
         return False
 
@@ -67,6 +68,8 @@ class Stream(ABC):
 
 @dataclass(frozen=True, slots=True)
 class RecordStream(Stream):
+    """`start()` gives the records. `keeps_step` is its value of `follows_cursor`."""
+
     start: Callable[[], Iterator[Any]]
     keeps_step: bool = False
 

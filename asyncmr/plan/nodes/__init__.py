@@ -9,8 +9,16 @@ A node does no work and holds no records. When an action runs, each node that th
     joining    joins
     ordering   operators that depend on a record's position among all, or sort them
 
-To add an operator to datasets: write what a task does as an `Operator` in `task/operators/`, a node here that
-puts it into a plan, and a method of `api.dataset.Dataset` that makes the node.
+Those share `shuffling` (a shuffle by hash), `ranges` (a shuffle by sampled ranges) and `aggregates`.
+
+To add an operator to datasets, follow `filter`, or `distinct` if it needs a shuffle:
+
+1. In `task/operators/`, subclass `task.program.Operator` for what a task does. Call the user's function
+   through a `task.call_site.CallSite`, which names and skips bad records, and list it in `user_parts`.
+2. Here, write a function that checks the arguments and returns a node. `narrow.Narrow` and `grouping.ByKey`
+   fit most operators. If a new class of node calls a user's function, add it to `cli/checking/pipeline.py`.
+3. Call that function from a method of `api.dataset.Dataset`.
+4. Test it in `tests/datasets/`, and describe it in `docs/datasets.md`.
 """
 
 from abc import ABC, abstractmethod
@@ -29,7 +37,7 @@ class Node(ABC):
 
     @abstractmethod
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
-        """`flows` are those of its parents."""
+        """Add this node to the plan, given the flow of each parent. Returns the flow of its own records."""
 
 
 def with_ancestors(nodes: Iterable[Node]) -> list[Node]:

@@ -41,7 +41,7 @@ class Aggregate:
 def aggregation_of(
     aggregates: Sequence[Aggregate], origin: Origin, has_key: bool
 ) -> tuple[Aggregation, tuple[Selector, ...]]:
-    """With the values that it needs of each record. What several aggregates need is taken only once."""
+    """The aggregation, and the values to select from each record. Aggregates share what they both need."""
     selectors, measures, recipes = list[Selector](), list[Measure](), list[Recipe]()
     for each in aggregates:
         selector = each.value.as_key() if each.value and each.name == "count_distinct" else each.value

@@ -26,9 +26,16 @@ _CONCURRENCY = 32
 
 @dataclass(frozen=True, eq=False)
 class ByKey(Node):
-    """`keying` and then `preparing` make pairs, which go through `sink` and `source`, and `finishing` takes.
+    """An operator on the records of each key. Its fields are the steps that the records go through:
 
-    `key_of_results` selects the key again from what it gives, if anything does.
+    keying     turns each record into a `(key, value)` pair
+    preparing  changes those pairs before the shuffle, if that is needed
+    sink       writes the shuffle, and may combine
+    source     reads and sorts it in the next stage
+    finishing  turns each key's values into results
+
+    `key_of_results` selects the key from a result, if it is still there. A later operator on the same key
+    then needs no shuffle.
     """
 
     keying: KeyBy
@@ -135,7 +142,7 @@ def aggregate_all(parent: Node, aggregates: Mapping[str, Aggregate]) -> Node:
 
 
 def count_all(parent: Node) -> Node:
-    """Its records are numbers, which add up to that of the parent's records."""
+    """A node with one record for each task: the number of the parent's records in that task."""
     return Narrow((parent,), Origin.of_caller("count()"), CountRecords())
 
 

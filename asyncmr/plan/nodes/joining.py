@@ -131,7 +131,7 @@ class _JoinPlanner:
     def _send(self, side: _JoinSide, to: StageDraft, kind: EdgeKind = "partition") -> tuple[int, ...]:
         """Returns the places of the new edges. A side of many joins, as in a loop, is sent only once."""
         builder, points = self._builder, side.flow.points
-        # Stages that read the same partitions need as many tasks, which only the layout may choose.
+        # Stages that share a shuffle need the same number of tasks, so that number must still be open.
         can_share = kind == "broadcast" or (isinstance(to.tasks, FromShuffle) and to.tasks.reducers is None)
         earlier = builder.sent.setdefault(points, []) if can_share else []
         form = kind, side.keying.key, side.keying.value, side.keeps_lone

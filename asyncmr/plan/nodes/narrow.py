@@ -25,7 +25,11 @@ _MAX_SHARING_POINTS = 15
 
 @dataclass(frozen=True, eq=False)
 class Narrow(Node):
-    """One that `only_drops` gives some of its records, as they are. One that `may_add` can give more."""
+    """An operator that is fused into its parent's stage. Two flags say what stays known of the records.
+
+    If it `only_drops` records and changes none, they stay partitioned as they were. Unless it `may_add`
+    records, the size of their input files remains a guess at their size.
+    """
 
     operator: Operator
     only_drops: bool = False
@@ -89,7 +93,7 @@ def map_each(parent: Node, fn: Callable[..., Any], concurrency: int, needs: Need
 def flat_map(
     parent: Node, fn: Callable[..., Any], concurrency: int, needs: Needs, of_job: Origin | None = None
 ) -> Node:
-    """For the map of an `mr.Job`, `of_job` is where that was applied."""
+    """If `fn` is the map of an `mr.Job`, `of_job` is the user's call of `apply`."""
     origin = of_job or _origin_of_calls("flat_map", fn, concurrency, may_yield=True)
     return Narrow((parent,), origin, FlatMap(fn, origin, concurrency, of_job is not None), needs=needs)
 

@@ -31,7 +31,7 @@ def shuffle_by_range(
 ) -> None:
     """Send the pairs to the stage `to`, whose tasks get even ranges of the keys. `sink` may combine.
 
-    Unless it `may_sample_files`, a piece of a file tells nothing about the pairs that a whole task gives.
+    Pass `may_sample_files=False` if a piece of a file tells nothing about the pairs that a whole task gives.
     """
     points = list(pairs.points)
     if isinstance(to.tasks, FromShuffle) and to.tasks.reducers == 1:

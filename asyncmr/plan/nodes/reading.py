@@ -56,7 +56,7 @@ class PersistKey:
 
 @dataclass(frozen=True, eq=False)
 class Persist(Node):
-    """A cluster that keeps the records puts `Reused` in its place. Left in a plan, it is a shared branch."""
+    """A cluster that keeps the records replaces it with `Reused`. Left in a plan, it does nothing."""
 
     key: PersistKey = field(default_factory=PersistKey)
 
@@ -66,9 +66,10 @@ class Persist(Node):
 
 @dataclass(frozen=True, eq=False)
 class Reused(Node):
-    """Records that an earlier step has kept. `known` is what its plan knew of them, with no points.
+    """Records that an earlier step has kept for `persist()`.
 
-    `work` has that step, and those whose kept records it read, by their ids.
+    `known` is what that step's plan knew of them: their flow, without its points. `work` has the counters and
+    skipped records of that step, and of the steps whose kept records it read, by job id.
     """
 
     result: Result

@@ -19,7 +19,7 @@ from asyncmr.task.aggregates.sorted_values import SortedValues, interpolate, qua
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """How the aggregate `name`, such as "mean", comes from the measures at these `places`.
+    """How the aggregate `name`, such as "mean", is computed from the measures with the indexes `places`.
 
     A mean takes a sum and a count, and a quantile all the values and their count.
     """
@@ -31,7 +31,7 @@ class Recipe:
 
 @dataclass(frozen=True, slots=True)
 class Totals:
-    """Some keys, a column for each recipe, and by its row the error of each key that has no result."""
+    """The `results` of some keys, as a column for each recipe. `errors` has those that failed, by row."""
 
     keys: pa.Array
     results: list[pa.Array]
@@ -86,7 +86,10 @@ class _LastKey:
 
 
 class Finisher:
-    """`sort` gives the values of the measure at a place, sorted within each key."""
+    """Computes the `recipes` from the `kept` measures.
+
+    `sort` takes the index of a measure, and gives its values sorted within each key.
+    """
 
     def __init__(
         self, kept: Sequence[Measure], recipes: Sequence[Recipe], sort: Callable[[int], Iterable[pa.Array]]
@@ -143,7 +146,7 @@ class Finisher:
         return Totals(ended.names, [results[recipe] for recipe in self._recipes], ended.errors)
 
     def _quantiles(self, places: tuple[int, ...], counts: Numbers, ended: _Keys) -> dict[Recipe, pa.Array]:
-        """All those of one value, since it is read once."""
+        """All the quantiles of one measure together, since its sorted values can be read only once."""
         recipes = [each for each in self._recipes if each.name == "quantile" and each.places == places]
         wanted = np.hstack([quantile_places(ended.sizes, counts, each.q) for each in recipes])
         picked = list(zip(*self._sorted[places[0]].pick(ended.sizes, wanted), strict=True))

@@ -1,7 +1,7 @@
 """Shrinks and finishes the columns of measures, for many keys at once.
 
-`starts` always has the first row of each group, and no group is empty. None is passed over, which makes it
-a filler for a measure that needs fewer rows than its neighbours.
+A *group* is the rows of one key. `starts` always has the first row of each group, and no group is empty. None
+is ignored, so it can pad a measure that needs fewer rows than the other measures of its group.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -189,7 +189,11 @@ def _fold_exactly(kind: str, present: _Present) -> pa.Array | None:
 
 
 def _extremes(kind: str, column: pa.Array) -> Callable[[list[Any]], list[Any]]:
-    """Where some values have no order between them, as with NaN, the best depends on those before."""
+    """A function that shrinks one group for `min` or `max`.
+
+    For text and times it keeps one value. For types in which some values have no order, such as NaN, it may
+    have to keep several: see `contenders`.
+    """
     extreme = _EXTREMES[kind]
     if is_text(column) or kind_of(column) in ("date", "datetime", "timedelta"):
         return lambda values: [extreme.function(iter(values))]
@@ -207,7 +211,10 @@ def _without_repeats(present: _Present) -> tuple[pa.Array, Numbers]:
 
 
 def _filled(kind: str, values: pa.Array, sizes: Numbers, rows: Numbers) -> pa.Array:
-    """Each group of `sizes` values, filled up to `rows`. If it can, a column of numbers stays one."""
+    """Pad each group from `sizes` values to `rows` values, without changing its result.
+
+    Where possible the padding is a number and not None, so that a column of numbers stays one.
+    """
     if np.array_equal(sizes, rows):
         return values
     if not len(values):

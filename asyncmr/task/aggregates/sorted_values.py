@@ -41,7 +41,7 @@ class SortedValues:
         return counts
 
     def pick(self, sizes: Numbers, places: Numbers) -> list[list[Any]]:
-        """`places` has a row for each group, of places among its values. Gives the values there."""
+        """For each group, its values at the indexes that the group's row of `places` has."""
         rows = (places + (np.cumsum(sizes) - sizes)[:, None]).reshape(-1)
         wanted, inverse = np.unique(rows, return_inverse=True)
         found: list[Any] = []
@@ -66,7 +66,10 @@ class SortedValues:
 
 
 def quantile_places(sizes: Numbers, counts: Numbers, q: float) -> Numbers:
-    """For groups of `sizes` rows, of which `counts` are not None: the places of `interpolate`'s values."""
+    """For each group, the indexes of the four values that `interpolate` needs.
+
+    A group has `sizes` rows, of which `counts` are not None.
+    """
     first, last = np.minimum(sizes - counts, sizes - 1), sizes - 1
     below = first + np.floor((last - first) * q).astype(np.int64)
     return np.stack([first, below, np.minimum(below + 1, last), last], axis=1)

@@ -83,7 +83,7 @@ class NoteKeyTypes(Operator):
                 block = block.take(np.flatnonzero(~has_none))
             if len(block):
                 yield block
-            del block  # It may be large, and so may the next.
+            del block  # Free it before the next one is made.
 
 
 def _values_of_each_type(column: pa.Array, place: _Place) -> Iterator[tuple[_Place, Any]]:

@@ -109,4 +109,4 @@ def _tagged(blocks: Iterable[Block], is_left: bool) -> Iterator[tuple[bool, Any]
     for block in blocks:
         for value in columns.records(block.with_values().values):
             yield is_left, value
-            del value  # It may be large, and so may the next.
+            del value  # Free it before the next one is made.

@@ -12,7 +12,7 @@ _HELD_BYTES = 2**20
 
 @dataclass(frozen=True, slots=True)
 class JoinKind:
-    """Which rows are in the result: those that match, and those of either side that do not.
+    """Which rows are in the result: those that match, and the *lone* ones of either side, which do not.
 
     Unless it `gives_pairs`, the result has each of those left records once, and nothing of the right ones.
     """
@@ -54,7 +54,7 @@ def pairs_of_key(kind: JoinKind, key: Any, values: Iterator[tuple[bool, Any]]) -
                 del other
         elif kind.keeps_lone_left:
             yield key, (value, None)
-        del value  # It may be large, and so may the next.
+        del value  # Free it before the next one is made.
     if kind.keeps_lone_right and not matched:
         for other in rights:
             yield key, (None, other)

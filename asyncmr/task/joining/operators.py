@@ -25,8 +25,9 @@ from asyncmr.task.streams import ColumnStream, Stream
 
 @dataclass(frozen=True, slots=True)
 class _Joining(Operator):
-    """The other side comes over the stage's edges at the places `edges`. The stream is the left side, unless
-    it `is_right`.
+    """The stream is the left side of the join, unless it `is_right`.
+
+    The other side comes over the stage's edges with the indexes `edges`.
     """
 
     kind: JoinKind
@@ -51,14 +52,14 @@ class _Joining(Operator):
             for block in attempt.timed("reading", spill.read(segments)):
                 has_large_rows |= block.is_large_row
                 sort.add(hash_order.with_hashes(block))
-                del block  # It may be large, and so may the next.
+                del block  # Free it before the next one is made.
         attempt.products.input_bytes += sum(segment.length for segment in segments)
         return not (sort.runs_written or has_large_rows)
 
 
 @dataclass(frozen=True, slots=True)
 class MergeJoin(_Joining):
-    """For a stream in hash order: a shuffle's sorted partition, or the pairs of records that were one."""
+    """For a stream in hash order: a shuffle's sorted partition, or records that are still in its order."""
 
     origin: Origin
 
@@ -77,7 +78,10 @@ class MergeJoin(_Joining):
 
 @dataclass(frozen=True, slots=True)
 class BroadcastJoin(_Joining):
-    """For a stream in any order. `kind` takes the stream for the left side, and keeps no lone right rows."""
+    """For a stream in any order.
+
+    `kind` is given as if the stream were the left side. It never keeps unmatched rows of the broadcast side.
+    """
 
     def _joined(self, attempt: RunningAttempt, stream: Stream) -> Generator[pa.Array, None, None]:
         with new_sort(attempt, self.budget_bytes(attempt) * 2 // 3) as sort:
@@ -85,7 +89,7 @@ class BroadcastJoin(_Joining):
             own = attempt.timed("user code", map(hash_order.with_hashes, stream.blocks()))
             for column in attempt.timed("merging", join(attempt, own, sort.sorted())):
                 yield columns.tuples(_members(column)[::-1]) if self.is_right else column
-                del column  # It may be large, and so may the next.
+                del column  # Free it before the next one is made.
 
     def _by_lookup(
         self, attempt: RunningAttempt, own: Iterator[Block], other: Iterator[Block]
@@ -93,7 +97,7 @@ class BroadcastJoin(_Joining):
         table = BroadcastTable(Block.concat(list(other) or [NO_ROWS]))
         for block in own:
             yield from table.joined(block, self.kind)
-            del block  # It may be large, and so may the next.
+            del block  # Free it before the next one is made.
 
     def _by_sorting(
         self, attempt: RunningAttempt, own: Iterator[Block], other: Iterator[Block]

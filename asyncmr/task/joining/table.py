@@ -25,7 +25,10 @@ _PIECE_BYTES = 2**20
 
 
 class BroadcastTable:
-    """Right rows in hash order. A *group* is the rows of one key."""
+    """The right side of a join, in memory and in hash order. A *group* is the rows of one key.
+
+    A merge uses it too, for the rows that it has in memory.
+    """
 
     def __init__(self, rows: Block) -> None:
         self._rows, self._row_bytes = rows, columns.row_bytes(rows.values)
@@ -102,7 +105,7 @@ def _sizes(row_bytes: Numbers, rows: Numbers) -> Numbers:
 
 
 def _taken(column: pa.Array, rows: Numbers) -> pa.Array:
-    """For ascending rows that differ."""
+    """`column.take(rows)`, for `rows` that ascend and have no repeats. Taking all of them copies nothing."""
     return column if len(rows) == len(column) else column.take(rows)
 
 

@@ -32,9 +32,10 @@ from asyncmr.wire.attempts import BadRecord
 
 @dataclass(frozen=True, slots=True)
 class Aggregation:
-    """The measures that the recipes need, taken from `selected` values of each record.
+    """The measures that the recipes need. They are taken from the values selected from each record.
 
-    Unless it `has_key`, all records are one group, which has a result even if there are none.
+    `selected` is the number of those values. Unless it `has_key`, all records are one group, which has a
+    result even if there are none.
     """
 
     origin: Origin
@@ -102,7 +103,7 @@ class TakeMeasures(Operator):
 
 @dataclass(frozen=True, slots=True)
 class ShrinkMeasures(ColumnCombiner):
-    """A key that fails here would fail its reducer, which alone can skip it."""
+    """The combiner. If a key fails here and may be skipped, it is left for its reducer to skip."""
 
     aggregation: Aggregation
 

@@ -19,14 +19,14 @@ from asyncmr.task.context import CLOSERS, HeldCounts, SlotValues, call_path, hel
 from asyncmr.task.plain_calls import results
 from asyncmr.task.spool import MEMORY_BYTES, Pickled, Spool, copier
 
-# Finished calls wait for a slow one before them; this many, for each that may run.
+# Finished calls wait for an earlier, slower one. Up to this many times `concurrency` calls are held.
 _WINDOW_FACTOR = 8
 _WINDOW_BYTES = 16 * 2**20
 _CLOSING_SECONDS = 2
 
 
 class _JobLoop:
-    """One event loop a slot and job, since `mr.per_slot` values such as sessions are bound to theirs."""
+    """An event loop for each job in a slot, since `mr.per_slot` values such as sessions are bound to one."""
 
     def __init__(self, slot_values: SlotValues) -> None:
         self.loop = uvloop.new_event_loop()
@@ -103,7 +103,7 @@ class _Window:
             return output
 
     def oldest(self) -> _Call:
-        """Waits until it has ended."""
+        """Wait for the oldest call to end, and take it out of the window."""
         call = self.pending[0]
         if not call.task.done():
             first, last = call.mark.position, self.pending[-1].mark.position

@@ -148,7 +148,7 @@ class _PieceStream(Stream):
 
 
 def _has_batches(stream: Stream, unfit: tuple[type, ...]) -> bool:
-    """Whether the records come straight from readers that make Arrow batches themselves."""
+    """Whether the records come straight from readers that make Arrow batches, and none is `unfit`."""
     return isinstance(stream, SplitStream) and all(
         type(reader).batches is not Reader.batches and not isinstance(reader, unfit)
         for reader in stream.readers()
@@ -179,7 +179,11 @@ def _from_readers(site: CallSite) -> Iterator[_Rows]:
 
 
 def _from_records(site: CallSite, count: int) -> Iterator[_Rows]:
-    """Noting where each record comes from takes time. Unless one may have to be named, only the first is."""
+    """Batches of `count` records.
+
+    Noting where each record comes from takes time. So only the first of each batch is noted, unless a bad
+    record may have to be named.
+    """
     sources: deque[Mark | None] = deque()
 
     def noted(records: Iterator[Any]) -> Iterator[Any]:

@@ -35,7 +35,7 @@ def _with_draws(stream: Stream, seed: str, first: int) -> Iterator[tuple[pa.Arra
     for column in columns_of(stream):
         yield column, draws(seed, first, len(column))
         first += len(column)
-        del column  # It may be large, and so may the next.
+        del column  # Free it before the next one is made.
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,7 @@ from asyncmr.task.streams import ColumnStream, RecordStream, Stream
 
 @dataclass(frozen=True, slots=True)
 class GroupInPlace(Operator):
-    """Stands in for a shuffle, on pairs that are already where and as that shuffle would leave them."""
+    """Replaces a shuffle, for pairs that are already partitioned and sorted as it would leave them."""
 
     origin: Origin
 
@@ -118,7 +118,7 @@ class ReduceGroups(Operator):
                     returned = function(key, values)
                     yield from returned if type(returned) is GeneratorType else results(returned)
                 except BaseException as error:
-                    if groups.failure is not None:  # Its values could not be read, through no fault of its.
+                    if groups.failure is not None:  # Reading the values failed, and not the function.
                         raise groups.failure from None
                     site.fail(error, site.mark(_Group(key)))
 

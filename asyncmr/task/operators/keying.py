@@ -60,7 +60,7 @@ class KeyBy(Operator):
                 yield from self._from_records(attempt, RecordStream(partial(columns.records, column)))
             else:
                 yield block
-            del batch, column, block  # They may be large, and so may the next.
+            del batch, column, block  # Free them before the next ones are made.
 
     def user_parts(self) -> UserParts:
         return [(f"a function of {self.origin}", each.function) for each in self._selectors()]
@@ -122,7 +122,10 @@ class KeyBy(Operator):
 
 
 def _while_short_text(records: Iterator[Any], are_values: bool) -> Generator[Block, None, Iterator[Any]]:
-    """A quicker way for records that are their own keys, such as words. Returns those that are left."""
+    """A fast path for records that are their own keys, such as words.
+
+    It yields blocks until a record is not a short `str`, and returns the remaining records.
+    """
     while True:
         gathered, others = ShortKeys(), []
         add_length, write = gathered.append, gathered.text.write
@@ -140,7 +143,10 @@ def _while_short_text(records: Iterator[Any], are_values: bool) -> Generator[Blo
 
 
 def _blaming_the_record(pairs: Iterator[Any]) -> Iterator[Block]:
-    """A key or a value is refused as soon as it is yielded, so its generator still has the record in hand."""
+    """`blocks_of(pairs)`, but a refusal of a key or a value is thrown into the generator of the pairs.
+
+    That is still paused at the record which gave the pair, so it can name the record.
+    """
     try:
         yield from blocks_of(pairs)
     except ContractError as error:

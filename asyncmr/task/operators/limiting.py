@@ -24,9 +24,10 @@ _ERROR_CHARACTERS = 8000
 
 @dataclass(frozen=True, slots=True)
 class ReadEnough(Operator):
-    """The task's first records: as many as the `earlier` stages have left missing from `n`.
+    """The task's first records: `n` of them, less those that the `earlier` stages have already found.
 
-    If nothing else needs the records, `error_summary` is the number under which an error may be left.
+    If only the limit reads these records, an error is left as the summary numbered `error_summary`, and not
+    raised. The exception is the first task of the stage that `starts_the_dataset`, which is always needed.
     """
 
     n: int
@@ -103,11 +104,11 @@ def first_of(stream: Stream, n: int) -> Stream:
 
 
 def first_rows(batches: Iterable[Any], n: int) -> Iterator[Any]:
-    """Of columns or of blocks."""
+    """The first `n` rows of a run of columns, or of blocks."""
     for batch in batches:
         if len(batch) >= n:
             yield batch if len(batch) == n else batch[:n]
             return
         n -= len(batch)
         yield batch
-        del batch  # It may be large, and so may the next.
+        del batch  # Free it before the next one is made.

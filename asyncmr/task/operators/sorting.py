@@ -73,7 +73,7 @@ class FirstByKey(Operator):
                     sort.add(block)
                 elif len(block):
                     held.add(block)
-                del block  # It may be large, and so may the next.
+                del block  # Free it before the next one is made.
                 if held.rows < max(2 * self.n, _LEAST_SORTED_ROWS) and held.footprint_bytes < half_bytes:
                     continue
                 if held.rows > self.n:

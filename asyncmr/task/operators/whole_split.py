@@ -45,7 +45,10 @@ class MapSplitOfDataset(Operator):
 
 
 class _Input:
-    """The function may catch an error of an earlier operator, and go on as if its input had ended."""
+    """The function's input, which remembers an error of an earlier operator.
+
+    The function might catch that error, and go on as if its input had ended.
+    """
 
     def __init__(self, site: CallSite) -> None:
         self._site = site
@@ -89,7 +92,11 @@ def _outputs(site: CallSite, call: _Call) -> Generator[Any, None, None]:
 
 
 class _RepeatableInput(_Input):
-    """`number` is that of the record in hand. What the function counts meanwhile goes to `own_counters`."""
+    """An input that keeps its records, so that the function can be called again without some of them.
+
+    `number` is the index of the record that the function took last. What the function counts goes to
+    `own_counters`, which each call starts anew.
+    """
 
     def __init__(self, site: CallSite) -> None:
         super().__init__(site)

@@ -108,7 +108,7 @@ class _SharedBatches:
             with attempt.doing("reading"):
                 column = next(spill.read([kept])).values if isinstance(kept, Segment) else kept
             yield column
-            del column  # It may be large, and so may the next.
+            del column  # Free it before the next one is made.
         if self._unread is None:
             self._unread = map(as_column, filter(len, self._stream.batches()))
         for column in self._unread:

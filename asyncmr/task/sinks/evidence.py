@@ -1,4 +1,4 @@
-"""What a task's output has shown of its table, from which a schema for all parts is found."""
+"""The column types that a task has seen in its rows: its *evidence* for the schema of the whole table."""
 
 import pickle
 from collections.abc import Sequence
@@ -25,7 +25,12 @@ def digest_of(description: bytes) -> str:
 
 @dataclass(slots=True)
 class Evidence:
-    """`of_files` is the writer's own evidence, and `descriptions` has those of the files, by digest."""
+    """What is known of a table's types.
+
+    of_files      the types of the columns in the files, in a form that only the writer reads
+    descriptions  the schema that each file was written with, by its digest
+    partitions    the types of the columns in the folders' names
+    """
 
     of_files: bytes = b""
     descriptions: dict[str, bytes] = field(default_factory=dict)
@@ -45,7 +50,7 @@ class Evidence:
         return whole
 
     def conclusion(self, writer: Writer) -> Written:
-        """It has a `table` unless something is left for the schema task to settle."""
+        """The schema that follows. Its `table` is None if the schema task still has something to settle."""
         files, description, names = file_writer(writer), b"", []
         if isinstance(files, TableWriter) and (description := files.common_description(self.of_files)):
             names = files.columns_of(description)

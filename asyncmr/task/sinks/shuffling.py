@@ -27,7 +27,7 @@ _PLAIN_FOOTPRINT_BYTES = 16 * 2**20
 _FOOTPRINT_BYTES_PER_REDUCER = 2**20
 # NumPy is quickest on what fits the processor's cache.
 _COMBINED_AT_ONCE_BYTES = 768 * 1024
-# A job whose types keep changing would spend its time on making tables.
+# Each change of type needs a new table of hot keys. A job could otherwise spend its time on making them.
 _MAX_TABLES = 4
 
 
@@ -51,11 +51,11 @@ class ShuffleSink(Sink):
         buffer = ShuffleBuffer(attempt, self)
         for block in stream.blocks():
             buffer.add(block)
-            del block  # It may be large, and so may the next.
+            del block  # Free it before the next one is made.
         buffer.spill_all()
 
     def budget_bytes(self, attempt: RunningAttempt) -> int:
-        """It shares with a sort or a join, in a stage that reads other stages' records."""
+        """Half the budget in a stage that reads a shuffle, whose sort or join needs the rest."""
         return attempt.run.settings.budget_bytes // (2 if attempt.spec.fetches else 1)
 
     def user_parts(self) -> UserParts:
@@ -210,7 +210,7 @@ class ShuffleBuffer:
 
 
 def append_segments(attempt: RunningAttempt, partition: int, block: Block) -> None:
-    """`partition` counts through all the stage's shuffles."""
+    """`partition` is a number among the partitions of all the stage's shuffles, laid end to end."""
     run = attempt.run
     pieces = block.pieces(min(LARGE_VALUE_BYTES, run.settings.budget_bytes // 8))
     for segment in spill.append(spill_path(run.scratch, run.prefix, partition), pieces):

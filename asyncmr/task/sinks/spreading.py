@@ -35,7 +35,7 @@ class SpreadSink(Sink):
                 with attempt.doing("spilling"):
                     append_segments(attempt, first_partition + part, Block(pa.nulls(rows), column[:rows]))
                 column, position = column[rows:], position + rows
-            del column  # It may be large, and so may the next.
+            del column  # Free it before the next one is made.
         attempt.products.summaries[self.shuffle] = pack(position - first)
 
     def budget_bytes(self, attempt: RunningAttempt) -> int:

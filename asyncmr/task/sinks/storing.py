@@ -27,7 +27,7 @@ class StoreSink(Sink):
             count += len(batch)
             with attempt.doing("spilling"):
                 append_segments(attempt, partition, Block(pa.nulls(len(batch)), as_column(batch)))
-            del batch  # It may be large, and so may the next.
+            del batch  # Free it before the next one is made.
         attempt.products.summaries[self.shuffle] = pack(count)
 
     def budget_bytes(self, attempt: RunningAttempt) -> int:

@@ -73,7 +73,10 @@ class OutputSink(Sink):
 
 
 class _Parts:
-    """A task has one, or one for each partition that it has rows for, or more with `max_file_bytes`."""
+    """Writes a task's files of one output.
+
+    There is one, or one for each Hive partition that it has rows for, or more with `max_file_bytes`.
+    """
 
     def __init__(self, attempt: RunningAttempt, sink: OutputSink) -> None:
         self._sink = sink

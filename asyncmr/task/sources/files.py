@@ -101,7 +101,7 @@ class RecordMark:
         return self.split.path
 
     def later(self, batch: Batch, row: int) -> "RecordMark":
-        """That of a row of the batch which starts here."""
+        """The mark of a row in the batch that starts at this record."""
         return RecordMark(self.reader, self.split, self.index + row, self.position + row, _Row(batch, row))
 
     def describe(self, exactly: bool = True) -> BadRecord:
@@ -114,7 +114,10 @@ class RecordMark:
 
 
 class SplitReader:
-    """Reads a chunk at a time; the list iterator over the chunk tells the record in hand for free."""
+    """Reads a task's splits, a list of records at a time, and is the attempt's cursor.
+
+    `length_hint` of the list's iterator tells which record is being worked on, at no cost for each record.
+    """
 
     def __init__(self, attempt: RunningAttempt, feeds: Sequence[Feed], splits: TaskSplits) -> None:
         self._attempt, self.feeds, self._splits = attempt, feeds, splits
@@ -214,7 +217,7 @@ class SplitReader:
         return self._mark(row, self._chunk[row])
 
     def mark_row(self, row: int, rows: int = 1) -> RecordMark:
-        """Of the batch in hand."""
+        """The mark of `rows` rows of the current batch, from `row` on."""
         return self._mark(row, _Row(self._chunk, row), rows)
 
     def _mark(self, row: int, record: Any, rows: int = 1) -> RecordMark:

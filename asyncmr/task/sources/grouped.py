@@ -9,7 +9,10 @@ from asyncmr.task.streams import Stream
 
 
 class GroupedStream(Stream):
-    """Its records are `(key, values)`. `reader` is what an error calls the function that takes them."""
+    """Its records are `(key, values)`.
+
+    `reader` describes the user's function that will take them, for errors. It is "" if there is none.
+    """
 
     @abstractmethod
     def sorted_blocks(self, reader: str) -> Iterator[GroupedBlock]: ...

@@ -1,4 +1,4 @@
-"""Gives each value the key that `sort_values` orders it by."""
+"""Gives each value its *rank*: the key by which `sort_values` orders it among the values of its key."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -21,11 +21,13 @@ from asyncmr.task.streams import Stream
 
 @dataclass(frozen=True, slots=True)
 class ShuffleSource(Source):
-    """A key's values come in the order of the stage's first `edges` edges, then of the tasks that wrote them.
+    """Reads the stage's first `edges` edges. Keys ascend, unless they come `in_hash_order`.
 
-    With `sort_values`, they are sorted: by themselves if it is True, or else by what it returns for each.
-    So are they if the blocks were written with ranks. Keys ascend, unless they come `in_hash_order`.
-    The budget is shared by as many `sorts`: one, and one for each call of `sorted_within_keys`.
+    A key's values come in the order of the edges, and then of the tasks that wrote them. With `sort_values`
+    they are sorted: by themselves if it is True, or else by what it returns for each. They are also sorted if
+    their blocks were written with ranks.
+
+    `sorts` is how many sorts share the budget: the main one, and one for each call of `sorted_within_keys`.
     """
 
     sort_values: bool | Callable[[Any], Any] = False
@@ -105,7 +107,7 @@ class SortedPartition(GroupedStream):
         products.hot_keys = [(show(key)[:200], rows) for key, rows in group_finder.largest_groups()]
 
     def _noted(self, grouped: GroupedBlock) -> GroupedBlock:
-        """The last key of the block before may still be in hand."""
+        """Write the block's keys to the crash note, with the key before them, which may still be running."""
         first = max(0, self._group_finder.groups - len(grouped.starts) - 1)
         self._attempt.crash_note.note_stretch(first, self._group_finder.groups - first)
         return grouped

@@ -32,7 +32,7 @@ class StoredSource(Source):
 
 
 class StoredStream(Stream):
-    """It is also the attempt's cursor. As for files, a list iterator tells the record in hand for free."""
+    """It is also the attempt's cursor, in the same way as `files.SplitReader`."""
 
     def __init__(self, attempt: RunningAttempt, segments: list[Segment]) -> None:
         self._attempt, self._segments = attempt, segments
@@ -52,11 +52,11 @@ class StoredStream(Stream):
 
     def batches(self) -> Iterator[pa.Array]:
         for segment in self._segments:
-            self._attempt.crash_note.note_stretch(NO_POSITION, 1)  # `_chunks` knows better.
+            self._attempt.crash_note.note_stretch(NO_POSITION, 1)  # `_chunks` notes the positions.
             with self._attempt.doing("reading"):
                 values = next(spill.read([segment])).with_values().values
             yield values
-            del values  # It may be large, and so may the next.
+            del values  # Free it before the next one is made.
             self.read_bytes += segment.length
         self._attempt.note_end_of_input()
 
