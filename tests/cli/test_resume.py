@@ -294,6 +294,7 @@ def test_when_a_step_with_a_named_output_runs_again_so_do_those_that_read_it(cra
     assert output_lines("out") == output_lines("made") == ["3", "6", "9", "12"] and calls()["first 1"] == 2
 
 
+@pytest.mark.long
 def test_after_an_upgrade_every_step_runs_again(crash, scratch, tmp_path, monkeypatch):
     crash("last", TWO_STEPS.format(top="import pandas", value="line"))
     crash("last", None, "--resume")

@@ -94,6 +94,7 @@ def test_only_the_side_files_of_winners_appear(steady, case):
     assert found == {f"_extra/{each}-0000{n}/deep/attempt-2": each for each in phases for n in (0, 1)}
 
 
+@pytest.mark.long
 def test_a_killed_clients_temporary_results_are_deleted(fleet, case, tmp_path):
     case.write_input(1)
     (tmp_path / "steps.py").write_text(

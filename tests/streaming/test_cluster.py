@@ -20,6 +20,7 @@ def cluster(tmp_path_factory):
         yield fleet.start(workers=2)
 
 
+@pytest.mark.long
 def test_an_unchanged_mrjob_script_of_two_steps(cluster, tmp_path):
     pytest.importorskip("mrjob.job", exc_type=ImportError, reason="mrjob needs distutils and pipes")
     rng = random.Random(3)

@@ -117,6 +117,7 @@ def test_every_record_arrives_at_any_number_of_reducers(reducers):
     assert exactly(by_key(output)) == exactly(grouped(pairs))
 
 
+@pytest.mark.long
 @whole_jobs
 @given(st.sampled_from([st.text("abc"), st.integers(-5, 5), st.floats(width=16)]).flatmap(st.lists), layouts)
 def test_batches_give_what_records_do(records, layout):

@@ -193,6 +193,7 @@ def test_pagerank_agrees_with_power_iteration(run, graph):
     assert ranks_of(run("pagerank", path, "--rounds", 3)) == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("given", "reference", "rounds"),
     [("example-directed.e", "example-directed-PR", 2), ("pr-dir-input", "pr-dir-output", 14)],
