@@ -33,8 +33,8 @@ def main(argv: list[str]) -> int:
 
 
 def _name(text: str) -> str:
-    if not re.fullmatch(r"[a-z]+-[0-9]+(-[0-9]+)?", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a name like map-3 or map-3-1")
+    if not re.fullmatch(r"[a-z][0-9a-z-]*-[0-9]+", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a name like map-3, map-3-1 or stage-2-3")
     return text
 
 

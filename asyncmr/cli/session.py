@@ -99,10 +99,7 @@ def _describe_output(state: Receipt | File, output: str) -> str:
     if isinstance(state, File):
         return size(state.size_bytes)
     if state.output_names:
-        members = (
-            f"{name} ({_describe_output(each, '').rstrip(',')})"
-            for name, each in _named_receipts(state, output)
-        )
+        members = (f"{name} ({_describe_parts(each)})" for name, each in _named_receipts(state, output))
         return ", ".join(members)
     if not state.job:  # A driver's folder, over the outputs of its steps.
         return (
@@ -110,11 +107,15 @@ def _describe_output(state: Receipt | File, output: str) -> str:
             if state.outputs
             else counted(len(state.other_files), "file")
         )
+    return _describe_parts(state)
+
+
+def _describe_parts(receipt: Receipt) -> str:
     # An entry names its job only if it was kept from an earlier run.
-    written = [entry for entry in state.files if not entry.job]
+    written = [entry for entry in receipt.files if not entry.job]
     text = f"{counted(len(written), 'file')}, {size(sum(entry.bytes for entry in written))}"
-    kept = len(state.files) - len(written)
-    return f"{text}, and {counted(kept, 'file')} kept," if kept else text
+    kept = len(receipt.files) - len(written)
+    return f"{text}, and {counted(kept, 'file')} kept" if kept else text
 
 
 async def _drive(cluster: Cluster, driver: Driver, reporting: AbstractAsyncContextManager[None]) -> None:

@@ -52,6 +52,8 @@ def test_a_detached_pipeline_needs_nothing_of_its_client(call, running, remotely
     counted, job = text.splitlines()[:2]
     assert (code, counted) == (0, "there are 3")
     assert running.wait_for(job).state == "succeeded"
+    for which in (("--task", "stage-1-0"), ("--attempt", "stage-1-0-1")):
+        assert "== stage-1-0-1 on " in call("logs", job, *which, *remotely)[1]
     assert (output_lines("out/short"), receipt()["counters"]["measured"]) == (["a"], 3)
 
 
