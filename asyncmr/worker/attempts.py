@@ -50,6 +50,7 @@ class WorkerJob:
         self._following: asyncio.Task[None] | None = None
 
     async def brief(self) -> JobBrief:
+        """The job's output and settings. The first call fetches them, and unpacks the job's code."""
         async with self._briefing:
             if self._brief is None:
                 brief = await self._link.call(f"/v1/jobs/{self.id}/brief", answer=JobBrief)
@@ -93,10 +94,10 @@ class WorkerJob:
 class HeldAttempt:
     """An attempt that the master has assigned to this worker, until the master has its report."""
 
-    def __init__(self, order: Assignment, job: WorkerJob) -> None:
-        self.order, self.job = order, job
+    def __init__(self, assignment: Assignment, job: WorkerJob) -> None:
+        self.assignment, self.job = assignment, job
         self.reporting = False
-        self._status = AttemptStatus(order.id, "fetching")
+        self._status = AttemptStatus(assignment.id, "fetching")
         self._since = asyncio.get_running_loop().time()
         self._slot: Slot | None = None
         self._log_sent = ""
@@ -138,30 +139,30 @@ class HeldAttempt:
         finally:
             self._slot = None
             # Delete the fetched input, and any sorted runs that a killed slot has left.
-            if self.order.spec.fetches:
+            if self.assignment.spec.fetches:
                 await asyncio.shield(
-                    asyncio.to_thread(_remove, f"{self.job.folder}/attempt-{self.order.id}-")
+                    asyncio.to_thread(_remove, f"{self.job.folder}/attempt-{self.assignment.id}-")
                 )
 
     async def _run(self, pool: SlotPool, peers: Peers) -> Outcome:
-        order, job = self.order, self.job
-        if order.spec.fetches:
+        assignment, job = self.assignment, self.job
+        if assignment.spec.fetches:
             job.follow_locations()
         brief = await job.brief()
-        fetcher = Fetcher(peers, order, job.locations, job.shuffle_files)
+        fetcher = Fetcher(peers, assignment, job.locations, job.shuffle_files)
         inputs, input_digest = await self._gather_inputs(fetcher)
         segments = [segment for given in inputs for segment in given.segments]
-        self._enter(AttemptStatus(order.id, "queued", input_bytes=sum(each.length for each in segments)))
+        self._enter(AttemptStatus(assignment.id, "queued", input_bytes=sum(each.length for each in segments)))
         if self._status.input_bytes > _READ_AHEAD_BYTES:
             await asyncio.to_thread(read_ahead, segments)
-        if order.spec.shuffles:
+        if assignment.spec.shuffles:
             with writing_scratch(job.folder):
-                os.makedirs(f"{job.folder}/{stage_folder(order.stage)}", exist_ok=True)
-        async with pool.slot(job.code_dir, job.id, order.spec) as (self._slot, numbers):
+                os.makedirs(f"{job.folder}/{stage_folder(assignment.stage)}", exist_ok=True)
+        async with pool.slot(job.code_dir, job.id, assignment.spec) as (self._slot, numbers):
             self._enter(replace(self._status, state="running", slot=numbers[0], more_slots=numbers[1:]))
-            prefix = f"{stage_folder(order.stage)}/{self._slot.prefix}"
+            prefix = f"{stage_folder(assignment.stage)}/{self._slot.prefix}"
             run = RunAttempt(
-                order,
+                assignment,
                 brief.settings,
                 brief.output,
                 job.folder,
@@ -183,20 +184,22 @@ class HeldAttempt:
         )
         if outcome.files and not is_url(brief.output):
             outcome = await self._synced(brief, outcome)
-        if order.spec.shuffles and outcome.verdict == "done":
-            job.shuffle_files.add(order.stage, order.id, prefix, finished.spilled, outcome.shuffle_bytes)
-        fetching = {"fetching": fetcher.seconds} if order.spec.fetches else {}
+        if assignment.spec.shuffles and outcome.verdict == "done":
+            job.shuffle_files.add(
+                assignment.stage, assignment.id, prefix, finished.spilled, outcome.shuffle_bytes
+            )
+        fetching = {"fetching": fetcher.seconds} if assignment.spec.fetches else {}
         return replace(
             outcome, input_digest=input_digest, activity_seconds=outcome.activity_seconds | fetching
         )
 
     async def _gather_inputs(self, fetcher: Fetcher) -> tuple[tuple[EdgeInput, ...], int]:
         """The input from each earlier stage, and a digest by which the master can tell if it is outdated."""
-        order, inputs, digests = self.order, [], []
-        fetched = await fetcher.gather() if order.spec.fetches else {}
-        for place, edge in enumerate(order.spec.edges):
+        assignment, inputs, digests = self.assignment, [], []
+        fetched = await fetcher.gather() if assignment.spec.fetches else {}
+        for place, edge in enumerate(assignment.spec.edges):
             if edge.kind == "summary":
-                found = await self.job.summaries(edge.source, order.source_digests[place])
+                found = await self.job.summaries(edge.source, assignment.source_digests[place])
                 given, digest = EdgeInput(summaries=found.summaries), found.digest
             else:
                 given, digest = EdgeInput(fetched[place][0]), fetched[place][1]

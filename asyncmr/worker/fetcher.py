@@ -51,11 +51,13 @@ class Fetcher:
     """Fetches for one attempt, from several workers at once. It asks again wherever files move to."""
 
     def __init__(
-        self, peers: Peers, order: Assignment, locations: LocationFollower, local: ShuffleFiles
+        self, peers: Peers, assignment: Assignment, locations: LocationFollower, local: ShuffleFiles
     ) -> None:
-        self._peers, self._order, self._locations, self._local = peers, order, locations, local
+        self._peers, self._assignment, self._locations, self._local = peers, assignment, locations, local
         self._edges = {
-            edge_index: edge for edge_index, edge in enumerate(order.spec.edges) if edge.kind != "summary"
+            edge_index: edge
+            for edge_index, edge in enumerate(assignment.spec.edges)
+            if edge.kind != "summary"
         }
         # For each edge and each task of its source: that task's digest, and its segments.
         self._have: dict[int, dict[int, tuple[int, list[Segment]]]] = {
@@ -136,21 +138,21 @@ class Fetcher:
             found = await self._segments(edge_index, source, attempts)
         except NETWORK_ERRORS as error:
             why = f"cannot fetch map output from {source.address} ({reason(error)}): is that port open to it?"
-            await self._peers.complain(self._order.job, attempts, why, True)
+            await self._peers.complain(self._assignment.job, attempts, why, True)
             return
         for number, at in wanted.items():
             if (segments := found.get(at.attempt)) is not None:
                 self._have[edge_index][number] = at.digest, segments
         if missing := [attempt for attempt in attempts if found.get(attempt) is None]:
             await self._peers.complain(
-                self._order.job, missing, f"found map output missing at {source.address}", False
+                self._assignment.job, missing, f"found map output missing at {source.address}", False
             )
 
     async def _segments(
         self, edge_index: int, source: Location, attempts: list[int]
     ) -> Mapping[int, list[Segment] | None]:
         if source.holder == self._peers.me:
-            partition = self._edges[edge_index].partition_of(self._order.number)
+            partition = self._edges[edge_index].partition_of(self._assignment.number)
             return {attempt: self._local.segments(attempt, partition) for attempt in attempts}
         clock = asyncio.get_running_loop().time
         deadline = clock() + self._peers.timeout_seconds
@@ -167,10 +169,12 @@ class Fetcher:
         self, edge_index: int, source: Location, attempts: list[int]
     ) -> dict[int, list[Segment]]:
         peers, clock = self._peers, asyncio.get_running_loop().time
-        path = f"{self._local.folder}/attempt-{self._order.id}-edge-{edge_index}-from-{source.holder}"
+        path = f"{self._local.folder}/attempt-{self._assignment.id}-edge-{edge_index}-from-{source.holder}"
         is_remote = not is_loopback(URL(source.address).host or "")
-        partition = self._edges[edge_index].partition_of(self._order.number)
-        fetch = Fetch(self._order.job, partition, tuple(attempts), compress=is_remote and peers.link_is_slow)
+        partition = self._edges[edge_index].partition_of(self._assignment.number)
+        fetch = Fetch(
+            self._assignment.job, partition, tuple(attempts), compress=is_remote and peers.link_is_slow
+        )
         timeout = aiohttp.ClientTimeout(
             sock_connect=peers.timeout_seconds / 2, sock_read=peers.timeout_seconds
         )

@@ -120,22 +120,22 @@ class Membership:
             self._jobs[job].keep_only(stages)
         for job in self._jobs.keys() - orders.jobs.keys():
             self._tasks.create_task(self._forget(self._jobs.pop(job), [task for _, task in dropped.values()]))
-        for order in orders.new:
-            if order.id > seen:
-                held = HeldAttempt(order, self._jobs[order.job])
-                self._held[order.id] = held, self._tasks.create_task(self._work(held))
+        for assignment in orders.new:
+            if assignment.id > seen:
+                held = HeldAttempt(assignment, self._jobs[assignment.job])
+                self._held[assignment.id] = held, self._tasks.create_task(self._work(held))
 
     async def _work(self, held: HeldAttempt) -> None:
         try:
             outcome = await held.run(self._pool, self._peers)
         except Gone:  # The job has ended, or this worker is lost, which the next request will find.
-            self._held.pop(held.order.id, None)
+            self._held.pop(held.assignment.id, None)
             return
         if self._draining and outcome.verdict == "crash":  # Slurm and systemd kill the slots too.
             outcome = _GIVEN_BACK
-        _log_outcome(held.order, outcome)
+        _log_outcome(held.assignment, outcome)
         held.reporting = True
-        await self._report(held.order.id, outcome)
+        await self._report(held.assignment.id, outcome)
 
     async def _forget(self, job: WorkerJob, ending: list[asyncio.Task[None]]) -> None:
         job.stop()
@@ -152,8 +152,12 @@ class Membership:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
-def _log_outcome(order: Assignment, outcome: Outcome) -> None:
-    context = {"job": order.job, "task": f"{order.spec.name}-{order.number}", "attempt": order.attempt}
+def _log_outcome(assignment: Assignment, outcome: Outcome) -> None:
+    context = {
+        "job": assignment.job,
+        "task": f"{assignment.spec.name}-{assignment.number}",
+        "attempt": assignment.attempt,
+    }
     if outcome.verdict == "done":
         log.info("done in %.2f s", outcome.seconds, extra=context)
     else:

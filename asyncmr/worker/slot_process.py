@@ -40,11 +40,11 @@ class _AttemptRunner:
         threading.Thread(target=self._report_progress, daemon=True).start()
         decoder = StreamDecoder[RunAttempt | Forget](RunAttempt | Forget)
         while data := self._control.recv(2**16):
-            for order in decoder.feed(data):
-                if isinstance(order, Forget):
-                    self._jobs.pop(order.job, None)
+            for message in decoder.feed(data):
+                if isinstance(message, Forget):
+                    self._jobs.pop(message.job, None)
                     continue
-                finished = self._run(order)
+                finished = self._run(message)
                 self._crash_note.clear()
                 for stream in (sys.stdout, sys.stderr):
                     with suppress(Exception):
