@@ -18,8 +18,9 @@ To add a format `foo`:
 - Write a frozen dataclass `Foo` in `foo.py`. Derive it from `base.BuiltInFormat`, and from what fits in the
   list below. Import Arrow and NumPy inside its methods: the client imports the class, and must start
   quickly.
-- Add its name to `_FORMATS`, and to the imports for type checkers, in `asyncmr/__init__.py`. Add it to
-  the lists in `plan/default_reader.py` too, which chooses a reader when the user names none.
+- In `asyncmr/__init__.py`, add its name to `_FORMATS`, and an import and an alias for type checkers.
+- Add it to the lists in `plan/default_reader.py` and `plan/default_writer.py`. They choose a format, by a
+  receipt or a file's extension, when the user names none.
 - Test it in `tests/formats/`, and describe it in `docs/formats.md`.
 
 What to derive from, and what is then left to implement:

@@ -1,7 +1,7 @@
 """The master's memory across restarts: jobs, their facts and the cluster's members, in SQLite.
 
-Each batch of effects is one transaction. All survive the death of the process; those after which
-files move (a job's start and its closing) are also synced, and survive the machine's.
+Each batch of effects is one transaction, which survives the death of the process. A job's start and its
+closing are followed by changes to its output, so they are also synced to disk, and survive a power cut.
 The SQL is that of SQLite 3.26, which RHEL 8 ships.
 """
 
@@ -111,7 +111,7 @@ class Journal:
             yield SaveJob(whole, at), self._facts(number)
 
     def _facts(self, job: int) -> Iterator[Fact]:
-        """Many are decoded at once, as an array, since each call has to work out the union's types anew."""
+        """Many are decoded at once, as an array, since each call of the decoder analyses `Fact` anew."""
         rows = self._rows("SELECT body FROM facts WHERE job = ? ORDER BY serial", job)
         while bodies := [body for (body,) in islice(rows, _FACTS_AT_ONCE)]:
             header = msgpack.Packer().pack_array_header(len(bodies))

@@ -85,7 +85,7 @@ class Master:
             raise self._failure or JournalError("the master is stopping")
 
     async def submit(self, spec: JobSpec) -> None:
-        """Take the job's output and start the job, once however often this is called."""
+        """Claim the job's output and start the job. A repeated call for the same job does nothing more."""
         self.check()
         if spec.id in self.scheduler.jobs:
             return
@@ -146,13 +146,14 @@ class Master:
                             )
 
     def _announce(self, job_id: str, fact: Fact) -> None:
+        """Wake the requests that wait for the job's end, or for news of its shuffle files."""
         if isinstance(fact, Closed):
             log.info("job ended", extra={"job": job_id})
             self._announced.pop(job_id, None)
             self.notify(("end", job_id))
             self.notify(("locations", job_id))
             return
-        # Every worker follows the log, so waking them for each reducer's end would cost W x R.
+        # Only if the log has grown. Every worker follows it, and would else be woken at each reducer's end.
         locations = self.scheduler.jobs[job_id].locations
         if locations.cursor != self._announced.get(job_id):
             self._announced[job_id] = locations.cursor

@@ -72,7 +72,7 @@ def _refuse_nanoseconds(column: pa.Array) -> None:
 
 
 def from_python(keys: list[Any]) -> pa.Array:
-    """A column of keys that `key_rule.plain` returned."""
+    """A column of keys, from Python objects that `key_rule.plain` has checked."""
     return _from_plain(columns.from_immutables(keys))
 
 

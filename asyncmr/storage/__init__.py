@@ -6,7 +6,8 @@ formats and the commit work the same on all of them. Every method blocks, so asy
 
 To add a store that obstore supports, add its scheme to `_SCHEMES` here and the prefix of its environment
 variables to `bucket.py`. For any other, subclass `Store` (`base.py`) in a new module, add the scheme, and
-return the store from `store_for`, importing the module only there. The rest of asyncmr relies on these rules:
+return the store from `store_for`, importing the module only there. Either way, name the scheme in the error
+that `absolute` raises, and in `docs/storage.md`. The rest of asyncmr relies on these rules:
 
 - A missing file raises `FileNotFoundError`, a store that may recover `Unavailable`, and any other failure
   `OSError`. No message holds a credential.

@@ -78,7 +78,10 @@ class Store(ABC):
         return self.stat(path)
 
     def folders_among(self, paths: Sequence[str]) -> set[str]:
-        """Those of the paths that are folders. One that this process may not look at is left out."""
+        """Those of the paths that are folders. One that this process may not look at is left out.
+
+        This default looks at the local disk, so any other store has to override it.
+        """
         return set(filter(os.path.isdir, paths))
 
     @abstractmethod

@@ -152,7 +152,7 @@ class ObjectStore(Store):
         paths = list(paths)
         try:
             self._delete(paths)
-        except FileNotFoundError:  # GCS and Azure stop at an object that is already gone
+        except FileNotFoundError:  # GCS and Azure stop at an object that is already gone.
             list(self._bucket.threads.map(self._delete_if_there, paths))
 
     def _delete(self, paths: list[str]) -> None:

@@ -100,9 +100,10 @@ class Note(Message, frozen=True):
 
 
 class EarlierWork(Message, frozen=True):
-    """Of the steps whose kept records a job reads, so that its receipt covers them too.
+    """The counters and skipped records of the steps that computed what a job reads from `persist()`.
 
-    Each record that they `skipped` is given as its place, its text, its file and the traceback.
+    They are added to the job's own, so that its receipt covers them too. Each record that was `skipped` is
+    given as its place, its text, its file and the traceback.
     """
 
     counters: Counters = {}
@@ -184,7 +185,7 @@ _CURES = {
 
 
 class Printed(Message, frozen=True):
-    """What an attempt has printed. Unless it `is_final`, this is only the latest of it."""
+    """What an attempt has printed. Until it `is_final`, this is only the end of the text."""
 
     attempt: int
     text: str

@@ -37,7 +37,7 @@ class _Template:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
         self._decoder = StreamDecoder[_Request](_Request)
-        # Received, for a `Fork` whose last bytes may not have been read yet.
+        # File descriptors that have arrived for a `Fork` whose last bytes may not have been read yet.
         self._descriptors: list[int] = []
         # By process id: the slot's number and its crash note.
         self._slots: dict[int, tuple[int, slot_process.CrashNote]] = {}

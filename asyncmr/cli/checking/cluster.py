@@ -40,7 +40,7 @@ from asyncmr.units import counted
 
 T = TypeVar("T")
 
-# A loop's first round often starts from values that are all alike; its third shows nothing new.
+# A loop's first round often starts from values that are all alike, so the second is checked too.
 _ROUNDS_CHECKED = 2
 
 
@@ -120,7 +120,7 @@ class CheckingCluster(Cluster):
         return result
 
     def _begin_step(self, keywords: Keywords, output: PathName | None) -> tuple[Lab, Lab]:
-        """The lab for the step's trials, and the one for running it as it is."""
+        """Two labs: one for the step's trials, and one for running it whole with the user's options."""
         self.steps += 1
         # All goes to new folders of the lab's, which have no partitions to keep.
         options = replace(self._lab.options.updated(keywords), overwrite_partitions=False, temp_dir=None)
@@ -170,7 +170,11 @@ class CheckingCluster(Cluster):
         return found
 
     def _samples(self, inputs: Sequence[ListedInput], batched: Sequence[bool]) -> list[list[Item]]:
-        """What earlier steps made of a sample is taken whole, since its records may need each other."""
+        """A sample of each input.
+
+        An earlier step's output is already made from a sample. It is taken whole, since its records may
+        depend on each other.
+        """
         given = sum(not self._is_own(each.name) for each in inputs)
         counts = [None if self._is_own(each.name) else -(-self._sample_records // given) for each in inputs]
         samples = self._lab.isolated(

@@ -1,4 +1,4 @@
-"""Takes a graph of datasets apart: who takes a node's records, and copies of it that start elsewhere."""
+"""Takes a graph of datasets apart: finds who reads a node's records, and copies a graph with new sources."""
 
 import copy
 from collections import defaultdict

@@ -76,7 +76,7 @@ class SampledPipeline:
         """Findings, and notes on what was left out."""
         try:
             yield from self._check(node)
-        except JobFailed as failure:  # The whole has run, so something before this node differs by run.
+        except JobFailed as failure:  # The pipeline ran as a whole, so an earlier node is not deterministic.
             yield f"{node.origin} is not checked, since its input failed this time: {failure}"
 
     def _check(self, node: Node) -> Iterator[Finding | None]:
@@ -113,7 +113,7 @@ class SampledPipeline:
             return self._check_calls(alone, role, parent, divisible=False)
         if not isinstance(node.operator, _SEE_MANY_RECORDS):
             return self._check_calls(alone, role, parent)
-        # It may give partial results, such as a sum for each batch. Only what adds them up can judge those.
+        # It may give partial results, such as a sum for each batch. So compare the pipeline's final answers.
         divisible = self._is_final or self._is_brought_together(node)
         return self._check_calls(alone, role, parent, partial(self._finish, node), divisible)
 

@@ -14,7 +14,10 @@ class Clients:
         self.known: dict[str, KnownClient] = {}
 
     def hear(self, presence: Presence, now: float) -> None:
-        """A client that was taken for gone keeps its results, unless their deletion has begun."""
+        """Note a client's heartbeat.
+
+        A client that was taken for gone keeps its results, unless their deletion has begun.
+        """
         name, before = presence.client, self.known.get(presence.client)
         if before and before.sweeping:
             return
@@ -33,7 +36,7 @@ class Clients:
                 self._dismiss(client, now)
 
     def sweep(self) -> None:
-        """A departed client's results stay until its last job, which may read them, has ended."""
+        """Delete the temporary results of each departed client, once no job of its own could read them."""
         for name, client in self.known.items():
             if not client.gone or client.sweeping:
                 continue

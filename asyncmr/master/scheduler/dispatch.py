@@ -7,7 +7,10 @@ from asyncmr.master.scheduler.stage import Attempt
 
 
 def fill(ledger: Ledger, worker: KnownWorker, now: float) -> None:
-    """Also fills the workers that were reserved for a task which has now started elsewhere."""
+    """Start tasks on the worker until it takes no more.
+
+    Then do the same for each worker that was reserved for a task which has now started elsewhere.
+    """
     next_worker: KnownWorker | None = worker
     while next_worker:
         if not _offer(ledger, next_worker, now, local_only=False):
@@ -15,7 +18,7 @@ def fill(ledger: Ledger, worker: KnownWorker, now: float) -> None:
 
 
 def fill_all(ledger: Ledger, now: float) -> None:
-    """One task a worker in turn, so that a small job spreads out; local input first."""
+    """Give the workers one task each in turn, so that a small job spreads out. Local input goes first."""
     placement = ledger.placement
     for local_only in (True, False):
         taking = list(placement.candidates.values()) if placement.has_work() else []
@@ -41,7 +44,8 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
                 needy |= dict.fromkeys(stragglers.slow_attempts(stage, now, heartbeat_seconds), False)
             needy |= dict.fromkeys(stragglers.queued_attempts(stage), True)
         for attempt, is_queued in needy.items():
-            # A slow worker is free as soon as it is overtaken, and would waste a task's one backup.
+            # A slow worker has a free slot as soon as a backup has beaten it. Avoid it, since a task
+            # gets only one backup.
             unfit = job.overtaken | {attempt.worker}
             stage = attempt.task.stage
             if placement.workers_for(stage).keys() <= unfit:
@@ -60,7 +64,7 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
 
 
 def _is_making_room(worker: KnownWorker) -> bool:
-    """Backups would delay a task that waits for several slots or GPUs."""
+    """Whether the worker is keeping several slots or GPUs free for a task, which a backup would delay."""
     stage = worker.reserved_for
     return stage is not None and (stage.spec.cpus > 1 or stage.spec.gpus > 1)
 

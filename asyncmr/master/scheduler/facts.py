@@ -42,10 +42,11 @@ class Setbacks(Message, frozen=True):
     losses           attempts and files that were lost by a machine's fault
     changed_outputs  how often it ran again on the same input, gave something else, and so undid later work
     failed_on        failures by worker, whoever's fault they were
-    unable           failures by the workers that could not do it at all, and have finished nothing since
+    unable           "machine" failures, by worker, of the workers that have finished no task since
     crashed_in       for each of the last crashes, the range of record positions in which it came
-    is_hunting       a crash has named no record, and no bad record has been found since
-    excused_up_to    attempts up to this number began before the last bad record was found, and may meet it
+    is_hunting       a crash could not be traced to one record, and no bad record has been found since
+    excused_up_to    attempts up to this number began before the last bad record was found. They may fail on
+                     it too, which does not count
     """
 
     failures: int = 0

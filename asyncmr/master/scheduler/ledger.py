@@ -14,7 +14,10 @@ _BOOT_SHIFT = 40
 
 
 class Ledger:
-    """`more_work` is set by a change after which a waiting task may fit a worker."""
+    """`more_work` is set by a change after which a waiting task may fit a worker.
+
+    `base` is where this master's ids and cursors start: above all those from before its restart.
+    """
 
     def __init__(self, boot: int) -> None:
         self.jobs: dict[str, ScheduledJob] = {}

@@ -25,7 +25,8 @@ def review(ledger: Ledger, job: ScheduledJob, now: float) -> None:
     pending = sorted(changed)
     while pending:  # Later stages go first, since whether a stage is needed depends on them.
         stage = stages[pending.pop()]
-        # Most events find a stage midway and leave it so, which changes none of the answers below.
+        # A stage is midway if it has both idle and finished tasks. Most events leave it so, and then nothing
+        # below would change.
         was_midway, stage.was_midway = stage.was_midway, bool(stage.idle and stage.done and not stage.stands)
         if was_midway and stage.was_midway:
             continue
@@ -45,7 +46,7 @@ def _reopen_or_release(ledger: Ledger, job: ScheduledJob, stage: Stage, now: flo
     if stage.is_released and stage.needed_by:
         ledger.record(job, Reopened(stage.number))
     elif stage.stands and not stage.used_by:
-        # Such an attempt could only do harm, by leaving something other than what was read.
+        # An attempt that still runs could only do harm, by leaving something other than what was read.
         for needless in list(stage.running.values()):
             ledger.withdraw(needless, NO_LONGER_NEEDED, now)
         if not stage.is_released and not stage.was_reopened:
@@ -61,9 +62,9 @@ def _release(ledger: Ledger, job: ScheduledJob, stage: Stage) -> None:
 
 
 def _tell_sources(stage: Stage) -> Iterable[Stage]:
-    """Returns the sources for which this is news."""
+    """Tell the stage's sources whether it needs their files. Returns them if that has changed."""
     needs_files = stage.lacks_input
-    # An attempt that has fetched still reads the files on its own worker where they are.
+    # Even after it has fetched, an attempt uses the files on its own worker, since those are not copied.
     uses_files = needs_files or bool(stage.running)
     if stage.told_sources == (needs_files, uses_files):
         return ()
@@ -76,7 +77,7 @@ def _tell_sources(stage: Stage) -> Iterable[Stage]:
 
 
 def _tell_dependents(stage: Stage) -> Iterable[Stage]:
-    """Returns the dependents for which this is news."""
+    """Tell the stage's dependents how much it has ready for them. Returns them if that has changed."""
     files: Supply = "all" if stage.complete else "some" if stage.done else "none"
     has_summaries = stage.stands
     if stage.told_dependents == (files, has_summaries):
@@ -92,7 +93,7 @@ def _tell_dependents(stage: Stage) -> Iterable[Stage]:
 
 
 def _update_supply(ledger: Ledger, job: ScheduledJob, stage: Stage) -> None:
-    """Also keeps the job's lists of stages, which is where free slots look for work."""
+    """Work out whether the stage can start, and update the job's lists in which free slots look for work."""
     supply: Supply = "none" if stage.empty_sources else "some" if stage.unfinished_sources else "all"
     can_start = supply != "none" and stage.idle > 0 and stage.should_run
     has_new_work = can_start and (not stage.can_start or supply != stage.supply)

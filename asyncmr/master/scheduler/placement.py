@@ -6,7 +6,7 @@ it can fetch early and never starves the tasks that it needs.
 
 A *wide* task needs several slots, or GPUs. It starts only when its input is complete and the worker has all
 of them free. If it is next in line and does not fit yet, the worker is *reserved* for it: what comes free
-there stays empty, or narrow tasks would take each slot for ever. While it lacks GPUs, only those are kept
+there stays empty, or one-slot tasks would take each slot for ever. While it lacks GPUs, only those are kept
 empty. A stage reserves no more workers than it has tasks waiting.
 """
 
@@ -48,7 +48,7 @@ class Placement:
             self._end_reservation(worker)
 
     def reconsider(self, worker: KnownWorker) -> None:
-        """One of its attempts has ended."""
+        """Make the worker a candidate again, since one of its attempts has ended."""
         worker.filling_with = None
         if worker.id in self.workers:
             self.candidates[worker.id] = worker
@@ -124,7 +124,11 @@ class Placement:
         return None
 
     def may_run(self, job: ScheduledJob, task: Task, worker: KnownWorker, now: float) -> bool:
-        """A task goes to the workers with the least against them: failures at it, and being set aside."""
+        """Whether the task may go to this worker.
+
+        Each failure at the task counts against a worker, and so does being set aside. Only the workers with
+        the lowest count may run it.
+        """
         if task.setbacks is NO_SETBACKS and not (job.set_aside_until or job.unreachable):
             return True
         marks = Counter(_barred(job, task.stage, now))
@@ -158,7 +162,8 @@ class Placement:
     def _reserves_slots(self, wide: Stage, worker: KnownWorker) -> bool:
         """Reserve what the stage lacks on the worker. Returns whether other tasks have to wait too.
 
-        Tasks that have just won their turn may first fill the worker, or most of it would idle as they run.
+        A worker that has just begun to take another stage's tasks (`filling_with`) is not reserved yet. Its
+        other slots would stand idle for as long as the first of those tasks runs.
         """
         if wide.spec.gpus <= worker.gpus - self.busy_gpus(worker):
             return not worker.filling_with and self._reserve(worker, wide)
@@ -196,7 +201,7 @@ class Placement:
         return task if task and self.may_run(job, task, worker, now) else None
 
     def _may_fetch_ahead(self, stage: Stage, worker: KnownWorker, busy: int) -> bool:
-        """While reducers are plenty, the next one fetches as the one before it runs."""
+        """While many reducers are waiting, a full worker may take more, which fetch while others run."""
         return stage.spec.reads_partitions and busy < 2 * worker.slots and stage.idle > self.slots
 
     def _next_early_reducer(self, job: ScheduledJob, worker: KnownWorker, now: float) -> Task | None:
@@ -235,10 +240,14 @@ def _waits_for_sources(attempt: Attempt) -> bool:
 
 
 def _share(job: ScheduledJob) -> tuple[int, int]:
+    """The key by which jobs are served: the fewest slots first, and then the longest since its last start."""
     return slots_taken(job), job.last_attempt
 
 
 def _barred(job: ScheduledJob, stage: Stage, now: float) -> set[str]:
-    """A worker that others cannot reach can still run a task that leaves nothing for them to fetch."""
+    """The workers to avoid: those set aside, and those that others cannot reach.
+
+    An unreachable worker can still run a task that leaves nothing to be fetched.
+    """
     barred = {worker for worker, until in job.set_aside_until.items() if until > now}
     return barred | job.unreachable if stage.readers else barred

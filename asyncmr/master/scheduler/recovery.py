@@ -18,7 +18,7 @@ from asyncmr.wire.attempts import Outcome
 _OUTDATED = "It read the output of a task that has since run again, and given something different"
 # A job keeps this much of what its attempts print, and as much again for those that fail.
 _LOG_BYTES = 16 * 2**20
-# This many of a stage's first results are asked which partitions are the largest.
+# The largest partitions that this many of a stage's first results report are started first.
 _RESULTS_ASKED = 16
 
 

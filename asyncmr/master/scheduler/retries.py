@@ -49,7 +49,8 @@ def _after_own_failure(
     if outcome.verdict == "crash" and outcome.culprit:
         crashed_in = (*setbacks.crashed_in, outcome.culprit.stretch)[-_KEPT_CRASHES:]
         setbacks = replace(setbacks, crashed_in=crashed_in)
-    # A first crash names no record. If records may be skipped, it is excused, so that the next can name one.
+    # A first crash is only traced to a range of records. If records may be skipped, it does not count as a
+    # failure, and the next attempt goes through that range record by record.
     starts_hunt = outcome.verdict == "crash" and not outcome.accused() and not setbacks.is_hunting
     setbacks = replace(setbacks, is_hunting=setbacks.is_hunting or starts_hunt)
     if job.settings.skip_bad_records:
@@ -59,13 +60,13 @@ def _after_own_failure(
             setbacks = replace(setbacks, is_hunting=False)
         if is_closer or starts_hunt:
             return replace(setbacks, excused_up_to=task.attempts), True
-    if attempt.number <= setbacks.excused_up_to:  # A backup has met the same record as its twin.
+    if attempt.number <= setbacks.excused_up_to:  # A backup has met the same record as the original.
         return setbacks, True
     return replace(setbacks, failures=setbacks.failures + 1), False
 
 
 def _accusation(task: Task, outcome: Outcome) -> tuple[Accused, bool]:
-    """The records that have failed for the first or second time, and whether that is a step to a skip."""
+    """The records that have failed for the first or second time, and whether that brings a skip closer."""
     known, accused = task.suspicions or Suspicions(), outcome.accused()
     twice = (bad for bad in accused if bad.failed_twice or bad.position in known.suspects)
     convicted = tuple(bad for bad in twice if bad.position not in known.convicted)
@@ -92,6 +93,7 @@ def charge_loss(ledger: Ledger, job: ScheduledJob, task: Task, faulty_holder: st
 
 
 def charge_change(ledger: Ledger, job: ScheduledJob, task: Task) -> None:
+    """The task has run again on the same input and given something else, which has undone later work."""
     _record(ledger, job, task, replace(task.setbacks, changed_outputs=task.setbacks.changed_outputs + 1))
 
 

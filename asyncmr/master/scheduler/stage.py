@@ -124,7 +124,7 @@ class Stage:
         self.completed_at = at
         self.workers: set[str] = set()  # Those that may have shuffle files of it.
         self.is_released = self.was_reopened = False
-        self.has_suspicions = False  # Whether any of its tasks has.
+        self.has_suspicions = False  # Whether any of its tasks has `suspicions`.
 
         # `lineage` keeps these up to date.
         self.needed_by: set[Stage] = set()  # Readers that have yet to fetch.
@@ -133,8 +133,8 @@ class Stage:
         self.empty_sources: set[Stage] = set()  # Those of them that have nothing for it yet.
         self.supply: Supply = "none"
         self.can_start = self.was_midway = False
-        self.told_sources = False, False
-        self.told_dependents: tuple[Supply, bool] = "all", True
+        self.told_sources = False, False  # Whether it needs their files, and whether it uses them.
+        self.told_dependents: tuple[Supply, bool] = "all", True  # Its files, and whether its summaries stand.
 
         self._queue = deque(self.tasks)
         self._retries: dict[int, Task] = {}
@@ -165,7 +165,7 @@ class Stage:
 
     @property
     def input_digest(self) -> int:
-        """What an attempt reports that has read the present results of its sources."""
+        """The digest that an attempt reports if it has read the present results of the stage's sources."""
         return sum_of_digests(enumerate(source.digest for source in self.sources))
 
     @property

@@ -9,6 +9,7 @@ from asyncmr.master.scheduler.stage import Attempt, Stage
 _SLOW_FACTOR = 2.0
 # ...and long enough that start-up costs and a busy machine do not explain it.
 _MIN_SECONDS = 3.0
+# An attempt that has waited this long for a slot on its worker may be moved to another.
 _QUEUED_SECONDS = 1.0
 
 

@@ -10,7 +10,10 @@ from asyncmr.process.inherited.warning_filters import WarningFilter
 
 @dataclass(frozen=True, slots=True)
 class ClassIdentity:
-    """What tells a slot that it has built this class before. `strings` are those of it that may be paths."""
+    """By this a slot tells that it has built a class for `map_batches` before: see `task.lasting`.
+
+    `strings` are the strings in the class's code and values that could be the paths of files.
+    """
 
     name: str
     fingerprint: str

@@ -32,7 +32,7 @@ class _Counting(io.RawIOBase):
 
 
 class FileCutter:
-    """Hands out a task's rows, a file's worth at a time. `ratio` is the file's bytes for a byte of rows."""
+    """Hands out a task's rows, a file's worth at a time. `_ratio` is bytes of file per byte of rows."""
 
     def __init__(self, writer: Writer, limit_bytes: int) -> None:
         self._writer, self._limit_bytes = writer, limit_bytes
