@@ -98,12 +98,14 @@ class Flow:
 
     If they are `partitioned_by` a key, they are at one point, partitioned and sorted as a shuffle by that key
     would leave them. `input_bytes` is the size of the files that they come from, or None if an operator since
-    could have added records.
+    could have added records. The flow `has_fixed_key` if no function can change that key in place, as in
+    `(key, result)` tuples.
     """
 
     points: tuple[Point, ...]
     partitioned_by: Selector | None = None
     input_bytes: int | None = None
+    has_fixed_key: bool = False
 
 
 @dataclass(frozen=True, slots=True)

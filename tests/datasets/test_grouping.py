@@ -280,11 +280,11 @@ def test_parquet_that_cannot_stay_in_columns_fails_as_its_records_do(tmp_path):
 def test_records_that_are_already_partitioned_are_not_shuffled(tmp_path):
     rows = [{"k": n % 70, "j": n % 2, "n": n} for n in range(200)]
     data = from_files(tmp_path / "in", rows)
-    firsts = data.distinct("k").filter(lambda row: row["n"] % 3)
+    firsts = data.filter(lambda row: row["k"] % 3).distinct("k")
     cases = {
         "distinct": firsts.group_by("k").sum("n"),
         "reduce": firsts.group_by("k").reduce(listed, "n"),
-        "fold": data.group_by("k").count().distinct(0),
+        "fold": data.group_by("k").count().filter(lambda pair: pair[1] > 2).distinct(0),
         "names": data.group_by(["k", "j"]).aggregate(n=agg.count()).group_by(["k", "j"]).max("n"),
     }
     for dataset in cases.values():
@@ -295,13 +295,33 @@ def test_records_that_are_already_partitioned_are_not_shuffled(tmp_path):
 
 
 @pytest.mark.parametrize("change", [lambda k: k // 2, lambda k: 0])
-def test_a_filter_that_changes_the_key_gives_no_wrong_answer(change, tmp_path):
-    data = from_files(tmp_path / "in", [{"k": n} for n in range(50)]).distinct("k")
-    counts = data.filter(lambda row: not row.update(k=change(row["k"]))).group_by("k").count()
+def test_a_filter_may_change_the_key_of_partitioned_records(change, tmp_path):
+    def changing(row):
+        row["k"] = change(row["k"])
+        return True
+
+    data = from_files(tmp_path / "in", [{"k": n} for n in range(50)])
+    firsts, counted = data.distinct("k"), data.group_by("k").aggregate(n=agg.count())
+    expected = Counter(map(change, range(50)))
+    for changed in (firsts.filter(changing), counted.split(changing)[0]):
+        counts = changed.group_by("k").count()
+        whole = everywhere(counts)
+        assert dict(whole) == expected
+        assert computed(counts.limit(1), reducers=20) == whole[:1]
+        matches = changed.join(data, "k").map(lambda match: match[1]["k"])
+        assert Counter(computed(matches, reducers=3)) == expected
+
+
+def test_a_key_function_that_changes_its_answer_is_refused_where_no_shuffle_follows(tmp_path):
+    def halving(row):
+        row["k"] //= 2
+        return row["k"]
+
+    data = from_files(tmp_path / "in", [{"k": n} for n in range(50)])
     with pytest.raises(
         mr.JobFailed, match=r"count\(\) at test_grouping.py, line \d+ found keys that have changed"
     ):
-        computed(counts, reducers=3)
+        computed(data.distinct(halving).group_by(halving).count(), reducers=3)
 
 
 def fails_on_b(key, values):

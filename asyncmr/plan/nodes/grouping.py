@@ -35,7 +35,7 @@ class ByKey(Node):
     finishing  turns each key's values into results
 
     `key_of_results` selects the key from a result, if it is still there. A later operator on the same key
-    then needs no shuffle.
+    then needs no shuffle. The operator `gives_pairs` if its results are `(key, result)` tuples.
     """
 
     keying: KeyBy
@@ -44,6 +44,7 @@ class ByKey(Node):
     sink: ShuffleSink = field(default_factory=ShuffleSink)
     source: ShuffleSource = field(default_factory=ShuffleSource)
     key_of_results: Selector | None = None
+    gives_pairs: bool = False
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
         (flow,) = flows
@@ -64,7 +65,8 @@ class ByKey(Node):
             )
         input_bytes = None if isinstance(self.finishing, ReduceGroups) else flows[0].input_bytes
         finished = builder.add(grouped, self.finishing, self.origin.call)
-        return Flow((finished,), self.key_of_results, ONE_RECORD_BYTES if key is None else input_bytes)
+        input_bytes = ONE_RECORD_BYTES if key is None else input_bytes
+        return Flow((finished,), self.key_of_results, input_bytes, has_fixed_key=self.gives_pairs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +82,7 @@ class GroupedBy:
     def fold(self, name: str, value: Selection) -> Node:
         aggregate = Aggregate.of(name, value)
         node = _aggregating(self.parent, Origin.of_caller(f"{self}.{aggregate}"), self.key, [aggregate])
-        return replace(node, key_of_results=Selector(fields=(0,)))
+        return replace(node, key_of_results=Selector(fields=(0,)), gives_pairs=True)
 
     def aggregate(self, aggregates: Mapping[str, Aggregate]) -> Node:
         _check_aggregates(aggregates)

@@ -27,8 +27,9 @@ _MAX_SHARING_POINTS = 15
 class Narrow(Node):
     """An operator that is fused into its parent's stage. Two flags say what stays known of the records.
 
-    If it `only_drops` records and changes none, they stay partitioned as they were. Unless it `may_add`
-    records, the size of their input files remains a guess at their size.
+    If it `only_drops` records, they stay partitioned as they were, provided that its function cannot change
+    their key in place. Unless it `may_add` records, the size of their input files remains a guess at
+    their size.
     """
 
     operator: Operator
@@ -44,7 +45,7 @@ class Narrow(Node):
                 max(stage.needs.cpus, self.needs.cpus), max(stage.needs.gpus, self.needs.gpus)
             )
         applied = builder.apply(flow, self.operator, self.origin.call)
-        if self.only_drops:
+        if self.only_drops and flow.has_fixed_key:
             return replace(flow, points=applied.points)
         return applied if self.may_add else replace(applied, input_bytes=flow.input_bytes)
 
@@ -100,12 +101,12 @@ def flat_map(
 
 def keep_if(parent: Node, fn: Callable[..., Any], concurrency: int) -> Node:
     origin = _origin_of_calls("filter", fn, concurrency)
-    return Narrow((parent,), origin, Filter(fn, origin, concurrency), only_drops=True)
+    return Narrow((parent,), origin, Filter(fn, origin, concurrency), only_drops=True, may_add=False)
 
 
 def split(parent: Node, fn: Callable[..., Any], concurrency: int) -> tuple[Node, Node]:
     origin = _origin_of_calls("split", fn, concurrency)
-    both = Narrow((parent,), origin, SplitInTwo(fn, origin, concurrency), only_drops=True)
+    both = Narrow((parent,), origin, SplitInTwo(fn, origin, concurrency), only_drops=True, may_add=False)
     return OneSide((both,), origin, True, "where it is true"), OneSide((both,), origin, False, "the rest")
 
 

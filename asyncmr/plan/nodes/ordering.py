@@ -114,7 +114,7 @@ class RandomSample(Node):
             for point, position in _with_positions(builder, flow)
         )
         input_bytes = None if flow.input_bytes is None else ceil(flow.input_bytes * self.fraction)
-        return Flow(points, flow.partitioned_by, input_bytes)
+        return replace(flow, points=points, input_bytes=input_bytes)
 
 
 @dataclass(frozen=True, eq=False)

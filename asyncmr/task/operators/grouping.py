@@ -39,15 +39,14 @@ class GroupInPlace(Operator):
 
 
 def checked_partition(attempt: RunningAttempt, origin: Origin, blocks: Iterable[Block]) -> Iterator[Block]:
-    """The blocks, which should be the task's partition in hash order. A filter may have changed a key."""
+    """The blocks, which should be the task's partition in hash order."""
     order = hash_order.OrderCheck(attempt.run.assignment.number, attempt.spec.tasks)
     for block in filter(len, blocks):
         if not order.goes_on_with(block.keys):
             attempt.blamed, attempt.function, attempt.is_pipeline = None, "", True
             raise ContractError(
-                f"{origin} found keys that have changed since they were shuffled. Either a filter changes "
-                "the key of its record, which only a map may do, or the key function gives other results "
-                "each time"
+                f"{origin} found keys that have changed since they were shuffled: a key function must "
+                "give the same result each time, and leave its record as it is"
             )
         yield block
         del block
