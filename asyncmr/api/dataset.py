@@ -133,7 +133,7 @@ class Dataset(Computable, Generic[T]):
         """The records of each key, to be counted, aggregated or reduced."""
         return Grouping(grouping.group_by(self.node, key))
 
-    def aggregate(self, **aggregates: Aggregate) -> "Dataset[dict[str, Any]]":
+    def aggregate(self, /, **aggregates: Aggregate) -> "Dataset[dict[str, Any]]":
         """One dict, with each of `mr.agg.count()`, `.sum(value)` and the rest over all records."""
         return Dataset(grouping.aggregate_all(self.node, aggregates))
 
@@ -255,7 +255,7 @@ class Grouping(Generic[K, T]):
     def mean(self, value: "Of[T]" = None) -> Dataset[tuple[K, Any]]:
         return Dataset(self._groups.fold("mean", value))
 
-    def aggregate(self, **aggregates: Aggregate) -> Dataset[dict[str, Any]]:
+    def aggregate(self, /, **aggregates: Aggregate) -> Dataset[dict[str, Any]]:
         """A dict for each group: the key under its fields' names, or under "key", and each aggregate."""
         return Dataset(self._groups.aggregate(aggregates))
 

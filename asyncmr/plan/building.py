@@ -235,7 +235,8 @@ class PlanBuilder:
         for point in flow.points:
             stage = point.stage
             label = f"write {name!r}" if name else "write"
-            point.sinks.append(Exit(OutputSink(len(self._outputs), stage.outputs), label))
+            role = f"writer of {name!r}" if name else "writer"
+            point.sinks.append(Exit(OutputSink(len(self._outputs), stage.outputs, role), label))
             sinks.append((stage.id, stage.outputs))
             stage.outputs += 1
         self._outputs.append((name, writer, sinks))

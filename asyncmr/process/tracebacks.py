@@ -1,18 +1,21 @@
 """An exception as its user wants to see it: their own frames, under their own file names."""
 
+import contextlib
 import os
 import traceback
 
 from asyncmr.errors import AsyncmrError, ContractError
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# An error that is raised as a `with` block of ours ends passes through contextlib.
+_NOT_THE_USERS = (PACKAGE_FOLDER, contextlib.__file__)
 _MAX_CHARACTERS = 8000
 
 
 def has_user_frames(error: BaseException) -> bool:
     frames = traceback.extract_tb(error.__traceback__)
     return any(
-        not frame.filename.startswith(PACKAGE_FOLDER) and "/pyarrow/" not in f"/{frame.filename}"
+        not frame.filename.startswith(_NOT_THE_USERS) and "/pyarrow/" not in f"/{frame.filename}"
         for frame in frames
     )
 

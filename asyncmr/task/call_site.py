@@ -105,7 +105,7 @@ class CallMark:
 
     def for_crash_note(self) -> BadRecord:
         """Only a record of the task's input can be skipped after a crash."""
-        return (self.source or self).describe(exactly=False)
+        return (self.source if self.source and self.position != NO_POSITION else self).describe(exactly=False)
 
 
 class CallSite:
@@ -158,7 +158,7 @@ class CallSite:
 
     def giving(self, start: Callable[[], Iterator[Any]]) -> Stream:
         """A stream of what `start()` yields, which must finish with each record before it takes the next."""
-        return RecordStream(start, self.stream.follows_cursor)
+        return RecordStream(start, self.stream.follows_cursor, self.stream.earlier_input)
 
     def records(self, one_at_a_time: bool = True) -> Iterator[Any]:
         """The operator's input.
@@ -175,7 +175,10 @@ class CallSite:
 
     def source(self) -> Mark | None:
         """Where in the task's input the record that was taken last comes from."""
-        return self.attempt.in_hand() if self.stream.follows_cursor else None
+        if self.stream.follows_cursor:
+            return self.attempt.in_hand()
+        earlier = self.stream.earlier_input()
+        return earlier and (self.attempt.blamed or earlier)  # An async call may have read ahead.
 
     def mark(self, record: Any) -> CallMark:
         return CallMark(self.origin, record, None if record is NO_RECORD else self.source())
@@ -297,6 +300,9 @@ class _Maps(Stream):
     @property
     def follows_cursor(self) -> bool:
         return self.steps[0][1].stream.follows_cursor
+
+    def earlier_input(self) -> Mark | None:
+        return self.steps[0][1].stream.earlier_input()
 
     def records(self) -> Iterator[Any]:
         records = self.steps[0][1].records()

@@ -17,6 +17,7 @@ from asyncmr import columns
 from asyncmr.formats.base import Batch
 from asyncmr.shuffle import key_rule, keys
 from asyncmr.shuffle.block import Block
+from asyncmr.task.attempt import Mark
 
 
 def blocks_of(pairs: Iterator[Any]) -> Iterator[Block]:
@@ -46,6 +47,10 @@ class Stream(ABC):
         """
         return False
 
+    def earlier_input(self) -> Mark | None:
+        """For records that were put aside: where the one that was given last comes from, if that is known."""
+        return None
+
     @property
     def is_columnar(self) -> bool:
         """Whether `batches` costs less than `records`."""
@@ -72,6 +77,10 @@ class RecordStream(Stream):
 
     start: Callable[[], Iterator[Any]]
     keeps_step: bool = False
+    trace: Callable[[], Mark | None] | None = None
+
+    def earlier_input(self) -> Mark | None:
+        return self.trace() if self.trace else None
 
     @property
     def follows_cursor(self) -> bool:

@@ -203,6 +203,65 @@ def test_a_writers_error_is_no_operators_and_skips_nothing(words, tmp_path):
     assert "map" not in str(failure.value).replace(str(tmp_path), "")
 
 
+@pytest.mark.parametrize("writer", [mr.jsonl(), mr.parquet(), mr.csv(partition_by=["word"])], ids=repr)
+def test_a_writers_error_names_its_output_and_no_step_of_ours(words, writer, tmp_path):
+    rows = words.map(lambda word: {"word": word, "n": object() if word == BAD else 1})
+    for dataset in (rows, rows.sort("word")):
+        with mr.Cluster.sequential(), pytest.raises(mr.JobFailed) as failure:
+            mr.write(tmp_path / "out", {"good": words, "bad": dataset.to(writer)})
+        assert "In the writer of 'bad': mr." in str(failure.value)
+        assert "<object object" in str(failure.value)
+        assert "Traceback" not in str(failure.value)
+
+
+class Picky(mr.Writer):
+    def write(self, records, file):
+        for word in records:
+            raising(ValueError, word)
+
+
+def test_a_users_writer_is_blamed_for_its_own_errors_alone(words, tmp_path):
+    with mr.Cluster.sequential():
+        with pytest.raises(mr.JobFailed, match=r"in.txt, line 7, in the writer: '13'") as failure:
+            words.write(tmp_path / "out", Picky())
+        assert "--skip-bad-records" not in str(failure.value)
+        with pytest.raises(mr.JobFailed, match=r"in.txt, line 7, in map\(raising\)"):
+            words.map(partial(raising, KeyError)).write(tmp_path / "out", Picky())
+
+
+@pytest.mark.parametrize("awaits", [False, True])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "split"])
+def test_a_failure_on_the_second_side_of_a_split_names_the_input_line(words, kind, awaits):
+    async def is_short(word):
+        return len(word) == 1
+
+    short, long = words.split(is_short if awaits else lambda word: len(word) == 1)
+    failing = operators(partial(raising, ValueError))[kind](long.map(str.strip))
+    line = 6 if kind == "map_batches" else 7
+    for first in (short, short.map_split(lambda words: islice(words, 1))):
+        assert f"in.txt, line {line}, in {kind.split()[0]}(" in failure_of({"a": first, "b": failing})
+
+
+def test_the_second_side_names_its_line_in_a_later_file_and_after_unreadable_ones(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.jsonl").write_text("1\n2\n")
+    (tmp_path / "in/b.jsonl").write_text("3\n{\n4\n0\n6\n")
+    odd, even = mr.read(tmp_path / "in").split(lambda n: n % 2)
+    with mr.Cluster.sequential(maps=1, skip_bad_records=2):
+        mr.write(tmp_path / "out", {"odd": odd, "even": even.map(lambda n: 1 / n)})
+    listed = (tmp_path / "out/_skipped.jsonl").read_text()
+    assert "line 4, in map(<lambda>)" in listed
+
+
+def test_a_value_that_cannot_be_counted_as_distinct_is_named_or_skipped(tmp_path):
+    rows = mr.items([("a", 1), ("a", [2]), ("a", 3), ("b", [4])])
+    counted = rows.group_by(0).aggregate(rows=mr.agg.count(), kinds=mr.agg.count_distinct(1))
+    assert "on a value given to group_by(0).aggregate(rows, kinds) at test_failures.py" in failure_of(counted)
+    records, _, skipped = outcome(counted, tmp_path / "out")
+    assert records == [{"key": "a", "rows": 2, "kinds": 2}]
+    assert [each["record"] for each in skipped] == ["[2]", "[4]"]
+
+
 async def written(dataset, folder):
     async with mr.Cluster.sequential(skip_bad_records=100) as cluster:
         await cluster.compute(dataset.to(mr.lines()), folder)

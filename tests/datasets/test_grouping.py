@@ -406,3 +406,7 @@ def test_a_failure_names_its_operator_and_can_be_skipped(name, tmp_path):
 def test_a_wrong_argument_is_refused_at_once(build, message, tmp_path):
     with pytest.raises(mr.UsageError, match=message):
         build(from_files(tmp_path / "in", []))
+
+
+def test_an_aggregate_may_be_called_self():
+    assert computed(mr.items("aa").group_by().aggregate(self=agg.count())) == [{"key": "a", "self": 2}]

@@ -135,3 +135,10 @@ def test_a_batch_or_a_result_of_the_wrong_shape_is_explained(tmp_path, records, 
     with pytest.raises(mr.JobFailed, match=message) as failure:
         computed(from_files(tmp_path / "in", records).map_batches(function, 2), maps=1)
     assert "map_batches(<lambda>) at test_map_batches.py" in str(failure.value)
+
+
+def test_a_size_may_be_a_numpy_integer():
+    assert computed(mr.items("abc").repartition(1).map_batches(lambda b: [b], np.int64(2), "list")) == [
+        ["a", "b"],
+        ["c"],
+    ]

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 from asyncmr.errors import UsageError
@@ -81,9 +82,7 @@ class Union(Node):
 
 
 def needs_of(cpus: int, gpus: int) -> Needs:
-    _check_number("cpus", cpus, 1, _MAX_NEEDS)
-    _check_number("gpus", gpus, 0, _MAX_NEEDS)
-    return Needs(cpus, gpus)
+    return Needs(_check_number("cpus", cpus, 1, _MAX_NEEDS), _check_number("gpus", gpus, 0, _MAX_NEEDS))
 
 
 def map_each(parent: Node, fn: Callable[..., Any], concurrency: int, needs: Needs) -> Node:
@@ -118,7 +117,7 @@ def try_map(parent: Node, fn: Callable[..., Any], concurrency: int) -> tuple[Nod
 
 def map_batches(parent: Node, fn: Callable[..., Any], size: int | None, format: str, needs: Needs) -> Node:
     if size is not None:
-        _check_number("size", size, 1)
+        size = _check_number("size", size, 1)
     if format not in ("arrow", "numpy", "list"):
         raise UsageError(f'format= is "arrow", "numpy" or "list", not {format!r:.100}')
     if _makes_callables(fn):
@@ -192,6 +191,7 @@ def _refuse_async(fn: object, origin: Origin) -> None:
         raise UsageError(f"{origin.call}: the function cannot be an `async def`: use map or flat_map")
 
 
-def _check_number(name: str, given: object, least: int, most: int = 2**31 - 1) -> None:
-    if not isinstance(given, int) or isinstance(given, bool) or not least <= given <= most:
+def _check_number(name: str, given: object, least: int, most: int = 2**31 - 1) -> int:
+    if not isinstance(given, Integral) or isinstance(given, bool) or not least <= int(given) <= most:
         raise UsageError(f"{name}= is a whole number from {least} to {most:,}, not {given!r:.100}")
+    return int(given)

@@ -12,7 +12,7 @@ from asyncmr import columns
 from asyncmr.columns.kinds import tagged
 from asyncmr.columns.text import Numbers
 from asyncmr.errors import ContractError
-from asyncmr.shuffle import keys
+from asyncmr.shuffle import key_rule, keys
 from asyncmr.shuffle.block import Block
 from asyncmr.task import bad_records
 from asyncmr.task.aggregates import measures
@@ -77,9 +77,18 @@ class TakeMeasures(Operator):
     aggregation: Aggregation
 
     def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
-        return BlockStream(lambda: (self._measured(attempt, block) for block in stream.blocks()))
+        return BlockStream(lambda: filter(len, (self._measured(attempt, block) for block in stream.blocks())))
 
     def _measured(self, attempt: RunningAttempt, block: Block) -> Block:
+        try:
+            return self._measures_of(block)
+        except ContractError as error:
+            good = self._without_unsortable(attempt, block)
+            if len(good) == len(block):
+                self.aggregation.fail(attempt, _unsortable(error), None)
+        return self._measured(attempt, good) if len(good) else good
+
+    def _measures_of(self, block: Block) -> Block:
         selected, taken = measures.members(block.values, self.aggregation.selected), []
         for measure in self.aggregation.measures:
             if measure.value is None:
@@ -87,18 +96,33 @@ class TakeMeasures(Operator):
             elif measure.kind == "count":
                 taken.append(pa.array(measures.is_present(selected[measure.value]).astype(np.int64)))
             elif measure.needs_sorting:
-                taken.append(self._sortable(attempt, selected[measure.value]))
+                taken.append(keys.checked(selected[measure.value]))
             else:
                 taken.append(selected[measure.value])
         return Block(block.keys, measures.as_one_column(taken))
 
-    def _sortable(self, attempt: RunningAttempt, values: pa.Array) -> pa.Array:
-        try:
-            values = keys.checked(values)
-        except ContractError as error:
-            refusal = ContractError(f"count_distinct and quantile compare values as keys, and {error}")
-            self.aggregation.fail(attempt, refusal, None)
-        return values
+    def _without_unsortable(self, attempt: RunningAttempt, block: Block) -> Block:
+        """A record whose value cannot be compared as a key fails, or is skipped, as one with a bad key is."""
+        aggregation, errors = self.aggregation, dict[int, tuple[Any, Exception]]()
+        selected = measures.members(block.values, aggregation.selected)
+        for measure in aggregation.measures:
+            if measure.needs_sorting and measure.value is not None:
+                for row, value in enumerate(columns.records(selected[measure.value])):
+                    try:
+                        key_rule.plain(value)
+                    except ContractError as error:
+                        errors.setdefault(row, (value, _unsortable(error)))
+        for _, (value, refusal) in sorted(errors.items()):
+            mark = _GroupMark(f"a value given to {aggregation.origin}", show(value))
+            if not bad_records.may_skip(attempt, refusal):
+                aggregation.fail(attempt, refusal, mark)
+            skipped = BadRecord(mark.position, mark.place, mark.key, traceback=str(refusal))
+            bad_records.leave_out_within_limit(attempt, skipped)
+        return block.take(np.delete(np.arange(len(block)), list(errors)))
+
+
+def _unsortable(error: ContractError) -> ContractError:
+    return ContractError(f"count_distinct and quantile compare values as keys, and {error}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ from asyncmr.formats.documents import Documents
 from asyncmr.formats.files import Files
 from asyncmr.formats.pairs import Pairs
 from asyncmr.task import bad_records
-from asyncmr.task.attempt import Mark, RunningAttempt
+from asyncmr.task.attempt import NO_POSITION, Mark, RunningAttempt
 from asyncmr.task.call_site import CallMark, CallSite, Shown
 from asyncmr.task.context import PerSlot
 from asyncmr.task.operators import batch_formats
@@ -244,7 +244,7 @@ def _crash_suspects(
 ) -> BadRecord | None:
     """What to note while the batch is in hand. If it has crashed before, first try each row alone."""
     attempt, first = site.attempt, rows.source(0)
-    if first is None:
+    if first is None or first.position == NO_POSITION:
         return _mark(site, rows, 0, len(rows)).describe() if bad_records.is_hunting(attempt) else None
     last = rows.source(len(rows) - 1)
     count = (last.position + 1 if last else attempt.position()) - first.position

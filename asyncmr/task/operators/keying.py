@@ -91,9 +91,7 @@ class KeyBy(Operator):
         site = CallSite(attempt, self.origin, records, self._selectors())
         if self.key == Selector() and value in (None, Selector()):
             rest = yield from _while_short_text(site.records(), are_values=value is not None)
-            site = CallSite(
-                attempt, self.origin, RecordStream(lambda: rest, records.follows_cursor), self._selectors()
-            )
+            site = CallSite(attempt, self.origin, site.giving(lambda: rest), self._selectors())
         selection = compile_selection((key, value))
         if site.is_skipping:
             pairs = site.map(lambda record: self._checked(*selection.select(record))).records()

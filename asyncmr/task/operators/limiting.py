@@ -100,7 +100,7 @@ def first_of(stream: Stream, n: int) -> Stream:
         return RecordStream(lambda: iter(()))
     if stream.is_columnar:
         return ColumnStream(lambda: first_rows(stream.batches(), n))
-    return RecordStream(lambda: islice(stream.records(), n), stream.follows_cursor)
+    return RecordStream(lambda: islice(stream.records(), n), stream.follows_cursor, stream.earlier_input)
 
 
 def first_rows(batches: Iterable[Any], n: int) -> Iterator[Any]:

@@ -93,7 +93,9 @@ class SidedStream(Stream):
 
 def one_side(pairs: Stream, side: bool) -> Stream:
     return RecordStream(
-        lambda: (record for its_side, record in pairs.records() if its_side is side), pairs.follows_cursor
+        lambda: (record for its_side, record in pairs.records() if its_side is side),
+        pairs.follows_cursor,
+        pairs.earlier_input,
     )
 
 

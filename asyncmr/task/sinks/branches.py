@@ -21,9 +21,10 @@ import pyarrow as pa
 from asyncmr import columns
 from asyncmr.shuffle import spill
 from asyncmr.shuffle.block import Block
-from asyncmr.task.attempt import RunningAttempt
+from asyncmr.task.attempt import NO_POSITION, Mark, RunningAttempt
 from asyncmr.task.operators.narrow import Side, SidedStream
 from asyncmr.task.program import Operator, Sink, held_bytes, through
+from asyncmr.task.sources.files import SplitReader
 from asyncmr.task.spool import Spool
 from asyncmr.task.streams import ColumnStream, RecordStream, Stream, as_column
 from asyncmr.wire.execution import Segment
@@ -73,21 +74,37 @@ class Branches(Sink):
 
 
 def _take_sides(attempt: RunningAttempt, stream: SidedStream, first: Branch, second: Branch) -> None:
-    pairs, kept = stream.records(), Spool()
+    """Each record of the second side is kept with the position of its input, for an error to name."""
+    pairs, kept, position = stream.records(), Spool(), NO_POSITION
+    files = (
+        attempt.cursor if isinstance(attempt.cursor, SplitReader) and stream.pairs.follows_cursor else None
+    )
+
+    def in_hand() -> int:
+        if files is None:
+            return NO_POSITION
+        return attempt.blamed.position if attempt.blamed else files.position() - 1
 
     def of_first() -> Iterator[Any]:
         for side, record in pairs:
             if side:
                 yield record
             else:
-                kept.append(record)
+                kept.append((in_hand(), record))
 
     def of_second() -> Iterator[Any]:
         """If the first has stopped early, there are more to come."""
-        return chain(attempt.stepping(kept), (record for side, record in pairs if not side))
+        nonlocal position
+        later = ((in_hand(), record) for side, record in pairs if not side)
+        for placed in chain(attempt.stepping(kept), later):
+            position = placed[0]
+            yield (placed[1], placed := None)[0]  # It may be large, and so may the next.
 
-    first.take(attempt, RecordStream(of_first, stream.pairs.follows_cursor))
-    second.take(attempt, RecordStream(of_second))
+    def trace() -> Mark | None:
+        return files.mark_earlier(position) if files and position != NO_POSITION else None
+
+    first.take(attempt, RecordStream(of_first, stream.pairs.follows_cursor, stream.pairs.earlier_input))
+    second.take(attempt, RecordStream(of_second, trace=trace))
 
 
 class _SharedBatches:

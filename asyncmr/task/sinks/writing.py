@@ -22,7 +22,8 @@ from asyncmr.task.program import Sink
 from asyncmr.task.sinks import partitioning
 from asyncmr.task.sinks.evidence import Evidence, digest_of, file_writer
 from asyncmr.task.sinks.file_sizes import FileCutter
-from asyncmr.task.streams import Stream
+from asyncmr.task.sinks.writer_errors import WatchedWriter
+from asyncmr.task.streams import ColumnStream, RecordStream, Stream
 from asyncmr.wire.attempts import StagedFile, Written
 
 _MAX_FILES = 100_000
@@ -50,12 +51,30 @@ class TimedStream(StagedStream):
 
 @dataclass(frozen=True, slots=True)
 class OutputSink(Sink):
-    """Writes to the job's output numbered `output`. `place` numbers it among its stage's output sinks."""
+    """Writes to the job's output numbered `output`. `place` numbers it among its stage's output sinks.
+
+    `role` is what an error calls a dataset's writer. A job's errors are put down to its function.
+    """
 
     output: int = 0
     place: int = 0
+    role: str = ""
 
     def take(self, attempt: RunningAttempt, stream: Stream) -> None:
+        if not self.role:
+            self._write(attempt, stream)
+            return
+        watched = WatchedWriter(attempt, file_writer(attempt.writers[self.output]), self.role, stream)
+        try:
+            self._write(
+                attempt,
+                ColumnStream(watched.batches) if stream.is_columnar else RecordStream(watched.records),
+            )
+        except Exception as error:
+            watched.blame(error)
+            raise
+
+    def _write(self, attempt: RunningAttempt, stream: Stream) -> None:
         parts, before = _Parts(attempt, self), attempt.counts.setdefault("output_records", 0)
         if stream.is_columnar:
             parts.add_batches(attempt.timed("user code", stream.batches()))

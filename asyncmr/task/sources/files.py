@@ -1,11 +1,12 @@
 """A task's splits of the input files: their records, and which of them is in hand."""
 
 import pickle
+from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, groupby
-from operator import length_hint
+from operator import itemgetter, length_hint
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from asyncmr.formats.lines import Lines
 from asyncmr.formats.pairs import Pairs
 from asyncmr.process import progress
 from asyncmr.task import bad_records
-from asyncmr.task.attempt import RunningAttempt, show
+from asyncmr.task.attempt import NO_POSITION, RunningAttempt, show
 from asyncmr.task.program import Operator, Source, TaskSplits, through
 from asyncmr.task.streams import ChainedStream, Stream
 from asyncmr.wire.attempts import BadRecord
@@ -131,6 +132,8 @@ class SplitReader:
         self._index = self._position = 0  # Where the chunk in hand starts, in its split and in the task.
         self._chunk: Any = []
         self._iterator: Iterator[Any] | None = None
+        # The position, reader, split and index at which each run of readable records starts.
+        self._runs: list[tuple[int, Reader, Split, int]] = []
 
     def stream(self) -> Stream:
         """Neighbouring splits with the same operators run as one, so `map_split` is called once."""
@@ -176,6 +179,7 @@ class SplitReader:
             reader = self.feeds[feed].reader
             self._reader = reader.skipping_bad_records() if bad_records.is_skipping(attempt) else reader
             self._split, self._index, self._read_bytes_before = split, 0, progress.current.read_bytes
+            self._start_run()
             attempt.progress.path = split.path
             attempt.file_read_as_lines = split.path if type(reader) is Lines else ""
             try:
@@ -203,7 +207,17 @@ class SplitReader:
         record = replace(self._mark(0, unreadable.text).describe(), traceback=unreadable.problem)
         self._attempt.count("map_input_records", 1)
         self._index += 1
+        self._start_run()
         bad_records.leave_out_within_limit(self._attempt, record)
+
+    def _start_run(self) -> None:
+        assert self._reader is not None and self._split is not None
+        self._runs.append((self._position, self._reader, self._split, self._index))
+
+    def mark_earlier(self, position: int) -> RecordMark:
+        """The place of a record that is no longer at hand, and that it is too late to skip."""
+        start, reader, split, index = self._runs[bisect_right(self._runs, position, key=itemgetter(0)) - 1]
+        return RecordMark(reader, split, index + position - start, NO_POSITION, None)
 
     def position(self) -> int:
         return self._position + len(self._chunk) - length_hint(self._iterator)
