@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from asyncmr.master.routes import Routes
 from asyncmr.master.runtime import Master
@@ -12,8 +13,7 @@ from asyncmr.wire.http.calling import open_session
 from asyncmr.wire.http.serving import application, listening, url_of
 
 
-@dataclass(frozen=True, slots=True)
-class MasterConfig:
+class MasterConfig(Struct, frozen=True):
     access: Access
     state_dir: str | None
     host: str = "127.0.0.1"

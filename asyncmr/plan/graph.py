@@ -7,6 +7,8 @@ is given.
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from msgspec import Struct
+
 from asyncmr.formats.base import Writer
 from asyncmr.plan.inputs import ListedInput
 from asyncmr.task.job_stages import JobStage
@@ -36,8 +38,7 @@ class FromFiles:
         return sum(file.size_bytes for each in self.inputs for file in each.files)
 
 
-@dataclass(frozen=True, slots=True)
-class LaterWave:
+class LaterWave(Struct, frozen=True):
     """The tasks of the wave numbered `wave`, of the files that the stage `first` has begun to read."""
 
     first: int
@@ -56,15 +57,13 @@ class FromShuffle:
     size_bytes: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class SameAs:
+class SameAs(Struct, frozen=True):
     """As many tasks as an earlier stage has."""
 
     stage: int
 
 
-@dataclass(frozen=True, slots=True)
-class SampleOf:
+class SampleOf(Struct, frozen=True):
     """One task, which chooses the ranges of the stage `reducing`; or no task, if there is only one range.
 
     It reads small pieces of the files of the stage `mapping`, or else what comes over its edges.
@@ -87,8 +86,7 @@ class PlannedEdge:
     shuffle: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class PlannedStage:
+class PlannedStage(Struct, frozen=True):
     """`name`, `operators`, `counted`, `cpus` and `gpus` are as in `StageSpec`."""
 
     name: str
@@ -101,8 +99,7 @@ class PlannedStage:
     gpus: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class PlannedOutput:
+class PlannedOutput(Struct, frozen=True):
     """`sinks` are those that write it, in the order of its records.
 
     Each is the number of a stage, and the sink's index among the output sinks of that stage.
@@ -113,8 +110,7 @@ class PlannedOutput:
     sinks: tuple[tuple[int, int], ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     name: str
     stages: tuple[PlannedStage, ...]
     outputs: tuple[PlannedOutput, ...]

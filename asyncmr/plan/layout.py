@@ -1,8 +1,9 @@
 """Lays a plan out for a cluster: each stage's tasks, what they read, and the numbers of their parts."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from asyncmr.errors import UsageError
 from asyncmr.plan import splitting
@@ -15,8 +16,7 @@ from asyncmr.wire.stages import Edge, StageSpec, TaskInput
 _LEAST_PART_DIGITS = 5
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """As `JobSpec` has them."""
 
     stages: list[StageSpec]
@@ -70,8 +70,7 @@ def _files(tasks: FromFiles) -> list[InputFile]:
     return files
 
 
-@dataclass(frozen=True, slots=True)
-class _Load:
+class _Load(Struct, frozen=True):
     """The best guess at the size of a stage's input.
 
     `sizes` has the bytes of each stage from which its records descend, so a loop counts its files once.

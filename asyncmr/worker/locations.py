@@ -3,7 +3,8 @@
 import asyncio
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from asyncmr.wire.http.calling import Gone, MasterLink
 from asyncmr.wire.workers import LOCATION, Locations
@@ -11,8 +12,7 @@ from asyncmr.wire.workers import LOCATION, Locations
 _WAIT_SECONDS = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Location:
+class Location(Struct, frozen=True):
     """The attempt whose shuffle files count for a task, and the worker that holds them."""
 
     attempt: int

@@ -1,54 +1,48 @@
 """What the scheduler wants done. The journal's effects are carried out before any other, or any reply."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from asyncmr.master.scheduler.facts import Fact
 from asyncmr.wire.jobs import JobSpec, Presence
 from asyncmr.wire.workers import Join
 
 
-@dataclass(frozen=True, slots=True)
-class SaveJob:
+class SaveJob(Struct, frozen=True):
     spec: JobSpec
     at: float
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(Struct, frozen=True):
     job: str
     fact: Fact
 
 
-@dataclass(frozen=True, slots=True)
-class ForgetJob:
+class ForgetJob(Struct, frozen=True):
     job: str
 
 
-@dataclass(frozen=True, slots=True)
-class SaveMember:
+class SaveMember(Struct, frozen=True):
     """Store a worker or a client under its `id`. With no `member`, delete it."""
 
     id: str
     member: Join | Presence | None
 
 
-@dataclass(frozen=True, slots=True)
-class Wake:
+class Wake(Struct, frozen=True):
     """A worker has new orders."""
 
     worker: str
 
 
-@dataclass(frozen=True, slots=True)
-class Close:
+class Close(Struct, frozen=True):
     """Commit or clean up a job's output, then call `Scheduler.closed`."""
 
     job: str
 
 
-@dataclass(frozen=True, slots=True)
-class Sweep:
+class Sweep(Struct, frozen=True):
     """Delete a departed client's temporary results, then call `Scheduler.swept`."""
 
     client: str

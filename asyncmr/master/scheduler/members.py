@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from asyncmr.master.scheduler.stage import Attempt, Stage
 from asyncmr.wire.jobs import Presence
 from asyncmr.wire.workers import Heartbeat, Join
@@ -38,8 +40,7 @@ class KnownWorker:
         return self.join.gpus
 
 
-@dataclass(frozen=True, slots=True)
-class LostWorker:
+class LostWorker(Struct, frozen=True):
     """With the attempts that it ran, and the number of finished tasks whose shuffle files it held."""
 
     join: Join
