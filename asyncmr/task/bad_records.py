@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from asyncmr.errors import InputError, JobFailed, MachineError
 from asyncmr.task.attempt import Mark, RunningAttempt
-from asyncmr.task.context import FACTORY_FAILED
+from asyncmr.task.context import is_from_a_factory
 from asyncmr.task.spool import UNCHANGING, is_unchanging
 from asyncmr.wire.attempts import BadRecord, too_many_bad_records
 
@@ -44,7 +44,7 @@ def can_be_a_records_fault(error: BaseException) -> bool:
     """False for an error that any record would meet. Skipping for that would drop the whole input."""
     if isinstance(error, InputError | MachineError | JobFailed | ImportError):
         return False
-    return FACTORY_FAILED not in getattr(error, "__notes__", ())
+    return not is_from_a_factory(error)
 
 
 def may_skip(attempt: RunningAttempt, error: Exception) -> bool:

@@ -19,7 +19,7 @@ from asyncmr.wire.jobs import BUILT_IN_COUNTERS, Counters
 
 MAX_COUNTERS = 1000
 MAX_COUNTER_NAME = 500
-FACTORY_FAILED = "This came from the factory of an mr.per_slot value, so no record is to blame."
+_FACTORY_NOTE = "This came from the factory of an mr.per_slot value, so no record is to blame."
 
 CLOSERS = "closers"
 """The key in `SlotValues` of a list of async functions, which close values when the job is over."""
@@ -211,11 +211,16 @@ def _building() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if FACTORY_FAILED not in getattr(error, "__notes__", ()):
-            error.add_note(FACTORY_FAILED)
+        if not is_from_a_factory(error):
+            vars(error)["_asyncmr_from_a_factory"] = True
+            error.add_note(_FACTORY_NOTE)
         raise
     finally:
         _in_factory.reset(token)
 
 
 per_slot = PerSlot
+
+
+def is_from_a_factory(error: BaseException) -> bool:
+    return "_asyncmr_from_a_factory" in vars(error)
