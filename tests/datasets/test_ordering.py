@@ -134,3 +134,15 @@ def test_a_large_limit_stays_spread_over_tasks(tmp_path, monkeypatch):
 def test_a_wrong_argument_is_refused_at_once(add, message):
     with pytest.raises(mr.UsageError, match=message):
         add(mr.read("in.txt"))
+
+
+def test_a_model_is_not_run_on_a_sample_of_the_files(tmp_path, monkeypatch):
+    class Model:
+        def __call__(self, batch):
+            return batch
+
+    monkeypatch.setattr("asyncmr.plan.nodes.ranges._LEAST_BYTES_TO_MAP_TWICE", 0)
+    (tmp_path / "in.txt").write_text("1\n")
+    lines = mr.read(tmp_path / "in.txt")
+    assert "a sample of the files" in lines.map(int).sort().explain()
+    assert "a sample of the files" not in lines.map_batches(Model).sort().explain()

@@ -6,11 +6,11 @@ them, and a later stage divides what was kept.
 """
 
 from dataclasses import replace
-from functools import partial
 
 from asyncmr.plan.building import Flow, Needs, PlanBuilder, Point, StageDraft
 from asyncmr.plan.graph import FromFiles, FromShuffle, PlannedEdge, SameAs, SampleOf
 from asyncmr.task.batched import Partitioning
+from asyncmr.task.context import PerSlot
 from asyncmr.task.functions import is_async
 from asyncmr.task.sampling import KeptPairs, Sample, SampleOfKept, SamplingSink
 from asyncmr.task.sinks.shuffling import ShuffleSink
@@ -58,10 +58,7 @@ def _can_sample_files(point: Point) -> bool:
     if stage.needs != Needs() or any(edge.kind != "summary" for edge in stage.edges):
         return False
     functions = [part for each in point.operators() for _, part in each.user_parts() if part is not None]
-    if any(
-        is_async(each) or isinstance(each.func if isinstance(each, partial) else each, type)
-        for each in functions
-    ):
+    if any(is_async(each) or isinstance(each, PerSlot) for each in functions):
         return False
     return not functions or stage.tasks.size_bytes >= _LEAST_BYTES_TO_MAP_TWICE
 
