@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -142,3 +143,10 @@ def test_a_size_may_be_a_numpy_integer():
         ["a", "b"],
         ["c"],
     ]
+
+
+def test_a_record_of_another_type_does_not_end_a_batch(tmp_path):
+    (tmp_path / "in.txt").write_text("\na\nb\n\n")
+    rows = mr.read(tmp_path / "in.txt").map(lambda line: {"name": line or None})
+    upper = rows.map_batches(lambda batch: [pc.utf8_upper(batch["name"]).to_pylist()])
+    assert computed(upper, maps=1) == [[None, "A", "B", None]]

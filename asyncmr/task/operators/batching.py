@@ -34,6 +34,7 @@ from asyncmr.task.streams import BlockStream, ColumnStream, Stream, as_column
 from asyncmr.wire.attempts import BadRecord
 
 _ROWS_WITHOUT_SIZE = 8192
+_SCRAP_ROWS, _SCRAP_BYTES = 1024, 64 * 1024
 # Their records are tuples, but their batches have named columns.
 _READERS_OF_TUPLES = (Pairs, Files, Documents)
 
@@ -160,7 +161,7 @@ def _rows_of(site: CallSite, takes_readers_batches: bool, size: int | None) -> I
         return _from_readers(site)
     if site.stream.is_columnar:
         return map(_Rows, map(as_column, filter(len, site.stream.batches())))
-    return _from_records(site, size or _ROWS_WITHOUT_SIZE)
+    return _from_records(site, size) if size else _without_scraps(_from_records(site, _ROWS_WITHOUT_SIZE))
 
 
 def _from_readers(site: CallSite) -> Iterator[_Rows]:
@@ -203,6 +204,24 @@ def _from_records(site: CallSite, count: int) -> Iterator[_Rows]:
             yield _Rows(column, known.get)
         if taken < count:
             return
+
+
+def _without_scraps(pieces: Iterator[_Rows]) -> Iterator[_Rows]:
+    """Join each small piece to the next.
+
+    A column ends where a record of a new type comes. So a first record with a None would be a batch of its
+    own, and that field would have no type there.
+    """
+    held, rows, size_bytes = list[_Rows](), 0, 0
+    for piece in pieces:
+        held.append(piece)
+        rows, size_bytes = rows + len(piece), size_bytes + columns.size_bytes(piece.column)
+        del piece  # It may be large, and so may the next.
+        if rows >= _SCRAP_ROWS or size_bytes >= _SCRAP_BYTES:
+            yield _Rows.joined(held) if len(held) > 1 else held[0]
+            held, rows, size_bytes = [], 0, 0
+    if held:
+        yield _Rows.joined(held)
 
 
 def _of_size(pieces: Iterator[_Rows], size: int) -> Iterator[_Rows]:
