@@ -244,7 +244,7 @@ def test_a_failure_on_the_second_side_of_a_split_names_the_input_line(words, kin
 
 def test_the_second_side_names_its_line_in_a_later_file_and_after_unreadable_ones(tmp_path):
     (tmp_path / "in").mkdir()
-    (tmp_path / "in/a.jsonl").write_text("1\n2\n")
+    (tmp_path / "in/a.jsonl").write_text("1\n2\n" * 5000)
     (tmp_path / "in/b.jsonl").write_text("3\n{\n4\n0\n6\n")
     odd, even = mr.read(tmp_path / "in").split(lambda n: n % 2)
     with mr.Cluster.sequential(maps=1, skip_bad_records=2):

@@ -30,6 +30,7 @@ from asyncmr.task.streams import ColumnStream, RecordStream, Stream, as_column
 from asyncmr.wire.execution import Segment
 
 _MEMORY_BYTES = 512 * 1024
+_POSITIONS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +75,9 @@ class Branches(Sink):
 
 
 def _take_sides(attempt: RunningAttempt, stream: SidedStream, first: Branch, second: Branch) -> None:
-    """Each record of the second side is kept with the position of its input, for an error to name."""
-    pairs, kept, position = stream.records(), Spool(), NO_POSITION
+    """The second side's records are kept with the positions of their inputs, for an error to name."""
+    pairs, kept, kept_positions, position = stream.records(), Spool(), Spool(), NO_POSITION
+    positions: list[int] = []
     files = (
         attempt.cursor if isinstance(attempt.cursor, SplitReader) and stream.pairs.follows_cursor else None
     )
@@ -90,15 +92,23 @@ def _take_sides(attempt: RunningAttempt, stream: SidedStream, first: Branch, sec
             if side:
                 yield record
             else:
-                kept.append((in_hand(), record))
+                kept.append(record)
+                positions.append(in_hand())
+                if len(positions) == _POSITIONS_AT_ONCE:
+                    kept_positions.append(positions)
+                    positions.clear()
 
     def of_second() -> Iterator[Any]:
         """If the first has stopped early, there are more to come."""
         nonlocal position
-        later = ((in_hand(), record) for side, record in pairs if not side)
-        for placed in chain(attempt.stepping(kept), later):
-            position = placed[0]
-            yield (placed[1], placed := None)[0]  # It may be large, and so may the next.
+        all_positions = chain(chain.from_iterable(kept_positions), positions)
+        for record in attempt.stepping(kept):
+            position = next(all_positions)
+            yield (record, record := None)[0]  # It may be large, and so may the next.
+        for side, record in pairs:
+            if not side:
+                position = in_hand()
+                yield record
 
     def trace() -> Mark | None:
         return files.mark_earlier(position) if files and position != NO_POSITION else None
