@@ -1,5 +1,6 @@
 """`mr.items`, and the actions that bring records back or write them."""
 
+import gc
 import itertools
 import json
 import subprocess
@@ -20,6 +21,7 @@ import asyncmr as mr
 from asyncmr.api import fetching
 from asyncmr.plan import items
 from asyncmr.storage.listing import Listing
+from asyncmr.task.attempt import RunningAttempt
 from tests.datasets.running import LAYOUTS
 from tests.user import call  # noqa: F401
 
@@ -279,3 +281,16 @@ def test_values_and_datasets_are_not_taken_for_paths():
         mr.read([1, 2])
     with pytest.raises(mr.UsageError, match=r"not a Dataset.*dataset\.apply\(job\)"):
         mr.run(mr.Job(map=str.split), mr.items(["a"]), "out", sequential=True)
+
+
+def test_the_items_of_finished_tasks_are_freed_at_once():
+    def attempts_alive(_):
+        return sum(type(each) is RunningAttempt for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        first, *_, last = mr.items(range(4)).map(attempts_alive).collect(maps=4)
+    finally:
+        gc.enable()
+    assert last == first
