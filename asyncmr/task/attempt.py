@@ -207,7 +207,7 @@ class RunningAttempt:
     def marker(self) -> object:
         """A value that changes whenever the attempt makes any progress."""
         moved = self.progress.marker(), self.records_written.count, self._taken_again.count
-        return moved, self.counters(), self.cursor.marker() if self.cursor else None
+        return moved, self.counters(), cursor.marker() if (cursor := self.cursor) else None
 
     def switch(self, activity: str) -> str:
         """Charge the time from now on to `activity`; returns the one so far."""

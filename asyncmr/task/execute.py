@@ -48,6 +48,7 @@ def execute(program: Program, attempt: RunningAttempt, interactive: bool = False
             raise
         finished = Finished(_failure(attempt, error))
     attempt.switch("")
+    attempt.cursor = None  # It refers back to the attempt, which would stay until a full collection.
     seconds = time.perf_counter() - started
     outcome = replace(finished.outcome, seconds=seconds, activity_seconds=dict(attempt.activity_seconds))
     return replace(finished, outcome=outcome)

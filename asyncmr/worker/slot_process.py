@@ -84,7 +84,7 @@ class _AttemptRunner:
                     marker := (attempt.run.assignment.id, attempt.marker())
                 ) != last:
                     last = marker
-                    fraction = attempt.cursor.fraction() if attempt.cursor else 0.0
+                    fraction = cursor.fraction() if (cursor := attempt.cursor) else 0.0
                     self._control.sendall(pack(Advance(max(0.0, fraction), attempt.counters())))
 
 
