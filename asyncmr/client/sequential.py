@@ -145,19 +145,21 @@ class _Run:
         return status
 
     def _execute(self, attempt: Attempt) -> Outcome:
-        order, spec = views.assignment(attempt), self._spec
-        os.makedirs(f"{self._scratch}/{stage_folder(order.stage)}", exist_ok=True)
-        self._stages_kept.add(order.stage)
-        prefix = f"{stage_folder(order.stage)}/slot"
+        assignment, spec = views.assignment(attempt), self._spec
+        os.makedirs(f"{self._scratch}/{stage_folder(assignment.stage)}", exist_ok=True)
+        self._stages_kept.add(assignment.stage)
+        prefix = f"{stage_folder(assignment.stage)}/slot"
         run = RunAttempt(
-            order, spec.settings, spec.output, self._scratch, prefix, inputs=self._inputs(attempt)
+            assignment, spec.settings, spec.output, self._scratch, prefix, inputs=self._inputs(attempt)
         )
         running = RunningAttempt(
             run, self._program.writers, CrashNote(), self._step.seeding, self._slot_values
         )
         finished = execute(self._program, running, interactive=True)
         if finished.spilled:
-            self._files.add(order.stage, order.id, prefix, finished.spilled, finished.outcome.shuffle_bytes)
+            self._files.add(
+                assignment.stage, assignment.id, prefix, finished.spilled, finished.outcome.shuffle_bytes
+            )
         return finished.outcome
 
     def _inputs(self, attempt: Attempt) -> tuple[EdgeInput, ...]:

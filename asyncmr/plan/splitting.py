@@ -94,13 +94,18 @@ def choose_maps(input_bytes: int, slots: int, even: bool = False) -> int:
 
 
 def choose_reducers(input_bytes: int, shrinks: bool, budget_bytes: int, slots: int) -> int:
-    """Partitions that sort in memory, in whole waves; but few files for a small job."""
+    """Partitions that sort in memory, in whole waves; but few files for a small job.
+
+    A partition gets at most a sixth of the budget, which leaves room to sort it.
+    A combiner is taken to leave a quarter.
+    """
     partition_bytes = max(8 * _MB, min(_PARTITION_BYTES, budget_bytes // 6)) * (4 if shrinks else 1)
     needed = ceil(input_bytes / partition_bytes)
     # A map's buffer makes a segment for each reducer, and small segments cost more than the cache saves.
     needed = min(needed, max(budget_bytes // _MB, ceil(input_bytes / max(8 * _MB, budget_bytes // 6))))
-    if needed <= slots:
+    if needed <= slots:  # A small job: one reducer a slot, if each gets 256 KB.
         return max(1, min(slots, input_bytes // (_MB // 4)))
+    # Whole waves, up to about 1,000 reducers or four a slot.
     return min(ceil(needed / slots), max(4, 1000 // slots)) * slots
 
 

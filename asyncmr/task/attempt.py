@@ -113,10 +113,10 @@ class RunningAttempt:
         seeding: Seeding,
         slot_values: SlotValues,
     ) -> None:
-        order = run.assignment
-        self.run, self.spec, self.writers, self.crash_note = run, order.spec, writers, crash_note
-        self.scratch_prefix = f"{run.scratch}/attempt-{order.id}-"
-        self.progress = AttemptProgress(order, f"{self.scratch_prefix}extra", seeding, slot_values)
+        assignment = run.assignment
+        self.run, self.spec, self.writers, self.crash_note = run, assignment.spec, writers, crash_note
+        self.scratch_prefix = f"{run.scratch}/attempt-{assignment.id}-"
+        self.progress = AttemptProgress(assignment, f"{self.scratch_prefix}extra", seeding, slot_values)
         self.products = Products()
         self.cursor: Cursor | None = None
         self.counts: Counters = {}  # The built-in counters.
@@ -128,6 +128,7 @@ class RunningAttempt:
         self.suspects: list[BadRecord] = []
         self.retrying: list[int] | None = None
         self.is_tainted = False
+        # A built-in reducer has worked on columns; and, that having failed, it is to go key by key.
         self.has_folded_columns = self.folds_by_key = False
         # For an error's message: a description of the user's function that is running, and the record to
         # blame, if that is not the one which the source read last.

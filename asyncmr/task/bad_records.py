@@ -76,10 +76,12 @@ def admitted(attempt: RunningAttempt, items: Iterable[Any], noting: bool = True)
 
     With `noting`, each item in a stretch where an earlier attempt crashed is written to the crash note.
     """
-    order = attempt.run.assignment
+    assignment = attempt.run.assignment
     if attempt.retrying is not None:
         return _only(attempt, iter(items), attempt.retrying)
-    stretches = [(skip, skip + 1) for skip in order.skips] + list(order.crashed_in if noting else ())
+    stretches = [(skip, skip + 1) for skip in assignment.skips] + list(
+        assignment.crashed_in if noting else ()
+    )
     if not stretches:
         return items
     return chain.from_iterable(_by_stretches(attempt, iter(items), sorted(stretches), noting))

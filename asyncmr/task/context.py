@@ -59,10 +59,12 @@ class AttemptProgress(progress.Progress):
     the `per_slot` values of its job, which outlive the attempt.
     """
 
-    def __init__(self, order: Assignment, folder: str, seeding: Seeding, values: SlotValues) -> None:
+    def __init__(self, assignment: Assignment, folder: str, seeding: Seeding, values: SlotValues) -> None:
         super().__init__()
-        phase = "reduce" if order.spec.reads_partitions else "map"
-        self.task = CurrentTask(order.job, phase, order.number, order.attempt, order.spec.reducers, self)
+        phase = "reduce" if assignment.spec.reads_partitions else "map"
+        self.task = CurrentTask(
+            assignment.job, phase, assignment.number, assignment.attempt, assignment.spec.reducers, self
+        )
         self.folder, self.seeding, self.slot_values = folder, seeding, values
         self.path: str | None = None
         self.counters: Counters = {}

@@ -66,11 +66,11 @@ def _running(attempt: RunningAttempt) -> Iterator[None]:
     thresholds = gc.get_threshold()
     gc.set_threshold(_GC_THRESHOLD)
     shutil.rmtree(attempt.progress.folder, ignore_errors=True)  # A resumed run repeats an attempt.
-    order = attempt.run.assignment
+    assignment = attempt.run.assignment
     try:
         with (
             tracked_in(attempt.progress),
-            attempt.progress.seeding.for_task(f"{order.spec.name} {order.number}"),
+            attempt.progress.seeding.for_task(f"{assignment.spec.name} {assignment.number}"),
         ):
             yield
     finally:

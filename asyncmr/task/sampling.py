@@ -109,6 +109,7 @@ def _boundaries(attempt: RunningAttempt, work: Sample) -> bytes:
     room_bytes = min(_KEPT_BYTES_PER_PIECE * len(pieces), run.settings.budget_bytes // 2)
     share_bytes = max(_SAMPLE_BYTES, room_bytes) // len(pieces)
     stretches = [weight * sum(split.size_bytes for _, split in splits) for splits, weight in pieces]
+    # Some pieces may go unread only if none stands for more than an eighth of a reducer's share.
     may_stop = 8 * reducers * max(stretches) <= sum(stretches)
     found: list[_Sample] = []
     for chosen in _ROUNDS:

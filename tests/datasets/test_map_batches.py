@@ -150,3 +150,10 @@ def test_a_record_of_another_type_does_not_end_a_batch(tmp_path):
     rows = mr.read(tmp_path / "in.txt").map(lambda line: {"name": line or None})
     upper = rows.map_batches(lambda batch: [pc.utf8_upper(batch["name"]).to_pylist()])
     assert computed(upper, maps=1) == [[None, "A", "B", None]]
+
+
+def test_records_with_no_fields_are_not_lost_in_a_batch():
+    empty = mr.items([{}, {}])
+    with pytest.raises(mr.JobFailed, match="the records have no fields"):
+        computed(empty.map_batches(lambda batch: batch, format="numpy"))
+    assert computed(empty.map_batches(lambda batch: batch, format="list")) == [{}, {}]

@@ -45,6 +45,8 @@ def as_numpy(column: pa.Array) -> Any:
     """An array, or a dict of them where Arrow has a `RecordBatch`. The function may change them."""
     batch = as_arrow(column)
     if isinstance(batch, pa.RecordBatch):
+        if not batch.num_columns:  # A dict of no arrays could not say how many records there are.
+            raise ContractError('the records have no fields: give format="list" to take them as they are')
         return dict(zip(batch.schema.names, map(_to_numpy, batch.columns), strict=True))
     return _to_numpy(batch)
 

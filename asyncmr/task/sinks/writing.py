@@ -34,8 +34,10 @@ _Content = Callable[[Callable[[], int]], Iterator[Any]]
 
 class TimedStream(StagedStream):
     def __init__(self, attempt: RunningAttempt, kind: str = "part") -> None:
-        order = attempt.run.assignment
-        super().__init__(attempt.run.output, order.job, f"{order.id}-{kind}-{attempt.files_staged[kind]}")
+        assignment = attempt.run.assignment
+        super().__init__(
+            attempt.run.output, assignment.job, f"{assignment.id}-{kind}-{attempt.files_staged[kind]}"
+        )
         attempt.files_staged[kind] += 1
         self._attempt = attempt
 
