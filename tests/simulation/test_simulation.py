@@ -18,6 +18,11 @@ def test_every_promise_holds_under_every_fault():
     assert FAULT_NAMES | mishaps | outcomes | recovery | shapes <= fired.keys()
 
 
+def test_rare_races_that_a_full_run_has_found():
+    """A worker that recovers while it is set aside; a heartbeat that comes late; a pause after a restart."""
+    assert run_batch([46790, 49821, 60397, 86007])[1] == []
+
+
 def test_a_seed_replays_event_for_event():
     traces = [], []
     for trace in traces:

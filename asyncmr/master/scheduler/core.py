@@ -191,6 +191,7 @@ class Scheduler:
             for job in self.running_jobs.values():
                 for attempt in job.running.values():
                     attempt.state_since = min(now, attempt.state_since + pause)
+                    attempt.status_at = min(now, attempt.status_at + pause)
 
     def _worker(self, worker_id: str, now: float) -> KnownWorker:
         if worker_id not in self.workers:
@@ -207,7 +208,10 @@ class Scheduler:
         self.lost_workers.append(recovery.lose(self._ledger, worker, why, now, planned))
 
     def _advance(self, attempt: Attempt, status: AttemptStatus, now: float) -> None:
-        if status.state != (attempt.status.state if attempt.status else "fetching"):
+        known = attempt.status
+        if known and status.state == known.state and status.seconds < known.seconds:
+            return  # A later heartbeat has overtaken this one.
+        if status.state != (known.state if known else "fetching"):
             attempt.state_since = now - status.seconds
         attempt.status, attempt.status_at, attempt.log = status, now, status.log or attempt.log
         if status.state != "fetching":

@@ -119,7 +119,9 @@ def reason_to_give_up(
     if setbacks.failures >= job.settings.max_attempts:
         return _failure(job, task, setbacks.failures, outcome)
     workers = placement.workers_for(task.stage) if outcome.verdict == "machine" else {}
-    nobody_can = workers and all(each in setbacks.unable for each in workers)
+    # Each must have had its share of the attempts: one that was passed over since may have recovered.
+    share = max(1, job.settings.max_attempts // max(1, len(workers)))
+    nobody_can = workers and all(setbacks.unable.get(each, 0) >= share for each in workers)
     if nobody_can and (refusals := sum(setbacks.unable.values())) >= job.settings.max_attempts:
         return _failure(job, task, refusals, outcome)
     if setbacks.losses >= MAX_LOSSES:
