@@ -9,9 +9,11 @@ parents into its own, with the methods of `PlanBuilder`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from typing import Literal
+
+from msgspec import structs
 
 from asyncmr.formats.base import Writer
 from asyncmr.plan.graph import (
@@ -284,7 +286,7 @@ def _planned(stage: StageDraft, numbers: Sequence[int]) -> PlannedStage:
         stage_name(numbers[stage.id]),
         work,
         tasks,
-        tuple(replace(edge, source=numbers[edge.source]) for edge in stage.edges),
+        tuple(structs.replace(edge, source=numbers[edge.source]) for edge in stage.edges),
         " > ".join(_labels(stage.root))[:300],
         stage.counted,
         stage.needs.cpus,

@@ -4,7 +4,6 @@ The code in it can be pickled at once. `layout` then lists the input, and makes 
 is given.
 """
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -15,8 +14,7 @@ from asyncmr.task.job_stages import JobStage
 from asyncmr.task.program import Program, Work
 
 
-@dataclass(frozen=True, slots=True)
-class FromFiles:
+class FromFiles(Struct, frozen=True):
     """A stage whose tasks are cut from files.
 
     inputs   each has two feeds in the stage's source: see `ListedInput.readers`
@@ -45,8 +43,7 @@ class LaterWave(Struct, frozen=True):
     wave: int
 
 
-@dataclass(frozen=True, slots=True)
-class FromShuffle:
+class FromShuffle(Struct, frozen=True):
     """A task for each partition: as many as the data needs, or `reducers`. A combiner `shrinks` the data.
 
     `size_bytes` is a guess at what the stage gives, where that does not grow with the input.
@@ -77,8 +74,7 @@ Tasks: TypeAlias = FromFiles | LaterWave | FromShuffle | SameAs | SampleOf
 """How a stage gets its tasks."""
 
 
-@dataclass(frozen=True, slots=True)
-class PlannedEdge:
+class PlannedEdge(Struct, frozen=True):
     """From an earlier stage: its shuffle numbered `shuffle`, or its summaries."""
 
     source: int

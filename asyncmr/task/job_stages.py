@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from asyncmr.formats.base import Reader
 from asyncmr.task.batched import Partitioning
 
@@ -28,8 +30,7 @@ class JobFunctions:
     concurrency: int
 
 
-@dataclass(frozen=True, slots=True)
-class JobStage:
+class JobStage(Struct, frozen=True):
     """`feeds` has each reader of the input, with the map that it has in place of the job's, if any."""
 
     role: Literal["sample", "map", "reduce"]

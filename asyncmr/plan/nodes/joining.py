@@ -10,7 +10,9 @@ The first and the third give the same order, and the second another. So the choi
 the sizes of its files alone: never on an option, or on the cluster.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec import structs
 
 from asyncmr.errors import UsageError
 from asyncmr.plan.building import EdgeKind, Flow, PlanBuilder, Point, SentSide, StageDraft
@@ -100,7 +102,7 @@ class _JoinPlanner:
         (point,) = staying.flow.points
         point = self._ready_for(point, moving)
         if isinstance(point.stage.tasks, FromShuffle) and not moving.is_small:
-            point.stage.tasks = replace(point.stage.tasks, shrinks=False)
+            point.stage.tasks = structs.replace(point.stage.tasks, shrinks=False)
         merging = MergeJoin(self._kind, self._send(moving, point.stage), staying.is_right, self._origin)
         label = f"{self._origin.call}: merge, with no shuffle of the {staying.name} side: it is partitioned"
         return self._builder.add(self._keyed(staying, point), merging, label)

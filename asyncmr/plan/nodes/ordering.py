@@ -5,6 +5,8 @@ from functools import partial
 from math import ceil, log
 from numbers import Integral, Real
 
+from msgspec import structs
+
 from asyncmr.errors import UsageError
 from asyncmr.plan.building import Flow, PlanBuilder, Point, StageDraft
 from asyncmr.plan.graph import FromFiles, FromShuffle, LaterWave, PlannedEdge
@@ -85,7 +87,7 @@ def _waves(builder: PlanBuilder, point: Point) -> list[Point]:
         return [point]
     file_count = sum(len(each.files) for each in files.inputs)
     scale = max(1, files.size_bytes / _TWO_WAVES_BYTES, file_count / _TWO_WAVES_FILES)
-    first.tasks = files = replace(files, waves=2 + ceil(log(scale, WAVE_GROWTH)))
+    first.tasks = files = structs.replace(files, waves=2 + ceil(log(scale, WAVE_GROWTH)))
     return [point, *(builder.copy(point, LaterWave(first.id, wave)) for wave in range(1, files.waves))]
 
 
