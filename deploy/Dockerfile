@@ -1,7 +1,7 @@
 # One image for the master, the workers and the client. From the repository's root:
 #     docker build -f deploy/Dockerfile -t asyncmr .
 # A job's own packages go in deploy/requirements.txt.
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.15-slim
 
 FROM ${BASE} AS build
 RUN python -m venv /opt/asyncmr

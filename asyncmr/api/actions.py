@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from asyncmr.api import fetching
 from asyncmr.api.cluster import Cluster
@@ -17,8 +17,6 @@ from asyncmr.plan.building import PlanBuilder
 from asyncmr.plan.nodes import lower, with_ancestors
 from asyncmr.plan.options import Keywords, PathName
 from asyncmr.plan.result import Result
-
-T = TypeVar("T")
 
 _SHOWN_OPERATORS = 20
 
@@ -56,7 +54,7 @@ def _cluster() -> Cluster:
     return current_cluster()
 
 
-def _fetch(dataset: Computable, keywords: Keywords, load: Callable[[Result], T]) -> T:
+def _fetch[T](dataset: Computable, keywords: Keywords, load: Callable[[Result], T]) -> T:
     computed = _Computed(dataset, keywords)
     try:
         return load(computed.result)

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from asyncmr.api.computable import Computable, What
 from asyncmr.api.enclosing import OpenBlocks
@@ -41,7 +41,6 @@ if TYPE_CHECKING:  # A program that only runs jobs need not load the planner of 
     from asyncmr.api.persisting import KeptRecords
     from asyncmr.plan.building import Flow
 
-T = TypeVar("T")
 
 MAX_SLOTS = 4096
 _NO_EARLIER_WORK = EarlierWork()
@@ -87,9 +86,7 @@ class Cluster:
         self._open_in: int | None = None  # The id of the process.
 
     @staticmethod
-    def local(
-        slots: int | None = None, *, gpus: int | None = None, **keywords: Unpack[Keywords]
-    ) -> "Cluster":
+    def local(slots: int | None = None, *, gpus: int | None = None, **keywords: Unpack[Keywords]) -> Cluster:
         """A master and a worker on this machine, with a slot for each core unless `slots` is given."""
         options = Options().updated(keywords)
         if slots is not None:
@@ -104,7 +101,7 @@ class Cluster:
     @staticmethod
     def connect(
         url: str, *, token: str | None = None, tls_ca: str | None = None, **keywords: Unpack[Keywords]
-    ) -> "Cluster":
+    ) -> Cluster:
         """A running master. The token and the authority default to `ASYNCMR_TOKEN` and `ASYNCMR_TLS_CA`."""
         from asyncmr.client.remote import Remote
 
@@ -115,7 +112,7 @@ class Cluster:
     @staticmethod
     def sequential(
         only_maps: Collection[int] | None = None, slots: int | None = None, **keywords: Unpack[Keywords]
-    ) -> "Cluster":
+    ) -> Cluster:
         """This process alone, for `breakpoint()` and profilers. Tasks are cut as for `slots`."""
         from asyncmr.client.sequential import Sequential
 
@@ -156,7 +153,7 @@ class Cluster:
         if self.is_open:
             self.block(self._stop())
 
-    def block(self, work: Coroutine[Any, Any, T]) -> T:
+    def block[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for one of this cluster's coroutines, from any thread. Ctrl-C cancels it."""
         try:
             return run_in_turn(work) if self._engine.is_sequential else run_aside(work)
@@ -224,7 +221,7 @@ class Cluster:
         return result
 
     @property
-    def kept(self) -> "KeptRecords":
+    def kept(self) -> KeptRecords:
         from asyncmr.api.persisting import KeptRecords
 
         with _packing:
@@ -237,7 +234,7 @@ class Cluster:
         path: str,
         options: Options,
         earlier: EarlierWork = _NO_EARLIER_WORK,
-    ) -> "tuple[Result, Flow]":
+    ) -> tuple[Result, Flow]:
         """One step. The flow is that of the first dataset."""
         from asyncmr.api.dataset_plan import plan_of_datasets
 

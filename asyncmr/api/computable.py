@@ -1,7 +1,7 @@
 """What a cluster can compute: a dataset, a dataset with its writer, or several of those by name."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, NoReturn
 
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
@@ -15,11 +15,11 @@ USED_IN_TASK = "a dataset cannot be used inside a task: join with it, or collect
 class Computable:
     """`dataset.to(writer)` gives one of these, and a dataset is one that has no writer yet."""
 
-    def __init__(self, node: "Node", writer: Writer | None = None) -> None:
+    def __init__(self, node: Node, writer: Writer | None = None) -> None:
         self.node, self.writer = node, writer
 
     def __reduce__(self) -> NoReturn:
         raise UsageError(USED_IN_TASK)
 
 
-What: TypeAlias = Computable | Mapping[str, Computable]
+type What = Computable | Mapping[str, Computable]

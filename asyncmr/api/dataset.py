@@ -4,7 +4,7 @@ This file is the interface alone. What each operator does is in `plan/nodes/`, a
 """
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
-from typing import Any, Generic, Literal, NoReturn, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, Unpack, overload
 
 from asyncmr.api import actions
 from asyncmr.api.computable import Computable
@@ -18,72 +18,67 @@ from asyncmr.plan.options import Keywords, PathName
 from asyncmr.plan.result import Result
 from asyncmr.task.selectors import Field, Selection
 
-T = TypeVar("T", covariant=True)
-K = TypeVar("K", covariant=True)
-U = TypeVar("U")
-V = TypeVar("V")
-
 Fields = Field | list[str] | list[int] | list[Field] | tuple[Field, ...]
-Of = Callable[[U], Any] | Fields | None
+type Of[U] = Callable[[U], Any] | Fields | None
 """A key or a value of records of type `U`: a function, a field's name, an index, or a list of those two."""
 
 _CONCURRENCY = 32
 
 
-class Dataset(Computable, Generic[T]):
+class Dataset[T](Computable):
     """Records of type `T`, in order. An operator gives a new dataset and runs nothing; an action runs it."""
 
     @overload
-    def map(
+    def map[U](
         self, fn: Callable[[T], Awaitable[U]], *, concurrency: int = ..., cpus: int = 1, gpus: int = 0
-    ) -> "Dataset[U]": ...
+    ) -> Dataset[U]: ...
 
     @overload
-    def map(
+    def map[U](
         self, fn: Callable[[T], U], *, concurrency: int = ..., cpus: int = 1, gpus: int = 0
-    ) -> "Dataset[U]": ...
+    ) -> Dataset[U]: ...
 
     def map(
         self, fn: Callable[[T], Any], *, concurrency: int = _CONCURRENCY, cpus: int = 1, gpus: int = 0
-    ) -> "Dataset[Any]":
+    ) -> Dataset[Any]:
         """`fn(record)` for each record. Of an `async def`, `concurrency` calls run at once in a slot."""
         return Dataset(narrow.map_each(self.node, fn, concurrency, narrow.needs_of(cpus, gpus)))
 
-    def flat_map(
+    def flat_map[U](
         self,
         fn: Callable[[T], Iterable[U] | AsyncIterable[U] | Awaitable[Iterable[U] | None] | None],
         *,
         concurrency: int = _CONCURRENCY,
         cpus: int = 1,
         gpus: int = 0,
-    ) -> "Dataset[U]":
+    ) -> Dataset[U]:
         """All that `fn(record)` yields or returns in a list, for each record."""
         return Dataset(narrow.flat_map(self.node, fn, concurrency, narrow.needs_of(cpus, gpus)))
 
-    def filter(self, fn: Callable[[T], object], *, concurrency: int = _CONCURRENCY) -> "Dataset[T]":
+    def filter(self, fn: Callable[[T], object], *, concurrency: int = _CONCURRENCY) -> Dataset[T]:
         """The records for which `fn` is true."""
         return Dataset(narrow.keep_if(self.node, fn, concurrency))
 
     def split(
         self, fn: Callable[[T], object], *, concurrency: int = _CONCURRENCY
-    ) -> "tuple[Dataset[T], Dataset[T]]":
+    ) -> tuple[Dataset[T], Dataset[T]]:
         """The records for which `fn` is true, and the rest."""
         true, false = narrow.split(self.node, fn, concurrency)
         return Dataset(true), Dataset(false)
 
     @overload
-    def try_map(
+    def try_map[U](
         self, fn: Callable[[T], Awaitable[U]], *, concurrency: int = ...
-    ) -> "tuple[Dataset[U], Dataset[dict[str, Any]]]": ...
+    ) -> tuple[Dataset[U], Dataset[dict[str, Any]]]: ...
 
     @overload
-    def try_map(
+    def try_map[U](
         self, fn: Callable[[T], U], *, concurrency: int = ...
-    ) -> "tuple[Dataset[U], Dataset[dict[str, Any]]]": ...
+    ) -> tuple[Dataset[U], Dataset[dict[str, Any]]]: ...
 
     def try_map(
         self, fn: Callable[[T], Any], *, concurrency: int = _CONCURRENCY
-    ) -> "tuple[Dataset[Any], Dataset[dict[str, Any]]]":
+    ) -> tuple[Dataset[Any], Dataset[dict[str, Any]]]:
         """The results of `fn`, and `{"record", "error"}` for each call that raised. Nothing is retried."""
         results, errors = narrow.try_map(self.node, fn, concurrency)
         return Dataset(results), Dataset(errors)
@@ -96,99 +91,99 @@ class Dataset(Computable, Generic[T]):
         *,
         cpus: int = 1,
         gpus: int = 0,
-    ) -> "Dataset[Any]":
+    ) -> Dataset[Any]:
         """The records of `fn(batch)` for each batch. A class is built once a slot, and then called."""
         return Dataset(narrow.map_batches(self.node, fn, size, format, narrow.needs_of(cpus, gpus)))
 
-    def map_split(self, fn: Callable[[Iterator[T]], Iterable[U] | None]) -> "Dataset[U]":
+    def map_split[U](self, fn: Callable[[Iterator[T]], Iterable[U] | None]) -> Dataset[U]:
         """What `fn(records)` yields, called once for each task."""
         return Dataset(narrow.map_split(self.node, fn))
 
-    def union(self, *others: "Dataset[U]") -> "Dataset[T | U]":
+    def union[U](self, *others: Dataset[U]) -> Dataset[T | U]:
         """These records, and then those of each other dataset."""
         return Dataset(narrow.union([self.node, *(_node_of(other, "union") for other in others)]))
 
-    def limit(self, n: int) -> "Dataset[T]":
+    def limit(self, n: int) -> Dataset[T]:
         """The first `n` records. Reading stops once there are enough."""
         return Dataset(ordering.limit(self.node, n))
 
-    def sample(self, fraction: float, seed: int = 0) -> "Dataset[T]":
+    def sample(self, fraction: float, seed: int = 0) -> Dataset[T]:
         """Each record with this probability, drawn by its position: the same at any number of tasks."""
         return Dataset(ordering.sample(self.node, fraction, seed))
 
-    def persist(self) -> "Dataset[T]":
+    def persist(self) -> Dataset[T]:
         """The same records, computed once and kept in `temp_dir` until nothing refers to them."""
         return Dataset(reading.persist(self.node))
 
     @overload
-    def group_by(self, key: Callable[[T], U]) -> "Grouping[U, T]": ...
+    def group_by[U](self, key: Callable[[T], U]) -> Grouping[U, T]: ...
 
     @overload
-    def group_by(self, key: None = None) -> "Grouping[T, T]": ...
+    def group_by(self, key: None = None) -> Grouping[T, T]: ...
 
     @overload
-    def group_by(self, key: Fields) -> "Grouping[Any, T]": ...
+    def group_by(self, key: Fields) -> Grouping[Any, T]: ...
 
-    def group_by(self, key: Selection = None) -> "Grouping[Any, T]":
+    def group_by(self, key: Selection = None) -> Grouping[Any, T]:
         """The records of each key, to be counted, aggregated or reduced."""
         return Grouping(grouping.group_by(self.node, key))
 
-    def aggregate(self, /, **aggregates: Aggregate) -> "Dataset[dict[str, Any]]":
+    def aggregate(self, /, **aggregates: Aggregate) -> Dataset[dict[str, Any]]:
         """One dict, with each of `mr.agg.count()`, `.sum(value)` and the rest over all records."""
         return Dataset(grouping.aggregate_all(self.node, aggregates))
 
-    def distinct(self, key: "Of[T]" = None) -> "Dataset[T]":
+    def distinct(self, key: Of[T] = None) -> Dataset[T]:
         """The first record of each key."""
         return Dataset(grouping.distinct(self.node, key))
 
     @overload
-    def join(
-        self, other: "Dataset[U]", on: "Of[T]", right_on: "Of[U]" = None, how: Literal["inner"] = "inner"
-    ) -> "Dataset[tuple[T, U]]": ...
+    def join[U](
+        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, how: Literal["inner"] = "inner"
+    ) -> Dataset[tuple[T, U]]: ...
 
     @overload
-    def join(
-        self, other: "Dataset[U]", on: "Of[T]", right_on: "Of[U]" = None, *, how: Literal["left"]
-    ) -> "Dataset[tuple[T, U | None]]": ...
+    def join[U](
+        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, *, how: Literal["left"]
+    ) -> Dataset[tuple[T, U | None]]: ...
 
     @overload
-    def join(
-        self, other: "Dataset[U]", on: "Of[T]", right_on: "Of[U]" = None, *, how: Literal["right"]
-    ) -> "Dataset[tuple[T | None, U]]": ...
+    def join[U](
+        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, *, how: Literal["right"]
+    ) -> Dataset[tuple[T | None, U]]: ...
 
     @overload
-    def join(
-        self, other: "Dataset[U]", on: "Of[T]", right_on: "Of[U]" = None, *, how: Literal["outer"]
-    ) -> "Dataset[tuple[T | None, U | None]]": ...
+    def join[U](
+        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, *, how: Literal["outer"]
+    ) -> Dataset[tuple[T | None, U | None]]: ...
 
     @overload
-    def join(
-        self, other: "Dataset[U]", on: "Of[T]", right_on: "Of[U]" = None, *, how: Literal["semi", "anti"]
-    ) -> "Dataset[T]": ...
+    def join[U](
+        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, *, how: Literal["semi", "anti"]
+    ) -> Dataset[T]: ...
 
     def join(
-        self, other: "Dataset[Any]", on: Selection, right_on: Selection = None, how: str = "inner"
-    ) -> "Dataset[Any]":
+        self, other: Dataset[Any], on: Selection, right_on: Selection = None, how: str = "inner"
+    ) -> Dataset[Any]:
         """`(left, right)` for each two records whose keys are equal. A key that has None matches nothing."""
         return Dataset(joining.join(self.node, _node_of(other, "join"), on, right_on, how))
 
-    def sort(self, key: "Of[T]" = None, reverse: bool = False) -> "Dataset[T]":
+    def sort(self, key: Of[T] = None, reverse: bool = False) -> Dataset[T]:
         """As `sorted`: records with equal keys keep their order."""
         return Dataset(ordering.sort(self.node, key, reverse))
 
-    def top(self, n: int, key: "Of[T]" = None) -> "Dataset[T]":
+    def top(self, n: int, key: Of[T] = None) -> Dataset[T]:
         """As `heapq.nlargest`."""
         return Dataset(ordering.top(self.node, n, key))
 
-    def shuffle(self, seed: int = 0) -> "Dataset[T]":
+    def shuffle(self, seed: int = 0) -> Dataset[T]:
         """The records in a random order, which is the same at any number of tasks."""
         return Dataset(ordering.shuffle(self.node, seed))
 
-    def repartition(self, n: int) -> "Dataset[T]":
+    def repartition(self, n: int) -> Dataset[T]:
         """The same records in the same order, as `n` even parts."""
         return Dataset(ordering.repartition(self.node, n))
 
-    def apply(self, job: Job[Any, Any]) -> "Dataset[Any]":
+    def apply(self, job: Job[Any, Any]) -> Dataset[Any]:
         """What the job yields for these records. Its reader and its writer play no part."""
         return Dataset(apply_job(self.node, job))
 
@@ -234,7 +229,7 @@ class Dataset(Computable, Generic[T]):
         )
 
 
-class Grouping(Generic[K, T]):
+class Grouping[K, T]:
     """Records of type `T` by keys of type `K`. As in SQL, the aggregates pass over a value that is None."""
 
     def __init__(self, groups: grouping.GroupedBy) -> None:
@@ -243,16 +238,16 @@ class Grouping(Generic[K, T]):
     def count(self) -> Dataset[tuple[K, int]]:
         return Dataset(self._groups.fold("count", None))
 
-    def sum(self, value: "Of[T]" = None) -> Dataset[tuple[K, Any]]:
+    def sum(self, value: Of[T] = None) -> Dataset[tuple[K, Any]]:
         return Dataset(self._groups.fold("sum", value))
 
-    def min(self, value: "Of[T]" = None) -> Dataset[tuple[K, Any]]:
+    def min(self, value: Of[T] = None) -> Dataset[tuple[K, Any]]:
         return Dataset(self._groups.fold("min", value))
 
-    def max(self, value: "Of[T]" = None) -> Dataset[tuple[K, Any]]:
+    def max(self, value: Of[T] = None) -> Dataset[tuple[K, Any]]:
         return Dataset(self._groups.fold("max", value))
 
-    def mean(self, value: "Of[T]" = None) -> Dataset[tuple[K, Any]]:
+    def mean(self, value: Of[T] = None) -> Dataset[tuple[K, Any]]:
         return Dataset(self._groups.fold("mean", value))
 
     def aggregate(self, /, **aggregates: Aggregate) -> Dataset[dict[str, Any]]:
@@ -260,20 +255,20 @@ class Grouping(Generic[K, T]):
         return Dataset(self._groups.aggregate(aggregates))
 
     @overload
-    def reduce(
+    def reduce[U](
         self,
         fn: Callable[[K, Iterator[T]], Yields[U]],
         value: None = None,
-        sort_by: "Of[T]" = None,
+        sort_by: Of[T] = None,
         combine: Callable[[K, Iterator[T]], Any] | None = None,
     ) -> Dataset[U]: ...
 
     @overload
-    def reduce(
+    def reduce[V, U](
         self,
         fn: Callable[[K, Iterator[V]], Yields[U]],
         value: Callable[[T], V] | Fields,
-        sort_by: "Of[T]" = None,
+        sort_by: Of[T] = None,
         combine: Callable[[K, Iterator[V]], Any] | None = None,
     ) -> Dataset[U]: ...
 

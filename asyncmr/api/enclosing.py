@@ -3,12 +3,9 @@
 import os
 import threading
 from contextvars import ContextVar
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class OpenBlocks(Generic[T]):
+class OpenBlocks[T]:
     """Each asyncio task and thread has its own innermost block.
 
     A new thread inherits nothing from the one that started it. So code that is in no block of its own takes

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, Generic, TypeAlias, TypeVar, overload
+from typing import Any, overload
 
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader, Writer
@@ -12,11 +12,7 @@ from asyncmr.shuffle import reducers as built_in
 from asyncmr.task.batched import Partitioning
 from asyncmr.task.functions import check_arguments, function_name, is_async
 
-K = TypeVar("K")
-V = TypeVar("V")
-T = TypeVar("T")
-
-Yields: TypeAlias = Iterable[T] | AsyncIterable[T] | Awaitable[Iterable[T] | None] | None
+type Yields[T] = Iterable[T] | AsyncIterable[T] | Awaitable[Iterable[T] | None] | None
 
 _ARGUMENTS = {
     "map": ("record",),
@@ -33,9 +29,8 @@ by_range = Partitioning.BY_RANGE
 """Partition at sampled boundaries, so that the output files in name order are one sorted sequence."""
 
 
-# With slots, `Job[K, V](...)` would fail on Python 3.11.
 @dataclass(frozen=True, kw_only=True, init=False)
-class Job(Generic[K, V]):
+class Job[K, V]:
     """One MapReduce step, with keys of type `K` and values of type `V`.
 
     map          `fn(record)` yields `(key, value)` pairs. Left out, the records are the pairs.
@@ -83,7 +78,7 @@ class Job(Generic[K, V]):
 
     @overload
     def __init__(
-        self: "Job[Any, Any]",
+        self: Job[Any, Any],
         *,
         map: Callable[[Any], Yields[Any]] | None = None,
         map_split: Callable[[Iterator[Any]], Iterable[Any] | None] | None = None,

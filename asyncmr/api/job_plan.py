@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any
 
 from asyncmr.api.job import Input, Job, by_range
 from asyncmr.errors import UsageError
@@ -25,8 +25,8 @@ from asyncmr.shuffle import reducers
 from asyncmr.task.functions import function_name
 from asyncmr.task.job_stages import JobFunctions, JobStage
 
-OneInput: TypeAlias = PathName | Result | Input
-Inputs: TypeAlias = OneInput | Iterable[OneInput]
+type OneInput = PathName | Result | Input
+type Inputs = OneInput | Iterable[OneInput]
 
 
 @dataclass(frozen=True, slots=True)

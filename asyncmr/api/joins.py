@@ -1,7 +1,5 @@
 """`mr.join`: inner, left and outer joins of two inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial

@@ -50,7 +50,8 @@ class KeptRecords:
 
     def earlier_work(self, named: Named) -> EarlierWork:
         """The counters and skipped records of the steps whose kept records these datasets read."""
-        steps, counters = _work_reused_by([each.node for each in named.values()]).values(), Counters()
+        steps = _work_reused_by([each.node for each in named.values()]).values()
+        counters: Counters = {}
         for step in steps:
             add_counters(counters, step.counters)
         return EarlierWork(counters, tuple(record for step in steps for record in step.skipped))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, overload
 
 from asyncmr.api.dataset import Dataset
 from asyncmr.api.job import check_format
@@ -15,8 +15,6 @@ from asyncmr.plan.options import PathName
 from asyncmr.plan.result import Result
 from asyncmr.task.origin import Origin
 from asyncmr.units import counted
-
-T = TypeVar("T")
 
 
 class _Table(Protocol):
@@ -51,7 +49,7 @@ def items(values: _Table) -> Dataset[Any]: ...
 
 
 @overload
-def items(values: Iterable[T]) -> Dataset[T]: ...
+def items[T](values: Iterable[T]) -> Dataset[T]: ...
 
 
 def items(values: Any) -> Dataset[Any]:

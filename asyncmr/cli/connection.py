@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from asyncmr.api.cluster import Cluster, CommandContext
 from asyncmr.cli.flags import add_master_flags
@@ -13,8 +12,6 @@ from asyncmr.plan.options import Options
 from asyncmr.wire.http.access import Access, require_token
 from asyncmr.wire.http.calling import DEFAULT_PORT
 from asyncmr.wire.jobs import JobStatus
-
-T = TypeVar("T")
 
 _DEFAULT_MASTER = f"http://127.0.0.1:{DEFAULT_PORT}"
 
@@ -27,7 +24,7 @@ def remote_engine(flags: argparse.Namespace) -> Remote:
     return Remote(flags.master or _DEFAULT_MASTER, Access(require_token(), tls_ca=flags.tls_ca))
 
 
-def ask_master(flags: argparse.Namespace, question: Callable[[Remote], Awaitable[T]]) -> T:
+def ask_master[T](flags: argparse.Namespace, question: Callable[[Remote], Awaitable[T]]) -> T:
     async def ask() -> T:
         remote = remote_engine(flags)
         await remote.start()

@@ -105,7 +105,7 @@ class JobFile:
         arguments = self.arguments(flags) | ({"inputs": flags.inputs} if flags.inputs else {})
         try:
             made: What = self.entry(**arguments)
-        except (JobFailed, BdbQuit):
+        except JobFailed, BdbQuit:
             raise
         except Exception as error:
             raise UsageError(

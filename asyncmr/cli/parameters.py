@@ -6,8 +6,8 @@ from collections import abc
 from collections.abc import Callable
 from enum import Enum
 from inspect import Parameter
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_origin
 
 from asyncmr.errors import UsageError
 
@@ -42,16 +42,21 @@ def _kind(parameter: Parameter) -> Any:
     kind, default = parameter.annotation, parameter.default
     if kind is parameter.empty:
         return str if default is parameter.empty or default is None else type(default)
-    while get_origin(kind) in (Union, UnionType, Annotated):
+    while get_origin(kind := _without_alias(kind)) in (Union, Annotated):
         members = [each for each in get_args(kind) if each is not NoneType]
         kind = float if members == [int, float] else members[0]
     return kind
 
 
+def _without_alias(kind: Any) -> Any:
+    """What a name from a `type` statement stands for."""
+    return _without_alias(kind.__value__) if isinstance(kind, TypeAliasType) else kind
+
+
 def _member_kind(collection: Any, default: Any) -> Any:
     """By the annotation, else by the default, else `str`. Mixed types give `object`, which is refused."""
     kinds = (set(get_args(collection)) - {...}) or {type(each) for each in default or ()} or {str}
-    return kinds.pop() if len(kinds) == 1 else object
+    return _without_alias(kinds.pop()) if len(kinds) == 1 else object
 
 
 def _choices(kind: Any) -> dict[str, Any]:
@@ -89,7 +94,7 @@ def _converter(name: str, kind: Any) -> Callable[[str], Any]:
     def convert(text: str) -> Any:
         try:
             return getattr(kind, "fromisoformat", kind)(text)
-        except (ValueError, TypeError, ArithmeticError):
+        except ValueError, TypeError, ArithmeticError:
             raise argparse.ArgumentTypeError(f"{text!r} is not a valid {kind.__name__}") from None
 
     return convert

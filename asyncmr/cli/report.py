@@ -23,7 +23,7 @@ def check_report_path(path: str) -> None:
         raise UsageError(f"cannot write the report {path}: permission denied")
 
 
-async def save_report(remote: "Remote", path: str) -> None:
+async def save_report(remote: Remote, path: str) -> None:
     """A failure to fetch or write the report is printed, and does not change the exit code."""
     from asyncmr.wire.http.calling import Gone  # It imports aiohttp, which --sequential does not need.
 

@@ -133,7 +133,7 @@ async def _drive(cluster: Cluster, driver: Driver, reporting: AbstractAsyncConte
 
 @asynccontextmanager
 async def _dashboard_and_report(
-    remote: "Remote | None", flags: argparse.Namespace, progress: ProgressDisplay
+    remote: Remote | None, flags: argparse.Namespace, progress: ProgressDisplay
 ) -> AsyncIterator[None]:
     """Print the address of an embedded cluster's dashboard, and save `--report` when the run ends."""
     if remote and not flags.master:
@@ -202,7 +202,7 @@ def _check_output(output: str, options: Options, driver: Driver) -> None:
 def _is_vacant(output: str) -> bool:
     try:
         Claim(output, "").check_contents(overwrite=False)
-    except (UsageError, OSError):
+    except UsageError, OSError:
         return False
     return True
 
@@ -227,7 +227,7 @@ def _sequential_cluster(flags: argparse.Namespace, options: Options, context: Co
 
 def _remote_cluster(
     flags: argparse.Namespace, options: Options, context: CommandContext
-) -> "tuple[Cluster, Remote]":
+) -> tuple[Cluster, Remote]:
     from asyncmr.cli.connection import DetachingCluster, remote_engine
 
     engine = remote_engine(flags)
@@ -243,7 +243,7 @@ def _embedded_cluster(
     driver: Driver,
     template: TemplateProcess | None,
     cleanup: ExitStack,
-) -> "tuple[Cluster, Remote]":
+) -> tuple[Cluster, Remote]:
     from asyncmr.cli.resume import ResumableCluster
     from asyncmr.cli.run_folder import RunFolder
     from asyncmr.client.embedded import Embedded

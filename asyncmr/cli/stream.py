@@ -62,7 +62,7 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
         help="runs once for each output file, on lines sorted by key; or aggregate",
     )
     add("--env", metavar="NAME=VALUE", action="append", default=[], help="a variable for the commands")
-    add("--compress", choices=get_args(Codec), help="compress the output files")
+    add("--compress", choices=get_args(Codec.__value__), help="compress the output files")
     add(
         "-D",
         metavar="NAME=VALUE",

@@ -6,12 +6,10 @@ import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from asyncmr.client.portal import Portal
 from asyncmr.task.context import running_attempt
-
-T = TypeVar("T")
 
 blocked_thread = ContextVar[int | None]("blocked thread", default=None)
 """Inside a coroutine that `run_aside` runs: the id of the thread that is waiting for it."""
@@ -20,7 +18,7 @@ _turn = threading.RLock()
 _has_turn = ContextVar("has turn", default=False)
 
 
-def run_here(work: Coroutine[Any, Any, T]) -> T:
+def run_here[T](work: Coroutine[Any, Any, T]) -> T:
     """Run a sequential cluster's coroutine, which never waits, on this thread and with no loop."""
     try:
         work.send(None)
@@ -30,13 +28,13 @@ def run_here(work: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a sequential run waited for something")
 
 
-def run_in_turn(work: Coroutine[Any, Any, T]) -> T:
+def run_in_turn[T](work: Coroutine[Any, Any, T]) -> T:
     """`run_here`, once no other thread is running sequential tasks."""
     with closing(work), _interruptible(), _turn, _set(_has_turn, True):
         return run_here(work)
 
 
-def run_aside(work: Coroutine[Any, Any, T]) -> T:
+def run_aside[T](work: Coroutine[Any, Any, T]) -> T:
     """Run the coroutine on a new thread with its own event loop, and wait for it."""
     with closing(Portal()) as portal, _interruptible(), _set(blocked_thread, threading.get_ident()):
         return portal.block(work)
@@ -53,7 +51,7 @@ def is_in_task() -> bool:
 
 
 @contextmanager
-def _set(variable: ContextVar[T], value: T) -> Iterator[None]:
+def _set[T](variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

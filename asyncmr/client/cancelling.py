@@ -43,7 +43,7 @@ async def final_status(waiting: Awaitable[JobStatus], end: JobEnd, temporary: bo
     return end.status
 
 
-def _cancel_again(task: "asyncio.Task[object]") -> None:
+def _cancel_again(task: asyncio.Task[object]) -> None:
     """Deliver the cancellation again, unless it was withdrawn, as `asyncio.timeout` does on leaving."""
     if task.cancelling():
         task.uncancel()

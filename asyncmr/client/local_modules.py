@@ -74,7 +74,7 @@ def _local_spec(name: str) -> ModuleSpec | None:
         return None
     try:
         spec = find_spec(first)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
     while spec and not spec.has_location and spec.submodule_search_locations and rest:
         inner = PathFinder.find_spec(rest[0], list(spec.submodule_search_locations))
@@ -115,7 +115,7 @@ def _is_clutter(folder: Path) -> bool:
 def _imports_in(source: bytes, package: str) -> tuple[str, ...]:
     try:
         return tuple(imports_of(compile(source, "", "exec", dont_inherit=True), package))
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return ()
 
 

@@ -14,7 +14,7 @@ from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NewType
+from typing import Any, NewType, TypeAliasType
 
 import cloudpickle
 
@@ -95,8 +95,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             value.__module__ in self._scripts or "<locals>" in getattr(value, "__qualname__", "")
         ):
             return inherited.with_cache, (value.__wrapped__, value.cache_parameters())
-        if type(value) is functools.cached_property:  # It holds a lock before Python 3.12.
-            return functools.cached_property, (value.func,), {"attrname": value.attrname}
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:
             self.modules.update(imports_of(value.__code__, value.__globals__.get("__package__") or ""))
@@ -119,7 +117,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """None leaves it to cloudpickle, which would look for some of these by name."""
         if isinstance(value, NewType):
             return NewType, (value.__name__, value.__supertype__)
-        if type(value).__name__ == "TypeAliasType":  # The `type` statement of Python 3.12.
+        if isinstance(value, TypeAliasType):
             meaning = Any if id(value) in self._aliases else value.__value__  # It may mention itself.
             self._aliases.add(id(value))
             return inherited.type_alias, (value.__name__, meaning, value.__type_params__)

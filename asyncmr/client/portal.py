@@ -9,11 +9,9 @@ import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import uvloop
-
-T = TypeVar("T")
 
 
 class Portal:
@@ -22,7 +20,7 @@ class Portal:
         self._thread = threading.Thread(target=self._loop.run_forever, name="asyncmr", daemon=True)
         self._thread.start()
 
-    async def call(self, work: Coroutine[Any, Any, T]) -> T:
+    async def call[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` on the portal's loop. If cancelled, however often, cancel it and wait for its end."""
         running = _PortalTask(self._loop, work)
         ended = asyncio.wrap_future(running.ended)
@@ -38,7 +36,7 @@ class Portal:
             raise
         return running.task.result()
 
-    def block(self, work: Coroutine[Any, Any, T]) -> T:
+    def block[T](self, work: Coroutine[Any, Any, T]) -> T:
         """`call` for code that is not async. Ctrl-C cancels `work`, and a second one stops the wait."""
         running = _PortalTask(self._loop, work)
         try:
@@ -57,7 +55,7 @@ class Portal:
         self._loop.close()
 
 
-class _PortalTask(Generic[T]):
+class _PortalTask[T]:
     """A task on another thread's loop. `task` may be read from this thread once `ended` is done."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> None:

@@ -10,7 +10,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 from asyncmr.client.cancelling import JobEnd, final_status
@@ -22,8 +22,6 @@ from asyncmr.storage import absolute
 from asyncmr.wire.http.access import Access
 from asyncmr.wire.http.calling import Gone, MasterLink, Unreachable, open_session
 from asyncmr.wire.jobs import ENDED, ClusterInfo, JobSpec, JobStatus, Presence, temp_folder
-
-T = TypeVar("T")
 
 log = logging.getLogger("asyncmr.client")
 
@@ -100,7 +98,7 @@ class Remote:
     async def cancel(self, job: str) -> JobStatus:
         return await self._call(lambda: self._cancel(job))
 
-    async def _call(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    async def _call[T](self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Run `work` on the portal's loop. If `_serve` fails meanwhile, raise its error as `JobFailed`."""
         if self._portal is None:
             raise UsageError("the cluster is not open: use it inside its `with` block")
@@ -148,7 +146,7 @@ class Remote:
             await asyncio.wait([self._serving])
             raise
 
-    async def _serve(self, ready: "asyncio.Future[None]") -> None:
+    async def _serve(self, ready: asyncio.Future[None]) -> None:
         async with asyncio.TaskGroup() as tasks, self._cluster(tasks), open_session(self.access) as session:
             self._link = MasterLink(
                 self.url, session, lambda why: log.debug("waiting for the master: %s", why)
@@ -219,7 +217,7 @@ class Remote:
             submission.cancel()
 
     async def _wait_or_cancel(
-        self, end: JobEnd, watcher: Watcher | None, submission: "asyncio.Future[None] | None"
+        self, end: JobEnd, watcher: Watcher | None, submission: asyncio.Future[None] | None
     ) -> JobStatus:
         """Wait for the job. If this is cancelled, it cancels the job and notes the result in `end`."""
         try:
@@ -239,7 +237,7 @@ class Remote:
                 end.status = await self._wait(end.job, None, known=True)
                 if watcher:
                     watcher(end.status)
-            except (TimeoutError, Unreachable):
+            except TimeoutError, Unreachable:
                 end.master_unreachable = self._is_master_away = True
             except AsyncmrError:  # The master has refused the job, or has never had it.
                 pass

@@ -5,7 +5,7 @@ from decimal import localcontext
 from functools import lru_cache
 from itertools import repeat
 from operator import add, mul
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -15,7 +15,7 @@ from asyncmr.columns import containers
 from asyncmr.columns.kinds import members_of, names_of
 from asyncmr.columns.scalars import EXACT, plain_values, times_of_day, to_decimal
 
-Nanoseconds: TypeAlias = Literal["refuse", "drop", "numpy", "numpy if needed"]
+type Nanoseconds = Literal["refuse", "drop", "numpy", "numpy if needed"]
 """What to do with times in nanoseconds, which Python's own types cannot hold.
 
 Raise `HasNanoseconds`, drop the last three digits, give NumPy's type for all of them, or give it only for

@@ -74,7 +74,7 @@ def _build_items(shape: ListOf, lists: Iterator[Any], rows: int, items: int) -> 
     return pa.array(np.frombuffer(data, PACKED[shape]))
 
 
-def _build_leaf(shape: "type | Constant | Array", values: list[Any], rows: int) -> Any:
+def _build_leaf(shape: type | Constant | Array, values: list[Any], rows: int) -> Any:
     if not rows:
         return pa.nulls(0)
     if isinstance(shape, Constant):

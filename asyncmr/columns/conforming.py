@@ -159,7 +159,7 @@ def _cast(array: pa.Array, kind: pa.DataType, rounds: bool) -> pa.Array | None:
         if source == "integer" and target == "decimal":
             array = array.cast(pa.decimal128(20, 0))
         return None if target == "decimal" and _is_too_large(array, kind) else array.cast(kind)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return None
 
 

@@ -55,7 +55,7 @@ def class_tag(kind: type) -> str | None:
         return None
     try:
         return f"object {pickle.dumps(kind, PROTOCOL).hex()}"
-    except (pickle.PicklingError, AttributeError):
+    except pickle.PicklingError, AttributeError:
         return None
 
 

@@ -31,7 +31,7 @@ from itertools import count
 from operator import countOf
 from sys import getsizeof, intern
 from types import NoneType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +42,7 @@ from asyncmr.columns.scalars import PACKING, PLAIN_ZONES
 from asyncmr.columns.shapes import AnyKey, Array, Constant, Fields, ListOf, Maybe, Shape
 from asyncmr.columns.short_keys import ShortKeys
 
-Fill: TypeAlias = Callable[..., int | tuple[object]]
+type Fill = Callable[..., int | tuple[object]]
 
 # A *small* shape has only scalars and tuples, and few texts. The limit on rows already bounds its memory,
 # so its loop skips the arithmetic on `room` for any text up to this length.
@@ -157,7 +157,7 @@ class _LoopWriter:
             if number == self.counter or not isinstance(shape, Constant):
                 code.stores.append(f"{target}.append({name})")
 
-    def _members(self, shape: "tuple[Shape, ...] | Fields", name: str, prefix: str, code: _Code) -> None:
+    def _members(self, shape: tuple[Shape, ...] | Fields, name: str, prefix: str, code: _Code) -> None:
         members = shape if isinstance(shape, tuple) else shape.members
         names = [f"{prefix}_{place}" for place in range(len(members))]
         targets = f"{', '.join(names)},"
@@ -200,7 +200,7 @@ class _LoopWriter:
             code.size_updates.append(f"room -= {_OBJECT_BYTES * len(shapes.leaves(shape))} * len({name})")
         code.stores.append(f"{target}.append(len({name}))")
 
-    def _leaf(self, shape: "type | Constant | Array", name: str, code: _Code) -> None:
+    def _leaf(self, shape: type | Constant | Array, name: str, code: _Code) -> None:
         if isinstance(shape, Constant):
             code.tests.append(f"if {name} is not {self._constant(shape.value)}: {_REJECT}")
         elif isinstance(shape, Array):

@@ -10,7 +10,7 @@ from enum import Enum
 from itertools import chain
 from operator import itemgetter
 from types import NoneType
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -38,7 +38,7 @@ _MAX_DEPTH = 48
 # How many fields a batch of dicts may have beyond those of its largest dict.
 _MAX_SPARSE_FIELDS = 1000
 _MINUTE = timedelta(minutes=1)
-Hint: TypeAlias = pa.DataType | None
+type Hint = pa.DataType | None
 """The Arrow type that the values will probably be given in the end, if that is known."""
 
 

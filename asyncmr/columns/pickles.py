@@ -26,7 +26,7 @@ def snapshot(value: object) -> bytes:
         raise ContractError(
             f"a {type(value).__name__} value is nested too deeply to pickle: flatten it"
         ) from None
-    except (pickle.PicklingError, AttributeError, TypeError, StopIteration):
+    except pickle.PicklingError, AttributeError, TypeError, StopIteration:
         pass  # A lambda, or an instance of a local class, which cloudpickle can still take.
     try:
         return bytes(cloudpickle.dumps(value, PROTOCOL))
@@ -46,7 +46,7 @@ def restore(pickles: Sequence[bytes]) -> list[Any]:
         values = list(map(loads, pickles))
         # If unpickling raised StopIteration, `map` has ended early. Trying that value again raises it here.
         return values + [loads(data) for data in pickles[len(values) :]]
-    except (ImportError, MemoryError):
+    except ImportError, MemoryError:
         raise
     except Exception as error:
         raise InputError(

@@ -123,7 +123,7 @@ class CommonSchema:
         if before != rows.type:
             self._note_missing_fields(before, rows.type, ())
 
-    def merge(self, other: "CommonSchema") -> None:
+    def merge(self, other: CommonSchema) -> None:
         for path, values in other._seen.examples.items():
             self._seen.examples[path] = values | self._seen.examples.get(path, {})
         self._note_missing_fields(self._seen.kind, other._seen.kind, ())

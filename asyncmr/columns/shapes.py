@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from types import NoneType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -43,21 +43,21 @@ class Fields:
     kind: type
     tag: str
     names: tuple[str, ...]
-    members: tuple["Shape", ...]
+    members: tuple[Shape, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class ListOf:
     """A list. While only empty ones have been seen, `item` is None."""
 
-    item: "Shape | None"
+    item: Shape | None
 
 
 @dataclass(frozen=True, slots=True)
 class Maybe:
     """None, or a value."""
 
-    value: "Shape"
+    value: Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ class AnyKey:
     """The shape of keys that are not all alike, or not made of scalars. They are kept as Python objects."""
 
 
-Shape: TypeAlias = "type | Constant | Array | Fields | ListOf | Maybe | tuple[Shape, ...]"
+type Shape = type | Constant | Array | Fields | ListOf | Maybe | tuple[Shape, ...]
 NONE = Constant(NoneType, None)
 
 
@@ -151,7 +151,7 @@ def _is_name(key: object) -> bool:
     return type(key) is str and len(key) <= 200 and key.isprintable()
 
 
-def widen(old: "Shape | None", new: Shape) -> Shape:
+def widen(old: Shape | None, new: Shape) -> Shape:
     """A shape that the values of both fit."""
     if old is None or old == new:
         return new

@@ -1,14 +1,14 @@
 """The bytes of string and binary columns, as NumPy sees them."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Numbers: TypeAlias = NDArray[Any]
+type Numbers = NDArray[Any]
 """A NumPy array of any type."""
 
 _BINARY = pa.binary()
@@ -62,4 +62,4 @@ def words(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
         result = unaligned[starts]
     if len(lengths) and lengths.min() < 8:
         result &= _KEEP_BYTES.take(lengths, mode="clip")
-    return result
+    return np.asarray(result)

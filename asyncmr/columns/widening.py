@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +12,7 @@ from asyncmr.columns.containers import offsets_and_items
 from asyncmr.columns.sizes import size_bytes
 from asyncmr.errors import ContractError
 
-Path: TypeAlias = tuple[str, ...]
+type Path = tuple[str, ...]
 """A place in a table: a column's name, then those of nested fields, or `ITEM`, `KEY` and `VALUE`."""
 
 ITEM, KEY, VALUE = "[]", "[key]", "[value]"
@@ -79,7 +79,7 @@ def example_of(array: pa.Array) -> str:
         return f"a value of type {array.type} and {value_bytes:,} bytes"
     try:
         return short_repr(to_values(value)[0])
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return f"a value of type {array.type}"
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from itertools import chain
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 from asyncmr.errors import ContractError, UsageError
 from asyncmr.storage import File, store_for
 
-Batch: TypeAlias = Any
+type Batch = Any
 """A `pyarrow.Array` or `RecordBatch`. Not imported, so that planning a job does not load Arrow."""
 
 
@@ -82,7 +82,7 @@ class Reader(ABC):
         """Where a person finds the split's record number `index` (from 0). Called only for errors."""
         return f"record {index + 1}" + (f" of the split at {split.start}" if split.start else "")
 
-    def skipping_bad_records(self) -> "Reader":
+    def skipping_bad_records(self) -> Reader:
         """The reader to use with `--skip-bad-records`.
 
         At a malformed record it does not raise an error. Its `chunks` and `batches` yield an `Unreadable`
@@ -90,7 +90,7 @@ class Reader(ABC):
         """
         return self
 
-    def for_own_output(self) -> "Reader":
+    def for_own_output(self) -> Reader:
         """The reader to use for a file that asyncmr wrote, as the `_SUCCESS` file beside it shows."""
         return self
 

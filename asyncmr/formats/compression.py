@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any, BinaryIO, Literal, TypeAlias
+from typing import Any, BinaryIO, Literal
 
 from asyncmr.errors import InputError, UsageError
 
-Codec: TypeAlias = Literal["gzip", "bzip2", "xz", "zstd"]
-Write: TypeAlias = Callable[[Any], object]
+type Codec = Literal["gzip", "bzip2", "xz", "zstd"]
+type Write = Callable[[Any], object]
 
 TYPICAL_RATIO = 4
 _EXTENSIONS: dict[Codec, str] = {"gzip": ".gz", "bzip2": ".bz2", "xz": ".xz", "zstd": ".zst"}

@@ -47,7 +47,7 @@ class Files(BuiltInFormat, ChunkReader):
     def position(self, split: Split, index: int) -> str:
         return f"member {(split.detail or 0) + index + 1}" if self._archive(split.file) else "the whole file"
 
-    def _archive(self, file: File) -> "Archive | None":
+    def _archive(self, file: File) -> Archive | None:
         from asyncmr.formats import archives
 
         return archives.of(file, self.max_record_bytes) if self.archives else None

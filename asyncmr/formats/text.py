@@ -62,7 +62,7 @@ class TextReader(Decoding, ChunkReader):
             return f"line {line_index + 1} of those that start at or after byte {split.start}"
         return f"line {_lines_before(split.file, split.start) + line_index + 1}"
 
-    def blocks(self, split: Split, block_bytes: int = CHUNK_BYTES) -> Iterator["LineBlock"]:
+    def blocks(self, split: Split, block_bytes: int = CHUNK_BYTES) -> Iterator[LineBlock]:
         """The split's lines, about `block_bytes` at a time."""
         # Only a line that spans two pieces is checked against the limit, so no piece may be over the limit.
         block_bytes = min(block_bytes, max(CHUNK_BYTES, self.max_record_bytes))
@@ -123,10 +123,10 @@ class LineBlock:
             lines.pop()
         return lines
 
-    def part(self, start: int, end: int | None = None) -> "LineBlock":
+    def part(self, start: int, end: int | None = None) -> LineBlock:
         return LineBlock(self.reader, self.split, self.offset + start, self.data[start:end])
 
-    def each_line(self) -> Iterator["LineBlock"]:
+    def each_line(self) -> Iterator[LineBlock]:
         return (self.part(*line.span()) for line in LINE.finditer(self.data))
 
     def lines_before(self) -> int:

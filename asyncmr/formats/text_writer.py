@@ -67,7 +67,7 @@ class TextWriter(Decoding, Sized, Writer):
             for batch in batches:
                 self.write_batch(batch, formatter, output)
 
-    def write_batch(self, batch: Batch, formatter: Formatter, output: "TextOutput") -> None:
+    def write_batch(self, batch: Batch, formatter: Formatter, output: TextOutput) -> None:
         from asyncmr import columns
         from asyncmr.formats import line_arrays
 
@@ -128,7 +128,7 @@ class TextWriter(Decoding, Sized, Writer):
         yield lines
 
     @contextmanager
-    def output(self, file: BinaryIO, preamble: list[str]) -> Iterator["TextOutput"]:
+    def output(self, file: BinaryIO, preamble: list[str]) -> Iterator[TextOutput]:
         with compression.compressing(file, self.compression) as write:
             output = TextOutput(self, write)
             output.write_lines(preamble)

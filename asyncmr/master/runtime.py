@@ -262,6 +262,6 @@ def _delete_tree(folder: str) -> None:
     store_for(folder).delete_tree(folder)
 
 
-def _resolve(future: "asyncio.Future[None]") -> None:
+def _resolve(future: asyncio.Future[None]) -> None:
     with suppress(asyncio.InvalidStateError):
         future.set_result(None)

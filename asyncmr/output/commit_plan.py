@@ -115,7 +115,7 @@ def saved_plan(output: str, job: str) -> CommitPlan | None:
         plan = msgspec.convert(json.loads(store_for(output).get(path)), CommitPlan)
     except FileNotFoundError:
         return None
-    except (ValueError, msgspec.ValidationError):
+    except ValueError, msgspec.ValidationError:
         raise UsageError(f"{path} is damaged: run the job again with --overwrite") from None
     if plan.moves.keys() != plan.new_sizes.keys() or not all(
         map(is_inside, [*plan.names, *plan.moves.values()])

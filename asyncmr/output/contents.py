@@ -33,7 +33,7 @@ class Contents:
     others: set[str] = field(default_factory=set)
 
     @staticmethod
-    def read(output: str) -> "Contents":
+    def read(output: str) -> Contents:
         found, lister = Contents(output), store_for(output).tree(output)
         waiting = [""]
         while waiting:

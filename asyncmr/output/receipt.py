@@ -100,7 +100,7 @@ def read_receipt(output: str) -> Receipt | None:
         if (version := msgspec.convert(plain, _Versioned).format_version) > FORMAT_VERSION:
             raise UsageError(f"{output}/{NAME} has format version {version}: upgrade asyncmr")
         receipt = msgspec.convert(plain, Receipt)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, msgspec.ValidationError):
+    except FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, msgspec.ValidationError:
         return None
     below: tuple[Member | Entry, ...] = (*receipt.outputs, *receipt.other_files)
     return receipt if all(map(is_inside, [*receipt.names, *(each.name for each in below)])) else None

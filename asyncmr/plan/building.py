@@ -51,14 +51,14 @@ class Needs:
 class Point:
     """`label` says what happens here, for people."""
 
-    stage: "StageDraft"
+    stage: StageDraft
     operator: Operator | None
     label: str
-    parent: "Point | None" = None
-    children: list["Point"] = field(default_factory=list)
-    sinks: list["Exit"] = field(default_factory=list)
+    parent: Point | None = None
+    children: list[Point] = field(default_factory=list)
+    sinks: list[Exit] = field(default_factory=list)
 
-    def path(self) -> list["Point"]:
+    def path(self) -> list[Point]:
         """The points from the stage's root to this one."""
         points = [self]
         while parent := points[-1].parent:
@@ -76,7 +76,7 @@ class Exit:
 
     sink: Sink
     label: str
-    to: "StageDraft | None" = None
+    to: StageDraft | None = None
 
 
 class StageDraft:

@@ -100,7 +100,7 @@ def _reader(description: _Description, path: str) -> Reader:
         raise UsageError(f"{path} is read by {_shown(description)}, which is not built in: pass that reader")
     try:
         reader: Reader = getattr(import_module(f"asyncmr.formats.{name}"), name.capitalize())(**options)
-    except (TypeError, UsageError):
+    except TypeError, UsageError:
         raise UsageError(
             f"the receipt of {path} asks for {_shown(description)}, which this version of asyncmr "
             "cannot make: upgrade it, or pass a reader"

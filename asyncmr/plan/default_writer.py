@@ -23,6 +23,6 @@ def default_writer(output: str) -> Writer:
     kind = _WRITERS.get(os.path.splitext(stem)[1].lower(), Tsv)
     if codec is None:
         return kind()
-    if not issubclass(kind, TextWriter) or codec not in get_args(compression.Codec):
+    if not issubclass(kind, TextWriter) or codec not in get_args(compression.Codec.__value__):
         raise UsageError(f"no writer fits the name {output}: change the name, or give a writer")
     return kind(compression=cast(compression.Codec, codec))

@@ -4,7 +4,7 @@ The code in it can be pickled at once. `layout` then lists the input, and makes 
 is given.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
@@ -70,7 +70,7 @@ class SampleOf(Struct, frozen=True):
     reducing: int
 
 
-Tasks: TypeAlias = FromFiles | LaterWave | FromShuffle | SameAs | SampleOf
+type Tasks = FromFiles | LaterWave | FromShuffle | SameAs | SampleOf
 """How a stage gets its tasks."""
 
 

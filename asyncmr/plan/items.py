@@ -67,7 +67,7 @@ def hold(values: Any) -> HeldItems:
             values = values.reset_index()
         try:
             return _HeldColumn(pa.Table.from_pandas(values, preserve_index=False))
-        except (pa.ArrowException, OverflowError):  # A column holds objects, or values of several types.
+        except pa.ArrowException, OverflowError:  # A column holds objects, or values of several types.
             return _HeldPickles(values.to_dict("records"))
         except ValueError as error:
             raise UsageError(f"mr.items cannot make a dict of each row of this DataFrame: {error}") from None

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from asyncmr.errors import InputError, UsageError
 from asyncmr.formats.base import Reader, brief
@@ -28,7 +28,7 @@ from asyncmr.storage.listing import Listing, is_partition_folder, refuse_unfinis
 
 log = logging.getLogger("asyncmr.client")
 
-_Listed: TypeAlias = Mapping[str, Entries | None]
+type _Listed = Mapping[str, Entries | None]
 """The folders that have been listed already, which saves asking the store again."""
 _OUR_PART = re.compile(r"part-\d{5,}(-\d{5,})?(\..*)?")
 _NO_PARTITIONS = "It has no name=value folders below it: name the table's own folder, or quote the glob"
@@ -61,7 +61,7 @@ class _Output:
     output_names: list[str]
 
     @staticmethod
-    def of(path: str, receipt: receipts.Receipt) -> "_Output":
+    def of(path: str, receipt: receipts.Receipt) -> _Output:
         sizes = {f"{path}/{entry.name}": entry.bytes for entry in receipt.files}
         return _Output(path, sizes, dict(receipt.partition_by), receipt.reader, receipt.output_names)
 

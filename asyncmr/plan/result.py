@@ -48,7 +48,7 @@ class Result:
         """The job's named outputs, in the order in which they were given. Empty if it has a single output."""
         return list(self.readers)
 
-    def __getitem__(self, name: str) -> "Result":
+    def __getitem__(self, name: str) -> Result:
         if name not in self.names:
             has = f"Its outputs are {', '.join(self.names)}" if self.names else "It is a single output"
             raise UsageError(f"the result {self.path} has no output named {name!r:.100}. {has}")

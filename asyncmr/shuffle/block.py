@@ -53,7 +53,7 @@ class Block:
     large_value_ids: pa.Array | None = None
 
     @staticmethod
-    def of(given: Sequence[pa.Array]) -> "Block":
+    def of(given: Sequence[pa.Array]) -> Block:
         """The inverse of the property `columns`."""
         if len(given) == 3 and given[2].type == LARGE_VALUE_ID_TYPE:
             return Block(given[0], given[1], large_value_ids=given[2])
@@ -62,7 +62,7 @@ class Block:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, rows: slice) -> "Block":
+    def __getitem__(self, rows: slice) -> Block:
         return Block.of([column[rows] for column in self.columns])
 
     @property
@@ -91,12 +91,12 @@ class Block:
         sorted_ranks_bytes = 0 if self.ranks is None else columns.size_bytes(self.ranks)
         return 2 * self.size_bytes + sorted_ranks_bytes + _WORKING_BYTES * len(self)
 
-    def with_values(self) -> "Block":
+    def with_values(self) -> Block:
         """The block with its real values, if it holds only a placeholder for them."""
         return replace(self, values=self.keys) if self.values.type == _SAME_AS_KEYS else self
 
     @staticmethod
-    def concat(blocks: Sequence["Block"]) -> "Block":
+    def concat(blocks: Sequence[Block]) -> Block:
         if len({block.types[:2] for block in blocks}) > 1:
             blocks = [block.with_values() for block in blocks]
         return Block(
@@ -106,10 +106,10 @@ class Block:
             _joined_large_value_ids(blocks),
         )
 
-    def take(self, rows: Numbers) -> "Block":
+    def take(self, rows: Numbers) -> Block:
         return self.taker()(rows)
 
-    def taker(self) -> Callable[[Numbers], "Block"]:
+    def taker(self) -> Callable[[Numbers], Block]:
         """A function that does `take`. It inspects the columns once, so it is quicker over many calls."""
         takers = [
             _take_same_as_keys if column.type == _SAME_AS_KEYS else columns.taker(column)
@@ -117,7 +117,7 @@ class Block:
         ]
         return lambda rows: Block.of([take(rows) for take in takers])
 
-    def pieces(self, limit_bytes: int, order: Numbers | None = None) -> Iterator["Block"]:
+    def pieces(self, limit_bytes: int, order: Numbers | None = None) -> Iterator[Block]:
         """The block in smaller ones, its rows in `order` if that is given."""
         cuts = columns.cuts(self.columns, limit_bytes, len(self), order)
         if order is None:
@@ -125,7 +125,7 @@ class Block:
         take = self.taker()
         return (take(order[start:end]) for start, end in cuts)
 
-    def sorted(self, limit_bytes: int) -> Iterator["Block"]:
+    def sorted(self, limit_bytes: int) -> Iterator[Block]:
         """The rows in blocks of up to `limit_bytes`, ordered by key, then by rank, then as they were added.
 
         Equal keys can look different, as `1` and `1.0` do. The first row of each key has the form that was

@@ -77,7 +77,7 @@ class ExternalSort:
         self._runs.append(self._write_run(self._held.take().sorted(_OUTPUT_BYTES)))
         self._held.release()
 
-    def _write_run(self, blocks: Iterable[Block]) -> "_SortedRun":
+    def _write_run(self, blocks: Iterable[Block]) -> _SortedRun:
         path = f"{self._prefix}{self.runs_written}"
         self.runs_written += 1
         limit = self._run_footprint_bytes

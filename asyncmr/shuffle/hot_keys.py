@@ -41,7 +41,7 @@ class HotKeys:
         self.size_bytes = self._rows.nbytes
 
     @staticmethod
-    def for_block(name: str, block: Block, budget_bytes: int) -> "HotKeys | None":
+    def for_block(name: str, block: Block, budget_bytes: int) -> HotKeys | None:
         """A new table for blocks like this one, or None if its keys or values do not suit one."""
         if not fold.is_exact(name, block.values):
             return None

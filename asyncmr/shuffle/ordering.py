@@ -56,7 +56,7 @@ def changes(column: pa.Array) -> Numbers:
 def order_by_high_bits(numbers: Numbers) -> Numbers:
     """A stable order of uint64s that ignores their lowest bits, whose room the row numbers take."""
     rows = np.uint64(2 ** len(numbers).bit_length() - 1)
-    packed = numbers & ~rows
+    packed: Numbers = numbers & ~rows
     packed |= np.arange(len(numbers), dtype=np.uint64)
     packed.sort()
     packed &= rows

@@ -72,7 +72,7 @@ class Bucket:
             yield self.key(path)
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, "No such object", path) from None
-        except (exceptions.PreconditionError, exceptions.AlreadyExistsError, Conflict):
+        except exceptions.PreconditionError, exceptions.AlreadyExistsError, Conflict:
             raise Conflict(errno.ESTALE, "The object was changed by someone else", path) from None
         except (exceptions.BaseError, OSError, ValueError) as error:
             raise self._as_os_error(error, path) from None
@@ -136,7 +136,7 @@ class Bucket:
             raise FileNotFoundError(errno.ENOENT, "No such object", path) from None
 
     @cached_property
-    def _aws(self) -> "Aws":
+    def _aws(self) -> Aws:
         from asyncmr.storage.aws import Aws
 
         return Aws(self._name, _is_told_not_to_sign())

@@ -8,7 +8,6 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from operator import attrgetter
-from typing import TypeAlias
 
 from asyncmr.errors import UsageError
 from asyncmr.storage import absolute, is_url, store_for
@@ -16,7 +15,7 @@ from asyncmr.storage.base import Entries, File, Store, join
 from asyncmr.storage.braces import alternatives
 from asyncmr.storage.versioned_tables import refuse_versioned_tables
 
-_Lister: TypeAlias = Callable[[str], Entries | None]
+type _Lister = Callable[[str], Entries | None]
 _WILDCARD = re.compile(r"[*?[]")
 _HIDDEN = ("_", ".")
 _LISTING_THREADS = 16

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, TypeVar
+from typing import Any, BinaryIO, Literal
 
 from asyncmr.process import progress
 from asyncmr.process.forks import Descriptor
 from asyncmr.storage.base import Entries, File, Lock, Store, changed, join
 
-_Found = TypeVar("_Found")
 _WRITE_BACK_BYTES = 8 << 20
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -34,7 +33,7 @@ class LocalStore(Store):
     def entries(self, folder: str) -> Entries | None:
         try:
             names = _retrying_for_nfs(os.listdir, folder)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         found = Entries()
         for name in names:
@@ -230,7 +229,7 @@ def advise(file: io.FileIO, offset: int, length: int, advice: Literal["WILLNEED"
         os.posix_fadvise(file.fileno(), offset, length, getattr(os, f"POSIX_FADV_{advice}"))
 
 
-def _retrying_for_nfs(look: Callable[[str], _Found], path: str) -> _Found:
+def _retrying_for_nfs[Found, T](look: Callable[[str], T], path: str) -> T:
     """Call `look(path)`, and once more if the path seems to be missing.
 
     An NFS client caches that a name is missing, even after another machine has made it. Opening the folders
@@ -267,7 +266,7 @@ def _sync_folders(folders: Iterable[str]) -> None:
     for folder in folders:
         try:
             descriptor = os.open(folder, os.O_RDONLY)
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError, PermissionError:
             continue
         try:
             os.fsync(descriptor)

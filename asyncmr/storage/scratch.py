@@ -31,7 +31,7 @@ class Scratch:
         self.path, self._locks = path, locks
 
     @staticmethod
-    def hold(path: str) -> "Scratch | None":
+    def hold(path: str) -> Scratch | None:
         """Lock this user's existing folder; None if it is held, gone or somebody else's."""
         with suppress(OSError), ExitStack() as locks:
             folder = Descriptor(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -47,7 +47,7 @@ class Scratch:
         return None
 
     @staticmethod
-    def fresh(parent: str) -> "Scratch":
+    def fresh(parent: str) -> Scratch:
         """Delete the folders that dead processes left in `parent`, and make a new one."""
         for path in glob(f"{escape(parent)}/asyncmr-scratch-*"):
             if abandoned := Scratch.hold(path):

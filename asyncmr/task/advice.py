@@ -9,7 +9,6 @@ from typing import Any
 from asyncmr.errors import InputError
 
 _TABLES = ("csv", "jsonl", "parquet")
-_INDEXING = ("BINARY_SUBSCR", "BINARY_SLICE")
 
 
 def advice_for(error: BaseException, file_read_as_lines: str, is_reducer: bool) -> str:
@@ -39,7 +38,7 @@ def _taken_for_containers(error: TypeError) -> list[Any]:
         return []
     inside = [each for each in instructions if _is_within(each.positions, failed.positions)]
     names = [name for each in inside if each.opname.startswith("LOAD_") for name in _names_loaded(each)]
-    is_indexing = failed.opname in _INDEXING or (failed.opname, failed.argrepr) == ("BINARY_OP", "[]")
+    is_indexing = failed.opname == "BINARY_SLICE" or (failed.opname, failed.argrepr) == ("BINARY_OP", "[]")
     if not is_indexing and "len" not in names:
         return []
     return [frame.f_locals[name] for name in names if name in frame.f_locals]
@@ -53,7 +52,7 @@ def _links(error: BaseException) -> Iterator[Any]:
 
 
 def _names_loaded(instruction: dis.Instruction) -> tuple[Any, ...]:
-    """Since Python 3.13, one instruction can load two variables."""
+    """One instruction can load two variables."""
     if instruction.opcode in dis.hasconst:
         return ()
     return instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)

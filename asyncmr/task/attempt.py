@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import compress, count
 from operator import length_hint
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
@@ -24,8 +24,6 @@ from asyncmr.wire.attempts import BadRecord
 from asyncmr.wire.execution import RunAttempt, Segment
 from asyncmr.wire.jobs import Counters, counter_value
 from asyncmr.wire.messages import unpack
-
-T = TypeVar("T")
 
 NO_POSITION = -1
 """The position given to a record that the master must not tell a later attempt to skip."""
@@ -81,7 +79,7 @@ class Tally:
     def count(self) -> int:
         return self._MOST - length_hint(self._numbers)
 
-    def counting(self, items: Iterable[T]) -> Iterator[T]:
+    def counting[T](self, items: Iterable[T]) -> Iterator[T]:
         return compress(items, self._numbers)
 
 
@@ -176,7 +174,7 @@ class RunningAttempt:
         """The input whose output is being passed on. For an async call, that is behind the cursor."""
         return self.blamed or (self.cursor.mark() if self.cursor else None)
 
-    def closed_at_end(self, generator: Generator[T, None, None]) -> Generator[T, None, None]:
+    def closed_at_end[T](self, generator: Generator[T]) -> Generator[T]:
         """Have the generator closed when the attempt ends, in case a later operator stops reading it.
 
         This is for generators that hold something, such as an open file or running calls.
@@ -198,7 +196,7 @@ class RunningAttempt:
         """
         self.crash_note.note_stretch(NO_POSITION, 1 if self.is_pipeline else 0)
 
-    def stepping(self, items: Iterable[T]) -> Iterator[T]:
+    def stepping[T](self, items: Iterable[T]) -> Iterator[T]:
         """Count each item as progress. This is for items whose reading does not move the cursor."""
         return self._taken_again.counting(items)
 
@@ -223,7 +221,7 @@ class RunningAttempt:
         yield
         self.switch(before)  # Not after an error, which belongs to the activity that it came from.
 
-    def timed(self, activity: str, items: Iterable[T]) -> Iterator[T]:
+    def timed[T](self, activity: str, items: Iterable[T]) -> Iterator[T]:
         """The items, with the time that each takes to make charged to `activity`."""
         before = self.switch(activity)
         for item in items:

@@ -106,7 +106,7 @@ def contenders(extreme: Fold) -> Combiner:
                     better(last, value) or value in (best, last) or (type(value) is float and value != value)
                 ):
                     continue
-            except (TypeError, ValueError, ArithmeticError):
+            except TypeError, ValueError, ArithmeticError:
                 pass  # The reducer may never have to compare these two. If it does, it fails there.
             yield key, last
             last = value

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from asyncmr.errors import ContractError, UsageError
 from asyncmr.process import progress
@@ -24,7 +24,6 @@ _FACTORY_NOTE = "This came from the factory of an mr.per_slot value, so no recor
 CLOSERS = "closers"
 """The key in `SlotValues` of a list of async functions, which close values when the job is over."""
 
-T = TypeVar("T")
 SlotValues = dict[object, Any]
 
 _values_outside_tasks: SlotValues = {}
@@ -142,7 +141,7 @@ def _new_name(name: object, counters: Counters) -> str:
     return str.__str__(name)
 
 
-class PerSlot(Generic[T]):
+class PerSlot[T]:
     """A callable whose value is built once a slot and job: a model, a connection, a table to join.
 
     If the factory is an `async def`, await the call.
@@ -195,7 +194,7 @@ class _Awaited:
         return self._built[0]
 
 
-def _kept(value: T) -> T:
+def _kept[T](value: T) -> T:
     """Return the value, and if it has an async `close`, have that awaited when the job is over.
 
     The garbage collector closes a file, but it cannot await the closing of an HTTP session.

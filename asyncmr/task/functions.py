@@ -30,7 +30,7 @@ def check_arguments(function: Any, arguments: tuple[str, ...], subject: str) -> 
     try:
         # A decorator may supply arguments of its own.
         signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):  # No function, or one in C that does not tell.
+    except TypeError, ValueError:  # No function, or one in C that does not tell.
         return
     try:
         signature.bind(*arguments)

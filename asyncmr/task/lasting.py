@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, islice
-from typing import Any, TypeAlias
+from typing import Any
 
 from asyncmr.process.inherited.definitions import attributes_of
 from asyncmr.process.inherited.process_state import ProcessState
@@ -27,7 +27,7 @@ _MAX_FILES_IN_FOLDER = 1000
 # What is in these changes all the time, and is no model.
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
 
-_Version: TypeAlias = tuple[int, int] | None
+type _Version = tuple[int, int] | None
 """A file's size and the time of its last change, or None if there is no such file."""
 
 

@@ -17,7 +17,7 @@ class Origin:
     line: int = 0
 
     @staticmethod
-    def of_caller(call: str) -> "Origin":
+    def of_caller(call: str) -> Origin:
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
             frame = frame.f_back

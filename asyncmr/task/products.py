@@ -25,7 +25,7 @@ class Products:
     sorted_runs: int = 0
     hot_keys: list[tuple[str, int]] = field(default_factory=list)
     written: list[Written] = field(default_factory=list)
-    segments: "array[int]" = field(default_factory=lambda: array("Q"))
+    segments: array[int] = field(default_factory=lambda: array("Q"))
     summaries: dict[int, bytes] = field(default_factory=dict)
 
     def finished(self, partitions: int) -> Finished:

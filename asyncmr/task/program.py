@@ -3,13 +3,11 @@
 It says nothing of how many tasks there are. That is settled later, and comes with each assignment.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from asyncmr.formats.base import Split, Writer
 from asyncmr.task.job_stages import JobStage
@@ -18,9 +16,9 @@ if TYPE_CHECKING:  # These load NumPy and Arrow, which a job's client does witho
     from asyncmr.task.attempt import RunningAttempt
     from asyncmr.task.streams import Stream
 
-TaskSplits: TypeAlias = list[tuple[int, Split]]
+type TaskSplits = list[tuple[int, Split]]
 """A task's splits, each with the index of the `sources.files.Feed` that says how to read it."""
-UserParts: TypeAlias = Iterable[tuple[str, object]]
+type UserParts = Iterable[tuple[str, object]]
 """The functions and formats that came from the user, each with what an error would call it."""
 
 

@@ -170,7 +170,7 @@ def _sample_of(
                 if read * reading.input_bytes > 2 * limit_bytes:
                     weight /= read
                     break
-    except (MachineError, ImportError):
+    except MachineError, ImportError:
         raise
     except Exception as error:
         failure, mark = error, attempt.blamed or reading.mark()

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,8 @@ from asyncmr.columns.kinds import kind_of, members_of, names_of
 from asyncmr.errors import ContractError, UsageError
 from asyncmr.task.functions import check_arguments, function_name, is_async
 
-Field: TypeAlias = str | int
-Selection: TypeAlias = Callable[[Any], Any] | Field | Sequence[Field] | None
+type Field = str | int
+type Selection = Callable[[Any], Any] | Field | Sequence[Field] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Selector:
     gives_tuple: bool = False
 
     @staticmethod
-    def of(given: Selection, role: str) -> "Selector":
+    def of(given: Selection, role: str) -> Selector:
         """`role` is what an error calls the argument, such as "the key of sort"."""
         if given is None:
             return Selector()
@@ -68,7 +68,7 @@ class Selector:
         """A whole record that is a dict counts as its sorted items."""
         return self.value_getter() if self.function is not None or self.fields else _as_key
 
-    def as_key(self) -> "Selector":
+    def as_key(self) -> Selector:
         """A selector that gives, as a value, what this one gives as a key. They differ for a whole dict."""
         return self if self.function is not None or self.fields else Selector(_as_key)
 
@@ -99,7 +99,7 @@ class Selector:
         for field in self.fields:
             try:
                 record[field]
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 return ContractError(_lacks(record, field))
         return None
 
@@ -121,9 +121,7 @@ class CompiledSelection(NamedTuple):
     """`select_each(records, failed)` calls `failed(error, record)` for any error, even one thrown in."""
 
     select: Callable[[Any], Any]
-    select_each: Callable[
-        [Iterator[Any], Callable[[BaseException, Any], NoReturn]], Generator[Any, None, None]
-    ]
+    select_each: Callable[[Iterator[Any], Callable[[BaseException, Any], NoReturn]], Generator[Any]]
 
 
 def compile_selection(shape: Any) -> CompiledSelection:

@@ -1,7 +1,7 @@
 """One attempt at a task: what it is given, how far it is, and how it ended."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -10,10 +10,10 @@ from asyncmr.wire.jobs import Count, Counters
 from asyncmr.wire.messages import Message
 from asyncmr.wire.stages import StageSpec
 
-Digest: TypeAlias = Count
-AttemptState: TypeAlias = Literal["fetching", "queued", "running"]
+type Digest = Count
+type AttemptState = Literal["fetching", "queued", "running"]
 
-Verdict: TypeAlias = Literal[
+type Verdict = Literal[
     "done",
     "user",  # The user's code raised.
     "crash",  # The slot died or timed out, which is also charged to the user's code.
@@ -190,7 +190,7 @@ class Outcome(Message, frozen=True):
             return [*self.bad_records, replace(culprit, traceback=self.error)]
         return list(self.bad_records)
 
-    def with_tracebacks(self, convictions: Mapping[int, BadRecord]) -> "Outcome":
+    def with_tracebacks(self, convictions: Mapping[int, BadRecord]) -> Outcome:
         """Give each skipped record the traceback that it has in `convictions`, which goes by position.
 
         The attempt that skipped a record never saw it fail. An earlier one did.

@@ -4,7 +4,7 @@ import enum
 import errno
 import os
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 from msgspec.structs import replace
@@ -17,11 +17,11 @@ MAX_MAPS = 1_000_000
 MAX_STAGES = 10_000
 MAX_TASKS = 2_000_000
 
-Id: TypeAlias = Annotated[str, Meta(pattern=r"\A[0-9a-z][0-9a-z-]{0,63}\Z")]
-Count: TypeAlias = Annotated[int, Meta(ge=0)]
-Positive: TypeAlias = Annotated[int, Meta(ge=1)]
-Counters: TypeAlias = dict[str, int | float]
-JobState: TypeAlias = Literal["running", "committing", "aborting", "succeeded", "failed", "cancelled"]
+type Id = Annotated[str, Meta(pattern=r"\A[0-9a-z][0-9a-z-]{0,63}\Z")]
+type Count = Annotated[int, Meta(ge=0)]
+type Positive = Annotated[int, Meta(ge=1)]
+type Counters = dict[str, int | float]
+type JobState = Literal["running", "committing", "aborting", "succeeded", "failed", "cancelled"]
 
 ENDED: tuple[JobState, ...] = ("succeeded", "failed", "cancelled")
 BUILT_IN_COUNTERS = (
@@ -68,11 +68,11 @@ class Code(Message, frozen=True):
     def contents(self) -> list[bytes]:
         return [self.program, *self.files.values()]
 
-    def emptied(self) -> "Code":
+    def emptied(self) -> Code:
         sizes = tuple(map(len, self.contents))
         return replace(self, program=b"", files=dict.fromkeys(self.files, b""), sizes=sizes)
 
-    def filled(self, contents: list[bytes]) -> "Code":
+    def filled(self, contents: list[bytes]) -> Code:
         return replace(
             self, program=contents[0], files=dict(zip(self.files, contents[1:], strict=True)), sizes=()
         )

@@ -2,7 +2,7 @@
 
 import struct
 import sys
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgpack
 import msgspec
@@ -17,7 +17,6 @@ MAX_REQUEST_BYTES = 64 * 2**20
 
 LENGTH = struct.Struct("<I")
 
-T = TypeVar("T")
 
 # File names and error messages can hold lone surrogates.
 _UNICODE_ERRORS = "surrogatepass"
@@ -36,7 +35,7 @@ def pack(message: object) -> bytes:
     return bytes(msgpack.packb(plain, unicode_errors=_UNICODE_ERRORS))
 
 
-def unpack(data: bytes, kind: type[T] | Any) -> T:
+def unpack[T](data: bytes, kind: type[T] | Any) -> T:
     try:
         plain = msgpack.unpackb(data, unicode_errors=_UNICODE_ERRORS)
         message: T = msgspec.convert(plain, kind, builtin_types=(bytes,))
@@ -51,7 +50,7 @@ def framed(message: Message) -> bytes:
     return LENGTH.pack(len(body)) + body
 
 
-class StreamDecoder(Generic[T]):
+class StreamDecoder[T]:
     """Decodes packed messages that follow each other on a socket, however the reads cut them up."""
 
     def __init__(self, kind: type[T] | Any) -> None:

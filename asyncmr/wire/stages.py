@@ -9,13 +9,13 @@ An edge says which of these a stage reads, from every task of an earlier stage.
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from asyncmr.wire.messages import Message
 
-_Number: TypeAlias = Annotated[int, Meta(ge=0)]
+type _Number = Annotated[int, Meta(ge=0)]
 
 
 class TaskInput(Message, frozen=True):

@@ -61,7 +61,7 @@ def _host(text: str) -> str:
     raise argparse.ArgumentTypeError(f"{text!r} is not one machine's name or address; a port goes in --port")
 
 
-async def _work(flags: argparse.Namespace, worker: "asyncio.Future[Worker]") -> None:
+async def _work(flags: argparse.Namespace, worker: asyncio.Future[Worker]) -> None:
     with ExitStack() as cleanup:
         scratch = Scratch.fresh(absolute(flags.scratch_dir))
         cleanup.callback(scratch.delete)

@@ -6,6 +6,7 @@ import shutil
 import traceback
 from collections import deque
 from contextlib import suppress
+from functools import partial
 from glob import escape, glob
 
 from msgspec.structs import replace
@@ -80,7 +81,9 @@ class WorkerJob:
             renamed = f"{self.folder}/old-{os.urandom(4).hex()}"
             with suppress(OSError):
                 os.rename(f"{self.folder}/{stage_folder(stage)}", renamed)
-                self._tasks.create_task(asyncio.to_thread(shutil.rmtree, renamed, ignore_errors=True))
+                self._tasks.create_task(
+                    asyncio.to_thread(partial(shutil.rmtree, renamed, ignore_errors=True))
+                )
         self.stages_kept = set(stages)
 
     def follow_locations(self) -> None:

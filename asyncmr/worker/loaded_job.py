@@ -34,7 +34,7 @@ class LoadedJob:
     `values` are its `per_slot` values. `running` is the job whose attempt runs now, if any.
     """
 
-    running: ClassVar["LoadedJob | None"] = None
+    running: ClassVar[LoadedJob | None] = None
 
     def __init__(self, folder: str) -> None:
         self.folder = folder

@@ -109,17 +109,9 @@ class Worker:
     async def _keep_joining(
         self, link: MasterLink, host: str, port: int, on_joined: Callable[[], None]
     ) -> None:
-        task = asyncio.current_task()
-        assert task
         while not self._leaving:
-            cancellations = task.cancelling()
-            try:
+            with suppress(Gone):
                 await self._join_and_work(link, host, port, on_joined)
-            except* Gone:
-                pass
-            # Before Python 3.13, a task group that fails as it is cancelled loses the cancellation.
-            if task.cancelling() > cancellations:
-                raise asyncio.CancelledError
             if not self._leaving:
                 log.warning("the master has given this worker up; joining again")
                 await self._reset()

@@ -111,7 +111,6 @@ def test_a_script_needs_no_main_guard_and_its_classes_are_values(here):
     assert output_lines("out") == ["a", "b"]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="the type statement is new in Python 3.12")
 def test_type_statements_travel(run):
     job = """
         type Tree[T] = T | list[Tree[T]]

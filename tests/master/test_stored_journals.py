@@ -53,7 +53,7 @@ def test_version_1_opens_with_every_kind_of_entry(tmp_path):
 
 def test_version_2_opens_with_every_kind_of_fact_and_its_running_job_goes_on(tmp_path):
     with opened("journal-version-2.sqlite", tmp_path) as journal:
-        assert {type(fact) for _, facts in journal.jobs() for fact in facts} == set(get_args(Fact))
+        assert {type(fact) for _, facts in journal.jobs() for fact in facts} == set(get_args(Fact.__value__))
         cluster = Driver(journal)
         running, mended, failed = cluster.scheduler.jobs.values()
         assert (mended.state, failed.state) == ("succeeded", "failed")

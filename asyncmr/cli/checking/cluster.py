@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 from weakref import WeakKeyDictionary
 
 from asyncmr.api.cluster import Cluster
@@ -37,8 +37,6 @@ from asyncmr.task.context import PerSlot
 from asyncmr.task.functions import function_name
 from asyncmr.task.operators.batching import MapBatchesOfDataset
 from asyncmr.units import counted
-
-T = TypeVar("T")
 
 # A loop's first round often starts from values that are all alike, so the second is checked too.
 _ROUNDS_CHECKED = 2
@@ -192,7 +190,7 @@ class CheckingCluster(Cluster):
         path = absolute(output)
         return path if self._is_own(path) else self._outputs.setdefault(path, own)
 
-    def _redirected(self, origin: T) -> T | str:
+    def _redirected[T](self, origin: T) -> T | str:
         """A step that reads what an earlier one wrote finds it where it really went."""
         if isinstance(origin, str):
             path = absolute(origin)

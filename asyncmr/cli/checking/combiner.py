@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from asyncmr.api.job import Job
 from asyncmr.cli.checking.comparing import differ
@@ -16,7 +16,7 @@ from asyncmr.cli.checking.trials import PAIRS, Answer, Lab, Trial
 from asyncmr.task.functions import function_name
 from asyncmr.task.plain_calls import results
 
-_Layout: TypeAlias = list[tuple[int, Item]]
+type _Layout = list[tuple[int, Item]]
 """Pairs, each with the number of the map task that combines it."""
 
 _ADVICE = """\

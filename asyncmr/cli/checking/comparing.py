@@ -7,7 +7,7 @@ from collections.abc import Mapping, Set
 from datetime import date, time, timedelta
 from decimal import Decimal
 from types import BuiltinFunctionType, FunctionType, NoneType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,8 @@ _LOOK_AHEAD = 20
 _MAX_DEPTH = 50
 _EXACT = (NoneType, int, bytes, bytearray, date, time, timedelta, Decimal)
 
-_Floats: TypeAlias = tuple[tuple[float, float], ...]
-_Signature: TypeAlias = tuple[str, _Floats]
+type _Floats = tuple[tuple[float, float], ...]
+type _Signature = tuple[str, _Floats]
 """What a value is compared by: a text for all but its floats, and each float with its tolerance."""
 
 

@@ -27,7 +27,7 @@ class Subgraph:
     ends: Sequence[Node]
 
     @staticmethod
-    def between(start: Node, ends: Sequence[Node], sources: Mapping[Node, Node]) -> "Subgraph":
+    def between(start: Node, ends: Sequence[Node], sources: Mapping[Node, Node]) -> Subgraph:
         """`sources` replace the other nodes that the ends depend on."""
         placeholder = Placeholder((), start.origin)
         return Subgraph(placeholder, replaced(ends, {**sources, start: placeholder}))

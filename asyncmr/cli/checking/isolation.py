@@ -6,17 +6,15 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 import cloudpickle
 
 from asyncmr.errors import AsyncmrError, JobFailed, first_cause
 from asyncmr.process.tracebacks import format_user_frames, has_user_frames
 
-T = TypeVar("T")
 
-
-def isolated(work: Callable[[], T], timeout_seconds: float) -> T:
+def isolated[T](work: Callable[[], T], timeout_seconds: float) -> T:
     """`work()` in a fork that prints nothing. Whatever goes wrong there is raised as an `AsyncmrError`."""
     sys.stdout.flush()
     sys.stderr.flush()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from asyncmr.cli.checking.comparing import differ
 from asyncmr.cli.checking.findings import Finding, Mistake, contrast, rows
@@ -18,10 +18,9 @@ from asyncmr.cli.checking.sample import Item, Reading
 from asyncmr.cli.checking.shrinking import shrink
 from asyncmr.cli.checking.trials import Answer, Failure, Lab, Trial, Work
 
-T = TypeVar("T")
-_Evidence: TypeAlias = tuple[Answer, Answer]
+type _Evidence = tuple[Answer, Answer]
 """Two answers that should have been the same."""
-_Layout: TypeAlias = list[tuple[int, "Unit"]]
+type _Layout = list[tuple[int, Unit]]
 """Units in order, each with the number of its task."""
 
 _RUNS = ("in one run", "in another")
@@ -122,7 +121,7 @@ def _check_layouts(function: CheckedFunction, units: list[Unit], usual: Answer) 
     return None if evidence is None else _leak(function, *shrink(uneven, evidence, test))
 
 
-def in_uneven_tasks(things: Sequence[T], middle: int) -> list[tuple[int, T]]:
+def in_uneven_tasks[T](things: Sequence[T], middle: int) -> list[tuple[int, T]]:
     """Each with the number of a task: the first alone, then those up to index `middle`, and then the rest."""
     return [(bisect_left([0, middle], index), thing) for index, thing in enumerate(things)]
 

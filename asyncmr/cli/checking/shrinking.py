@@ -2,15 +2,11 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import TypeVar
-
-T = TypeVar("T")
-E = TypeVar("E")
 
 _MAX_TESTS = 120
 
 
-def shrink(items: list[T], evidence: E, test: Callable[[list[T]], E | None]) -> tuple[list[T], E]:
+def shrink[T, E](items: list[T], evidence: E, test: Callable[[list[T]], E | None]) -> tuple[list[T], E]:
     """The fewest items found for which `test` still returns evidence, and the evidence for those."""
     parts, tests = 2, 0
     while len(items) > 1:

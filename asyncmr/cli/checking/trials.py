@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,8 +32,6 @@ from asyncmr.plan.result import Result
 from asyncmr.task.origin import Origin
 from asyncmr.task.program import UserParts
 
-T = TypeVar("T")
-
 PAIRS = (Reading(Pairs()),)
 """The feeds for items that come from no file, such as the pairs that a map has given."""
 
@@ -45,8 +43,8 @@ class Failure:
     message: str
 
 
-Answer: TypeAlias = list[Any] | Failure
-Work: TypeAlias = Job[Any, Any] | Subgraph
+type Answer = list[Any] | Failure
+type Work = Job[Any, Any] | Subgraph
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +71,7 @@ class Lab:
         Path(self._stand_in).touch()
         pa.array(np.zeros(1))  # Arrow imports much on its first use, which each fork would do again.
 
-    def isolated(self, work: Callable[[], T]) -> T:
+    def isolated[T](self, work: Callable[[], T]) -> T:
         return isolated(work, self.options.task_timeout)
 
     def result(self, trial: Trial, output: str) -> Result:

@@ -26,11 +26,11 @@ class Spans:
     ends: Numbers
 
     @staticmethod
-    def of_lines(block: bytes, lines: pa.Array) -> "Spans":
+    def of_lines(block: bytes, lines: pa.Array) -> Spans:
         offsets, _ = offsets_and_data(lines)
         return Spans(block, offsets[:-1], offsets[1:] - 1)
 
-    def narrowed(self, starts: Numbers, ends: Numbers) -> "Spans":
+    def narrowed(self, starts: Numbers, ends: Numbers) -> Spans:
         """The given ranges, cut off at the ends of these spans."""
         starts = np.minimum(starts, self.ends)
         return Spans(self.block, starts, np.clip(ends, starts, self.ends))

@@ -63,7 +63,7 @@ class Command:
         for _ in source:
             pass
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
                 ["bash", "--norc", "-c", _PRELUDE + self.text + _POSTLUDE, self.role],
@@ -91,7 +91,7 @@ class Command:
         return "\n".join(lines)
 
 
-def _pump(process: "subprocess.Popen[bytes]", source: Iterator[Any], reporter: Reporter) -> Iterator[bytes]:
+def _pump(process: subprocess.Popen[bytes], source: Iterator[Any], reporter: Reporter) -> Iterator[bytes]:
     """Feed stdin and drain stdout and stderr at once, so that no full pipe blocks. Yields stdout."""
     assert process.stdin and process.stdout and process.stderr
     task, feeder = current_task(), _Feeder(process.stdin, source)

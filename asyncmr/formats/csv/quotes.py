@@ -124,7 +124,7 @@ class Quoting:
         if row:
             yield self._finish(row)
 
-    def _finish(self, row: "_OpenRow") -> LineBlock:
+    def _finish(self, row: _OpenRow) -> LineBlock:
         split = row.first.split
         rest = Split(split.file, split.end, split.file.size_bytes, 0)
         for block in row.first.reader.blocks(rest) if rest.start < rest.end else ():

@@ -63,7 +63,7 @@ class RowFormatter:
                 try:
                     row = take_texts(record)
                     characters = len(join(row))
-                except (KeyError, TypeError):  # `join` takes only text.
+                except KeyError, TypeError:  # `join` takes only text.
                     row, width = None, -1
             if row is None:
                 is_first = self._rows.names is None

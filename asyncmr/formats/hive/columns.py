@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 from asyncmr.errors import UsageError
 from asyncmr.formats.hive.names import PARSERS, field_of
 from asyncmr.storage import File
 
-Conversions: TypeAlias = Mapping[str, Callable[[str], Any]]
+type Conversions = Mapping[str, Callable[[str], Any]]
 """The `types=` of a CSV reader, which also apply to partition columns."""
 
 NO_TYPE = "None"

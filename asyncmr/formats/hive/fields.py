@@ -6,7 +6,7 @@ TSV row has no names to check, so it only gets back the columns that the receipt
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from asyncmr.formats import ranges
 from asyncmr.formats.base import Batch, ChunkReader, Reader, Split, Unreadable
@@ -18,8 +18,7 @@ from asyncmr.formats.parquet import Parquet
 from asyncmr.formats.tsv import Tsv
 from asyncmr.storage import File
 
-TableReader: TypeAlias = Parquet | Csv | Jsonl | Tsv
-_WithColumns = TypeVar("_WithColumns", Parquet, Csv)
+type TableReader = Parquet | Csv | Jsonl | Tsv
 
 _EMPTY_ROWS = 1024
 
@@ -117,7 +116,7 @@ def _to_tuples(rows: list[Any], fields: dict[str, Any]) -> list[Any]:
     return [row + values if type(row) is tuple else (row, *values) for row in rows] if values else rows
 
 
-def _with_columns(reader: _WithColumns, columns: list[str]) -> _WithColumns:
+def _with_columns[WithColumns: (Parquet, Csv), R: (Parquet, Csv)](reader: R, columns: list[str]) -> R:
     """The reader with other `columns=`.
 
     It may be the writer of an earlier step. Its `partition_by` is cleared, as that must be among its

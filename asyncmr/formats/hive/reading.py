@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from asyncmr.formats.hive.fields import TableReader
 
 
-def reads_tables(reader: Reader | None) -> TypeGuard["TableReader"]:
+def reads_tables(reader: Reader | None) -> TypeGuard[TableReader]:
     return isinstance(reader, Partitioned)
 
 
@@ -30,7 +30,7 @@ def conversions_of(reader: Reader) -> Conversions:
 
 @dataclass(frozen=True, slots=True)
 class _WithFolderFields(ChunkReader):
-    reader: "TableReader"
+    reader: TableReader
 
     def _reader_of(self, file: File) -> Reader:
         if not isinstance(file, PartitionFile):

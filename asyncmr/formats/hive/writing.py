@@ -45,7 +45,7 @@ class PartitionTypes:
             self.examples[column][kind] = value
             self.type_of(column)
 
-    def merge(self, other: "PartitionTypes") -> None:
+    def merge(self, other: PartitionTypes) -> None:
         for column, values in other.examples.items():
             for value in values.values():
                 self.add(column, value)
@@ -154,7 +154,7 @@ def _plain(column: str, value: Any) -> Any:
             return str.__str__(value) if kind is str else kind(value)
     try:
         simpler = simplify(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         simpler = value
     if type(simpler) not in _TYPES:
         raise ContractError(

@@ -50,7 +50,7 @@ def load(line: str, index: int = 0) -> Any:
         value, end = _scan(line, 0)
         if end == len(line):
             return value
-    except (StopIteration, ValueError):
+    except StopIteration, ValueError:
         pass
     try:
         return json.loads(line)

@@ -22,7 +22,7 @@ def encode(writer: Writer, records: Iterator[Any]) -> Iterator[bytearray]:
         try:
             if is_plain := _is_plain(record, MAX_NESTING):
                 encode_into(record, lines, size_bytes)
-        except (TypeError, ValueError):  # A key that is not text, half of a surrogate pair, a huge integer.
+        except TypeError, ValueError:  # A key that is not text, half of a surrogate pair, a huge integer.
             is_plain = False
             del lines[size_bytes:]
         if not is_plain:

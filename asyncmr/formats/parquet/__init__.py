@@ -76,7 +76,7 @@ class Parquet(Partitioned, ChunkReader, TableWriter):
     def position(self, split: Split, index: int) -> str:
         return f"row {split.detail + index + 1}"
 
-    def keeping_types_of(self, reader: Reader, files: Sequence[File]) -> "Parquet":
+    def keeping_types_of(self, reader: Reader, files: Sequence[File]) -> Parquet:
         """This writer, with the schema of the job's Parquet input as a hint. Runs in the client.
 
         A Python `int` does not say that it was read from an `int32` column. With the hint, it is written as
@@ -115,7 +115,7 @@ class Parquet(Partitioned, ChunkReader, TableWriter):
 
     def open_table(
         self, file: BinaryIO, scratch_dir: str | None = None, row_group_bytes: int | None = None
-    ) -> "AbstractContextManager[ParquetPart]":
+    ) -> AbstractContextManager[ParquetPart]:
         """Writes one file, which is whole when the `with` block ends."""
         from asyncmr.formats.parquet import writing
 

@@ -64,7 +64,7 @@ def _with_advice(options: WriteOptions) -> Iterator[None]:
 @contextmanager
 def open_table(
     options: WriteOptions, file: BinaryIO, scratch_dir: str | None, row_group_bytes: int | None
-) -> Iterator["ParquetPart"]:
+) -> Iterator[ParquetPart]:
     with ExitStack() as resources, _with_advice(options):
         yield (made := ParquetPart(options, file, resources, scratch_dir, row_group_bytes or ROW_GROUP_BYTES))
         made.finish()

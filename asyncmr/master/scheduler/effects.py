@@ -1,7 +1,5 @@
 """What the scheduler wants done. The journal's effects are carried out before any other, or any reply."""
 
-from typing import TypeAlias
-
 from msgspec import Struct
 
 from asyncmr.master.scheduler.facts import Fact
@@ -49,4 +47,4 @@ class Sweep(Struct, frozen=True):
     temp_dirs: tuple[str, ...]
 
 
-Effect: TypeAlias = SaveJob | Record | ForgetJob | SaveMember | Wake | Close | Sweep
+type Effect = SaveJob | Record | ForgetJob | SaveMember | Wake | Close | Sweep

@@ -4,7 +4,7 @@ The journal stores these, so a change needs a new journal version. `stage` is a 
 and `number` a task's place in its stage.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import field
 
@@ -12,7 +12,7 @@ from asyncmr.wire.attempts import BadRecord, Outcome
 from asyncmr.wire.messages import Message
 from asyncmr.wire.stages import StageSpec, TaskInput
 
-FinalState: TypeAlias = Literal["succeeded", "failed", "cancelled"]
+type FinalState = Literal["succeeded", "failed", "cancelled"]
 
 
 class Started(Message, frozen=True, tag=True):
@@ -144,7 +144,7 @@ class Closed(Message, frozen=True, tag=True):
     at: float
 
 
-Fact: TypeAlias = (
+type Fact = (
     Started
     | Ended
     | Charged

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from asyncmr.master.scheduler.facts import Setbacks, Started
 from asyncmr.wire.attempts import AttemptStatus, BadRecord, Outcome, sum_of_digests
@@ -17,7 +17,7 @@ _RETRIES_SEARCHED = 32
 
 NO_SETBACKS = Setbacks()
 
-Supply: TypeAlias = Literal["none", "some", "all"]
+type Supply = Literal["none", "some", "all"]
 """How much of what a stage reads from other stages is there to be fetched."""
 
 
@@ -41,14 +41,14 @@ class Task:
     shuffle files are not lost. `skipped` is how many of its records are known to be bad.
     """
 
-    stage: "Stage"
+    stage: Stage
     number: int
     stands: bool = False
     done: bool = False
     attempts: int = 0
     skipped: int = 0
-    running: tuple["Attempt", ...] = ()
-    winner: "Attempt | None" = None
+    running: tuple[Attempt, ...] = ()
+    winner: Attempt | None = None
     setbacks: Setbacks = NO_SETBACKS
     suspicions: Suspicions | None = None
 
@@ -100,7 +100,7 @@ class Stage:
     """
 
     def __init__(
-        self, number: int, spec: StageSpec, inputs: Sequence[TaskInput], earlier: Sequence["Stage"], at: float
+        self, number: int, spec: StageSpec, inputs: Sequence[TaskInput], earlier: Sequence[Stage], at: float
     ) -> None:
         self.number, self.spec, self.name, self.inputs = number, spec, spec.name, inputs
         self.sources = [earlier[edge.source] for edge in spec.edges]

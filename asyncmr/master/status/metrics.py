@@ -66,7 +66,7 @@ def exposition(scheduler: Scheduler, jobs: Mapping[ScheduledJob, Statistics], no
     for name in ("slots", "busy_slots", "waiting_tasks"):
         gauges.set(name, cluster[name])
     states = Counter(job.state for job in scheduler.jobs.values())
-    for state in get_args(JobState):
+    for state in get_args(JobState.__value__):
         gauges.set("jobs", states[state], state=state)
     for worker in cluster["workers"]:
         for name, value in worker.items():

@@ -1,9 +1,9 @@
 """Bytes moved over time, in a bounded number of bins."""
 
 from itertools import accumulate, pairwise
-from typing import Literal, TypeAlias
+from typing import Literal
 
-Flow: TypeAlias = Literal["input", "shuffle", "output"]
+type Flow = Literal["input", "shuffle", "output"]
 
 FLOWS: tuple[Flow, ...] = ("input", "shuffle", "output")
 _BINS = 128
@@ -20,7 +20,7 @@ class Rates:
         # Stored as differences between neighbouring bins, so adding a long span changes only its ends.
         self._steps = {flow: [0.0] * (_BINS + 2) for flow in FLOWS}
 
-    def copy(self) -> "Rates":
+    def copy(self) -> Rates:
         other = Rates()
         other.bin_seconds, other._steps = self.bin_seconds, {flow: self._steps[flow][:] for flow in FLOWS}
         return other

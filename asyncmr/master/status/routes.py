@@ -58,7 +58,7 @@ class Dashboard:
             logging.getLogger("asyncmr.status").exception("statistics are now gathered only on request")
 
     @cached_property
-    def _handlers(self) -> "Handlers":
+    def _handlers(self) -> Handlers:
         from asyncmr.master.status.handlers import Handlers
 
         return Handlers(self._master, self.sign_in.form_proof)

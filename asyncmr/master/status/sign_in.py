@@ -77,7 +77,7 @@ async def _field(request: web.Request, name: str) -> str:
         return ""
     try:
         return str((await request.post()).get(name, ""))
-    except (ValueError, LookupError):  # Bytes that are not in the charset, or a charset that is none.
+    except ValueError, LookupError:  # Bytes that are not in the charset, or a charset that is none.
         return ""
 
 

@@ -38,7 +38,7 @@ class Timeline:
         self._lanes: set[_Lane] = set()
         self._bars: dict[tuple[_Lane, int, str, str], _Bar] = {}
 
-    def copy(self) -> "Timeline":
+    def copy(self) -> Timeline:
         other = Timeline()
         other._cell_seconds, other._lanes = self._cell_seconds, set(self._lanes)
         other._bars = {key: replace(bar) for key, bar in self._bars.items()}

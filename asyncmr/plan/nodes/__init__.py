@@ -32,7 +32,7 @@ from asyncmr.task.origin import Origin
 
 @dataclass(frozen=True, eq=False)
 class Node(ABC):
-    parents: tuple["Node", ...]
+    parents: tuple[Node, ...]
     origin: Origin
 
     @abstractmethod

@@ -30,7 +30,7 @@ class Aggregate:
     q: float = 0.0
 
     @staticmethod
-    def of(name: str, value: Selection, q: float = 0.0) -> "Aggregate":
+    def of(name: str, value: Selection, q: float = 0.0) -> Aggregate:
         return Aggregate(name, None if name == "count" else Selector.of(value, f"the value of {name}"), q)
 
     def __repr__(self) -> str:

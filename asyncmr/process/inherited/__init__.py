@@ -20,15 +20,13 @@ import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from asyncmr.process.inherited.definitions import Classes, Definitions
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True, slots=True)
-class LoadedProgram(Generic[T]):
+class LoadedProgram[T]:
     """A program with the random `generators` and the `per_slot` `factories` that it refers to."""
 
     program: T
@@ -37,7 +35,7 @@ class LoadedProgram(Generic[T]):
     factories: Sequence[object]
 
 
-def load_program(
+def load_program[T](
     program: T,
     earlier: Classes,
     own: Classes,
@@ -63,8 +61,8 @@ def imported_global(module: str, name: str) -> Any:
 
 
 def type_alias(name: str, value: Any, parameters: tuple[Any, ...]) -> Any:
-    return vars(typing)["TypeAliasType"](name, value, type_params=parameters)
+    return typing.TypeAliasType(name, value, type_params=parameters)
 
 
-def with_cache(function: Callable[..., T], parameters: dict[str, Any]) -> Any:
+def with_cache[T](function: Callable[..., T], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)

@@ -20,7 +20,7 @@ class _HandlerSetup:
     to_stdout: bool
 
     @staticmethod
-    def of(handlers: list[logging.Handler]) -> "_HandlerSetup | None":
+    def of(handlers: list[logging.Handler]) -> _HandlerSetup | None:
         """Describe only the handler with the lowest level, or a slot would log each line several times."""
         real = [handler for handler in handlers if not isinstance(handler, logging.NullHandler)]
         if not real:
@@ -55,7 +55,7 @@ class LogSetup:
     disabled_level: int = logging.NOTSET
 
     @staticmethod
-    def now() -> "LogSetup":
+    def now() -> LogSetup:
         known = logging.root.manager.loggerDict.copy() | {"": logging.root}
         loggers = {
             name: _LoggerSetup(logger.level, logger.propagate, _HandlerSetup.of(logger.handlers))

@@ -28,7 +28,7 @@ class _Setting:
     def value(self) -> Any:
         try:
             return self.read(sys.modules[self.module])
-        except (KeyError, AttributeError):  # Another thread may be halfway through importing it.
+        except KeyError, AttributeError:  # Another thread may be halfway through importing it.
             return self.default
 
 
@@ -99,7 +99,7 @@ class ProcessState:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
-    def now() -> "ProcessState":
+    def now() -> ProcessState:
         folder = None
         with suppress(OSError):  # It was deleted.
             folder = os.getcwd()
@@ -107,7 +107,7 @@ class ProcessState:
             dict(os.environ), folder, {name: each.value() for name, each in _SETTINGS.items()}
         )
 
-    def changes_since(self, before: "ProcessState") -> "ProcessState":
+    def changes_since(self, before: ProcessState) -> ProcessState:
         names = sorted(self.variables.keys() | before.variables.keys())
         variables = {name: self.variables.get(name) for name in names}
         return ProcessState(

@@ -7,11 +7,9 @@ whole columns without calling them (see `asyncmr.shuffle.fold`).
 import builtins
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from asyncmr.shuffle.reducers.sums import total
-
-K = TypeVar("K")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +19,7 @@ class Fold:
     name: str
     function: Callable[[Iterator[Any]], Any]
 
-    def __call__(self, key: K, values: Iterator[Any]) -> Iterator[tuple[K, Any]]:
+    def __call__[K](self, key: K, values: Iterator[Any]) -> Iterator[tuple[K, Any]]:
         yield key, self.function(iter(values))
 
     def __reduce__(self) -> str:

@@ -7,7 +7,7 @@ is ignored, so it can pad a measure that needs fewer rows than the other measure
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from asyncmr.task.selectors import Selector
 
 _EXTREMES = {"min": reducers.min, "max": reducers.max}
 
-Failed: TypeAlias = Callable[[int, Exception], None]
+type Failed = Callable[[int, Exception], None]
 """Is told the number of a group whose values could not be added or compared, and why."""
 
 
@@ -75,7 +75,7 @@ class _Present:
     groups: Numbers
 
     @staticmethod
-    def of(values: pa.Array, starts: Numbers) -> "_Present":
+    def of(values: pa.Array, starts: Numbers) -> _Present:
         if values.type != pa.null() and not mixed.is_mixed(values):
             return _Present(values, starts, np.arange(len(starts)))
         rows = np.flatnonzero(is_present(values))

@@ -10,7 +10,7 @@ import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,9 +28,9 @@ from asyncmr.task.program import Operator, Work
 from asyncmr.task.streams import BlockStream, Stream
 from asyncmr.wire.messages import pack, unpack
 
-_Place: TypeAlias = tuple[int, ...]
+type _Place = tuple[int, ...]
 """Where in a key a value is: an index for each tuple around it."""
-_Examples: TypeAlias = dict[tuple[_Place, str], str]
+type _Examples = dict[tuple[_Place, str], str]
 """The first value that was met of each type at each place."""
 
 _TEXT, _NUMBERS = "text", "numbers"

@@ -42,7 +42,7 @@ class _Joining(Operator):
         all_edges = sum(edge.kind != "summary" for edge in attempt.spec.edges)
         return attempt.run.settings.budget_bytes * len(self.edges) // (3 * all_edges)
 
-    def _joined(self, attempt: RunningAttempt, stream: Stream) -> Generator[pa.Array, None, None]:
+    def _joined(self, attempt: RunningAttempt, stream: Stream) -> Generator[pa.Array]:
         raise NotImplementedError
 
     def _load_other_side(self, attempt: RunningAttempt, sort: ExternalSort) -> bool:
@@ -63,7 +63,7 @@ class MergeJoin(_Joining):
 
     origin: Origin
 
-    def _joined(self, attempt: RunningAttempt, stream: Stream) -> Generator[pa.Array, None, None]:
+    def _joined(self, attempt: RunningAttempt, stream: Stream) -> Generator[pa.Array]:
         with new_sort(attempt, self.budget_bytes(attempt)) as sort:
             self._load_other_side(attempt, sort)
             blocks: Iterable[Block]
@@ -83,7 +83,7 @@ class BroadcastJoin(_Joining):
     `kind` is given as if the stream were the left side. It never keeps unmatched rows of the broadcast side.
     """
 
-    def _joined(self, attempt: RunningAttempt, stream: Stream) -> Generator[pa.Array, None, None]:
+    def _joined(self, attempt: RunningAttempt, stream: Stream) -> Generator[pa.Array]:
         with new_sort(attempt, self.budget_bytes(attempt) * 2 // 3) as sort:
             join = self._by_lookup if self._load_other_side(attempt, sort) else self._by_sorting
             own = attempt.timed("user code", map(hash_order.with_hashes, stream.blocks()))

@@ -44,7 +44,7 @@ class Aggregation:
     recipes: tuple[Recipe, ...]
     has_key: bool
 
-    def mark(self, names: pa.Array, row: int) -> "_GroupMark":
+    def mark(self, names: pa.Array, row: int) -> _GroupMark:
         key = columns.to_python(keys.to_column(names)[row : row + 1])[0]
         if self.has_key:
             return _GroupMark(f"a key of {self.origin}", show(key))
@@ -53,7 +53,7 @@ class Aggregation:
     def may_skip(self, attempt: RunningAttempt, error: Exception) -> bool:
         return self.has_key and bad_records.may_skip(attempt, error)
 
-    def fail(self, attempt: RunningAttempt, error: Exception, mark: "_GroupMark | None") -> NoReturn:
+    def fail(self, attempt: RunningAttempt, error: Exception, mark: _GroupMark | None) -> NoReturn:
         attempt.blamed, attempt.function = mark, f"operator {self.origin.call if mark else self.origin}"
         attempt.is_pipeline, attempt.could_skip = True, self.has_key
         raise error from error.__cause__

@@ -32,7 +32,7 @@ class _JobLoop:
         self.loop = uvloop.new_event_loop()
         self._closers = slot_values.setdefault(CLOSERS, [])
 
-    def wait(self, futures: "Iterable[asyncio.Future[Any]]") -> None:
+    def wait(self, futures: Iterable[asyncio.Future[Any]]) -> None:
         if asyncio._get_running_loop() is None:
             self.loop.run_until_complete(asyncio.wait(futures))
             return
@@ -55,7 +55,7 @@ class _JobLoop:
 
 class _Call(NamedTuple):
     mark: Mark
-    task: "asyncio.Task[Spool]"
+    task: asyncio.Task[Spool]
     input_bytes: int
     output_bytes: int
     counts: HeldCounts | None
@@ -149,7 +149,7 @@ def _input_calls(
     items: Iterable[Any],
     spread: bool,
     concurrency: int,
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     def oldest() -> Iterator[Any]:
         mark, task, _, _, counts = window.oldest()
         attempt.blamed = mark
@@ -202,7 +202,7 @@ class _SiteCalls:
         self._site, self._attempt, self._outputs_of = site, site.attempt, outputs_of
         self._window = _Window(site.attempt, concurrency)
 
-    def outputs(self) -> Generator[Any, None, None]:
+    def outputs(self) -> Generator[Any]:
         site, attempt = self._site, self._attempt
         has_crashed = bool(attempt.run.assignment.crashed_in)
         with closing(self._window) as window:

@@ -49,16 +49,16 @@ class _Rows:
     def __len__(self) -> int:
         return len(self.column)
 
-    def cut(self, start: int, end: int) -> "_Rows":
+    def cut(self, start: int, end: int) -> _Rows:
         source = self.source
         return _Rows(self.column[start:end], lambda row: source(start + row))
 
-    def chosen(self, rows: list[int]) -> "_Rows":
+    def chosen(self, rows: list[int]) -> _Rows:
         source = self.source
         return _Rows(columns.taker(self.column)(np.array(rows, np.int64)), lambda row: source(rows[row]))
 
     @staticmethod
-    def joined(parts: list["_Rows"]) -> "_Rows":
+    def joined(parts: list[_Rows]) -> _Rows:
         sources = [(len(part), part.source) for part in parts]
 
         def source(row: int) -> Mark | None:

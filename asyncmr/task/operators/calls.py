@@ -25,7 +25,7 @@ def _blamed(attempt: RunningAttempt, function: str, outputs: Iterator[Any]) -> I
     """Among a dataset's operators, a function is named only once it has failed."""
     try:
         yield from outputs
-    except (Exception, SystemExit):
+    except Exception, SystemExit:
         attempt.function, attempt.could_skip = function, True
         raise
 

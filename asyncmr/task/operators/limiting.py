@@ -8,7 +8,7 @@ and the later step raises it only if the records before it are too few.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from asyncmr.errors import InputError
 from asyncmr.task.attempt import RunningAttempt
@@ -16,8 +16,6 @@ from asyncmr.task.bad_records import can_be_a_records_fault, is_skipping
 from asyncmr.task.positions import Counts, Position, total_of
 from asyncmr.task.program import Operator
 from asyncmr.task.streams import ColumnStream, RecordStream, Stream
-
-T = TypeVar("T")
 
 _ERROR_CHARACTERS = 8000
 
@@ -44,7 +42,7 @@ class ReadEnough(Operator):
             return ColumnStream(lambda: self._until_error(attempt, enough.batches()))
         return RecordStream(lambda: self._until_error(attempt, enough.records()), enough.follows_cursor)
 
-    def _until_error(self, attempt: RunningAttempt, items: Iterable[T]) -> Iterator[T]:
+    def _until_error[T](self, attempt: RunningAttempt, items: Iterable[T]) -> Iterator[T]:
         assert self.error_summary is not None
         try:
             yield from items

@@ -59,7 +59,7 @@ class FirstByKey(Operator):
     def budget_bytes(self, attempt: RunningAttempt) -> int:
         return attempt.run.settings.budget_bytes // 4
 
-    def _first(self, attempt: RunningAttempt, stream: Stream) -> Generator[Block, None, None]:
+    def _first(self, attempt: RunningAttempt, stream: Stream) -> Generator[Block]:
         """Rows are held, and cut down to `n` when they are many. If even `n` take too much memory, they go
         to an external sort. `last` is a key that `n` rows are known not to come after.
         """

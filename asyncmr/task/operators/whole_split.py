@@ -82,7 +82,7 @@ class _Input:
             self._site.fail(error, self._site.mark(self._in_hand), can_skip=self._in_hand is not NO_RECORD)
 
 
-def _outputs(site: CallSite, call: _Call) -> Generator[Any, None, None]:
+def _outputs(site: CallSite, call: _Call) -> Generator[Any]:
     given = _Input(site)
     try:
         yield from call(given.records())
@@ -137,7 +137,7 @@ class _RepeatableInput(_Input):
         return CallMark(self._site.origin, self._repeated, source)
 
 
-def _without_bad_records(site: CallSite, call: _Call) -> Generator[Any, None, None]:
+def _without_bad_records(site: CallSite, call: _Call) -> Generator[Any]:
     given, suspect, outputs = _RepeatableInput(site), -1, None
     while outputs is None and not given.has_failed:
         try:

@@ -37,7 +37,7 @@ class Evidence:
     partitions: PartitionTypes = field(default_factory=PartitionTypes)
 
     @staticmethod
-    def merged(writer: Writer, pickles: Sequence[bytes]) -> "Evidence":
+    def merged(writer: Writer, pickles: Sequence[bytes]) -> Evidence:
         tasks: list[Evidence] = list(map(pickle.loads, pickles))
         whole, files = Evidence(), file_writer(writer)
         if isinstance(files, TableWriter):

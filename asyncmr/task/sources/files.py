@@ -61,7 +61,7 @@ class SplitStream(Stream):
     """The records of some of a task's splits."""
 
     attempt: RunningAttempt
-    reading: "SplitReader"
+    reading: SplitReader
     splits: TaskSplits
     holds_columns: bool
 
@@ -101,7 +101,7 @@ class RecordMark:
     def path(self) -> str:
         return self.split.path
 
-    def later(self, batch: Batch, row: int) -> "RecordMark":
+    def later(self, batch: Batch, row: int) -> RecordMark:
         """The mark of a row in the batch that starts at this record."""
         return RecordMark(self.reader, self.split, self.index + row, self.position + row, _Row(batch, row))
 
@@ -171,9 +171,7 @@ class SplitReader:
     def _read(self, splits: TaskSplits, read: Callable[[Reader, Split], Iterable[Any]]) -> Iterator[Any]:
         return self._attempt.closed_at_end(self._chunks(splits, read))
 
-    def _chunks(
-        self, splits: TaskSplits, read: Callable[[Reader, Split], Iterable[Any]]
-    ) -> Generator[Any, None, None]:
+    def _chunks(self, splits: TaskSplits, read: Callable[[Reader, Split], Iterable[Any]]) -> Generator[Any]:
         attempt = self._attempt
         for feed, split in splits:
             reader = self.feeds[feed].reader

@@ -98,7 +98,7 @@ def find_token() -> str | None:
         if token := path.read_text(errors="replace").strip():
             return token
         problem: str | None = "it is empty"
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except OSError as error:
         problem = error.strerror

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ipaddress import ip_address
 from itertools import count
 from types import NoneType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import aiohttp
 from yarl import URL
@@ -16,8 +16,6 @@ from asyncmr.process.forks import withheld_socket
 from asyncmr.wire.http.access import Access
 from asyncmr.wire.http.bodies import MESSAGE_SIZE_HEADER, Body, read_with_code
 from asyncmr.wire.messages import MAX_JOB_BYTES, PROTOCOL_HEADER, PROTOCOL_VERSION, Malformed, unpack
-
-T = TypeVar("T")
 
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError, OSError)
 DEFAULT_PORT = 7420
@@ -82,7 +80,7 @@ class MasterLink:
         self.url, self.session, self._on_trouble = master_url(url), session, on_trouble
         self.timeout_seconds = 15.0
 
-    async def call(
+    async def call[T](
         self,
         path: str,
         message: object = None,

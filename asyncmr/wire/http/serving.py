@@ -4,7 +4,7 @@ import errno
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar, cast
+from typing import cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -22,7 +22,6 @@ from asyncmr.wire.messages import (
     unpack,
 )
 
-T = TypeVar("T")
 Middleware = Callable[[web.Request, Handler], Awaitable[web.StreamResponse]]
 
 
@@ -72,7 +71,7 @@ def application(
     return app
 
 
-async def receive(request: web.Request, kind: type[T], limit_bytes: int = MAX_REQUEST_BYTES) -> T:
+async def receive[T](request: web.Request, kind: type[T], limit_bytes: int = MAX_REQUEST_BYTES) -> T:
     if (request.content_length or 0) > limit_bytes:
         raise web.HTTPRequestEntityTooLarge(limit_bytes, request.content_length or 0)
     try:
