@@ -13,6 +13,10 @@ from typing import BinaryIO, Protocol
 
 from asyncmr.errors import InputError
 
+# Larger reads bypass a stream's buffer, so its size is only what a header or a line costs after a seek.
+# With Python's default of 128 KB, planning and sampling read many times what they use.
+READ_BUFFER_BYTES = 8 << 10
+
 
 @dataclass(frozen=True, slots=True)
 class File:

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from asyncmr.process import progress
-from asyncmr.storage.base import Conflict, File, changed
+from asyncmr.storage.base import READ_BUFFER_BYTES, Conflict, File, changed
 from asyncmr.storage.bucket import Bucket
 
 _MIN_WINDOW_BYTES = 64 << 10
@@ -17,7 +17,7 @@ _WINDOWS_AHEAD = 2
 class ObjectReader(io.BufferedReader):
     def __init__(self, bucket: Bucket, file: File, read_ahead: bool = True) -> None:
         self._ranges = _RangeReader(bucket, file, _WINDOWS_AHEAD if read_ahead else 0)
-        super().__init__(self._ranges)
+        super().__init__(self._ranges, READ_BUFFER_BYTES)
 
     def expect(self, count_bytes: int) -> None:
         """The caller will read this much from here, and perhaps the rest of a line."""

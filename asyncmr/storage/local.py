@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, Literal
 
 from asyncmr.process import progress
 from asyncmr.process.forks import Descriptor
-from asyncmr.storage.base import Entries, File, Lock, Store, changed, join
+from asyncmr.storage.base import READ_BUFFER_BYTES, Entries, File, Lock, Store, changed, join
 
 _WRITE_BACK_BYTES = 8 << 20
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -57,7 +57,7 @@ class LocalStore(Store):
 
     def open(self, file: File) -> BinaryIO:
         raw = _retrying_for_nfs(lambda _: _PinnedFile(file), file.path)
-        stream = io.BufferedReader(raw)
+        stream = io.BufferedReader(raw, READ_BUFFER_BYTES)
         try:
             raw.check()
         except BaseException:

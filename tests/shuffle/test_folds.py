@@ -75,6 +75,7 @@ def test_a_sum_neither_wraps_nor_depends_on_the_layout(values, expected):
         ([1, None], "cannot add NoneType"),
         ([np.array(["a"])] * 2, "cannot add arrays of text"),
         ([np.timedelta64(2**62, "ns")] * 3, "too large for timedelta64"),
+        ([np.array([1, -(2**62)], "m8[ns]")] * 2, "too large for timedelta64"),
     ],
 )
 def test_what_has_no_sum_is_an_error_at_any_layout(values, message):

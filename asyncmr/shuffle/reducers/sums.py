@@ -12,7 +12,6 @@ from decimal import Decimal
 from typing import Any
 
 _NUMBERS = (int, float)
-_NOT_A_TIME = -(2**63)
 # The default context would round each partial sum to 28 digits.
 add_decimals = decimal.Context(prec=10_000, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX).add
 
@@ -107,20 +106,18 @@ def _add_numpy(left: Any, right: Any) -> Any:
 
     try:
         result = left + right
-    except OverflowError:  # An `int` that is too large for the array.
+    except OverflowError:
+        if times := [each.dtype for each in (left, right) if _is_numpy(each) and each.dtype.kind == "m"]:
+            raise OverflowError(
+                f"the sum is too large for {np.result_type(*times)}: yield a coarser unit, or timedelta"
+            ) from None
+        # An `int` that is too large for the array.
         return _narrowed(np.asarray(left, object) + np.asarray(right, object))
     kind = result.dtype.kind if _is_numpy(result) else ""
-    if kind in ("i", "m"):
-        first, second, both = (
-            np.asarray(each, result.dtype).view(np.int64) for each in (left, right, result)
-        )
-        wrapped = ((first ^ both) & (second ^ both)) < 0
-        if kind == "i" and wrapped.any():
+    if kind == "i":
+        first, second = (np.asarray(each, np.int64) for each in (left, right))
+        if (((first ^ result) & (second ^ result)) < 0).any():
             return np.asarray(left, object) + np.asarray(right, object)
-        if kind == "m" and (wrapped & (first != _NOT_A_TIME) & (second != _NOT_A_TIME)).any():
-            raise OverflowError(
-                f"the sum is too large for {result.dtype}: yield a coarser unit, or timedelta"
-            )
     return _narrowed(result) if kind == "O" else result
 
 
