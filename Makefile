@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint bench simulate chaos clean
+.PHONY: demo test test-long test-browsers lint bench simulate chaos clean
 
 demo: .venv/installed
 	$(BIN)/asyncmr run workloads/wordcount.py README.md docs/*.md -o build/demo --overwrite
@@ -9,10 +9,13 @@ demo: .venv/installed
 	@sort -k2,2nr build/demo/part-* | sed -n 1,5p
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 3 --dist worksteal -m "not long"
+	$(BIN)/pytest -q -n 3 --dist worksteal -m "not long" --ignore tests/browser
 
 test-long: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m long
+
+test-browsers: .venv/installed-dev
+	$(BIN)/pytest -q tests/browser
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
