@@ -50,7 +50,7 @@ class Embedded(Remote):
         home: Home | None = None,
         gpus: int | None = None,
     ) -> None:
-        super().__init__("", Access(new_token()), home.identity if home else None)
+        super().__init__("", Access(new_token(), in_process=True), home.identity if home else None)
         self._slots, self._template, self._home = slots or machine.default_slots(), template, home
         self._gpus = find_gpus(gpus)
 

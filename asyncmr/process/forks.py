@@ -9,8 +9,6 @@ A child that runs another program needs none of this, since Python opens everyth
 import os
 import socket
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, Protocol
 from weakref import WeakSet
 
@@ -23,7 +21,6 @@ class _Open(Protocol):
 # Held from opening a descriptor to withholding it, so that no other thread forks in between.
 no_forks = threading.RLock()
 _withheld: WeakSet[_Open] = WeakSet()
-_withheld_for_now: set[_Open] = set()
 
 
 def withhold(opened: _Open) -> None:
@@ -36,17 +33,6 @@ def withheld_socket(address: tuple[Any, ...]) -> socket.socket:
     with no_forks:
         withhold(made := socket.socket(*address[:3]))
     return made
-
-
-@contextmanager
-def withholding(sockets: Iterable[_Open]) -> Iterator[None]:
-    """Withhold these while the block runs. For an event loop's sockets, which allow no weak reference."""
-    added = set(sockets)
-    _withheld_for_now.update(added)
-    try:
-        yield
-    finally:
-        _withheld_for_now.difference_update(added)
 
 
 class Descriptor:
@@ -78,7 +64,7 @@ class Descriptor:
 def _drop_in_child() -> None:
     """Not `close`: the number could be reused, and its old object would then close or write another file."""
     no_forks.release()
-    if numbers := [number for each in (*_withheld, *_withheld_for_now) if (number := each.fileno()) >= 0]:
+    if numbers := [number for each in list(_withheld) if (number := each.fileno()) >= 0]:
         nothing = os.open(os.devnull, os.O_RDWR)
         for number in numbers:
             os.dup2(nothing, number, inheritable=False)

@@ -46,7 +46,7 @@ class Flags(argparse.ArgumentParser):
 
     def parse(self) -> argparse.Namespace:
         """Add the flags that both servers have, parse the command line, and set up logging."""
-        self.flag("--tls-cert", "FILE", "serve TLS with this certificate chain")
+        self.flag("--tls-cert", "FILE", "serve this certificate chain, and not the token's identity")
         self.flag("--tls-key", "FILE", "the certificate's private key, if it is in a file of its own")
         self.flag("--tls-ca", "FILE", "trust this authority for the other machines' certificates")
         self.flag("--tls-name", "NAME", "the name in those certificates (default: each machine's address)")

@@ -92,8 +92,6 @@ class Worker:
         app.router.add_post("/v1/shuffle", self._serve_fetch)
         async with open_session(config.access) as session, asyncio.TaskGroup() as tasks:
             link = self._link = MasterLink(config.master, session, self._warn_of_retry)
-            if link.url.startswith("https:") and not config.access.tls_cert:
-                log.warning("the shuffle, and with it the token, is not encrypted: give --tls-cert")
             host = config.host or _listening_host(config.advertise) or await self._own_address(link)
             async with listening(app, host, config.port, config.access) as port:
                 advertised = config.advertise or (

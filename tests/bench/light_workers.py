@@ -10,6 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from asyncmr.wire.attempts import AttemptStatus, Outcome
+from asyncmr.wire.http.access import Access
 from asyncmr.wire.jobs import BUILT_IN_COUNTERS, ENDED, JobStatus
 from asyncmr.wire.messages import PYTHON_VERSION, pack, unpack
 from asyncmr.wire.workers import Heartbeat, Join, LeaseRequest, Orders, Report, Welcome
@@ -26,6 +27,7 @@ OUTCOME = Outcome(
     seconds=30.0,
     activity_seconds={"reading": 5.0, "user code": 20.0, "combining": 2.0, "spilling": 3.0},
 )
+ACCESS = Access(TOKEN)
 
 
 class Connection:
@@ -36,7 +38,7 @@ class Connection:
 
     async def call(self, path, message, answer):
         reader, writer = self._streams = self._streams or await asyncio.open_connection(
-            self._url.host, self._url.port
+            self._url.host, self._url.port, ssl=ACCESS.token_tls
         )
         method, body = ("GET", b"") if message is None else ("POST", pack(message))
         headers = f"Host: master\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {len(body)}"
@@ -106,7 +108,7 @@ async def _load(fleet, output, count, tasks):
 
     runner = web.ServerRunner(web.Server(health, access_log=None))
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=ACCESS.server_tls()).start()
     workers, client = [LightWorker(f"w{number}", fleet.url) for number in range(count)], Connection(fleet.url)
     master, loops = psutil.Process(fleet.master.process.pid), []
     async with asyncio.TaskGroup() as group:

@@ -36,4 +36,4 @@ def test_the_client_of_a_job_imports_neither_numpy_nor_arrow(tmp_path):
     arguments = ["run", WORKLOADS / "wordcount.py", tmp_path / "in", "-o", tmp_path / "out"]
     imported = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True).split()
     assert (tmp_path / "out" / "_SUCCESS").exists() and "asyncmr.master.server" in imported
-    assert not {"numpy", "pyarrow"} & set(imported)
+    assert not {"cryptography", "numpy", "pyarrow"} & set(imported)

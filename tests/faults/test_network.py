@@ -6,8 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from asyncmr.wire.http.access import Access
 from tests.faults.case import Case
 from tests.faults.proxy import Proxy
+from tests.fleet import TOKEN
 
 REQUESTS = {
     *("join", "lease", "heartbeat", "report", "complain", "leave", "brief", "locations", "shuffle"),
@@ -15,10 +17,22 @@ REQUESTS = {
 }
 
 
+class _ClusterProxy(Proxy):
+    """It holds the token, so that it can see each request."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments, tls=Access(TOKEN).server_tls())
+
+    def __enter__(self):
+        super().__enter__()
+        self.url = self.url.replace("https:", "http:")
+        return self
+
+
 @pytest.fixture
 def proxy():
     with ExitStack() as proxies:
-        yield lambda *arguments: proxies.enter_context(Proxy(*arguments))
+        yield lambda *arguments: proxies.enter_context(_ClusterProxy(*arguments))
 
 
 def start_behind(proxy, fleet, rule):

@@ -18,6 +18,7 @@ from yarl import URL
 
 import asyncmr as mr
 from asyncmr.master.status.sign_in import SIGN_IN_PATH, view_key
+from asyncmr.wire.http.access import Access
 from asyncmr.wire.jobs import Code
 from asyncmr.wire.messages import MAX_JOB_BYTES, MAX_REQUEST_BYTES, PROTOCOL_HEADER, PYTHON_VERSION, pack
 from asyncmr.wire.workers import Fetch, Join
@@ -160,7 +161,7 @@ def test_odd_names_and_numbers_get_a_4xx(routers, busy):
 @pytest.mark.parametrize("server", ["master", "worker"])
 def test_broken_http_gets_a_400(busy, server):
     url = URL(busy.urls[server])
-    for request in (b"\x16\x03\x01 nonsense\r\n\r\n", b"GET / HTTP/1.1\r\nA: " + b"a" * 9000 + b"\r\n\r\n"):
+    for request in (b"\x00\x03\x01 nonsense\r\n\r\n", b"GET / HTTP/1.1\r\nA: " + b"a" * 9000 + b"\r\n\r\n"):
         with socket.create_connection((url.host, url.port), timeout=60) as connection:
             connection.sendall(request)
             assert b" 400 " in connection.recv(100)
@@ -170,7 +171,7 @@ def test_the_check_of_a_joining_address_does_not_carry_the_token(busy):
     with socket.create_server(("127.0.0.1", 0)) as stranger, ThreadPoolExecutor() as threads:
         join = Join("w", "w", f"http://127.0.0.1:{stranger.getsockname()[1]}", 1, PYTHON_VERSION)
         answer = threads.submit(send, busy.url, "POST", "/v1/join", pack(join), AUTHORIZED)
-        with stranger.accept()[0] as connection:
+        with Access(TOKEN).server_tls().wrap_socket(stranger.accept()[0], server_side=True) as connection:
             request = connection.recv(4096)
             connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
         status, error = answer.result()

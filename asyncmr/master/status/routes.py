@@ -75,10 +75,10 @@ async def _to_overview(request: web.Request) -> web.Response:
     raise web.HTTPSeeOther("/status")
 
 
-def _sign_in_form(target: str, refused: bool) -> web.Response:
+def _sign_in_form(target: str, refused: bool, takes_token: bool) -> web.Response:
     from asyncmr.master.status.pages import page
 
-    response = page("sign_in", target=target, refused=refused)
+    response = page("sign_in", target=target, refused=refused, takes_token=takes_token)
     response.set_status(401)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response

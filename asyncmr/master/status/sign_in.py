@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from asyncmr.wire.http.access import Access
-from asyncmr.wire.http.serving import refusal
+from asyncmr.wire.http.serving import is_encrypted, is_private, refusal
 
 SIGN_IN_PATH = "/status/sign-in"
 
@@ -27,9 +27,11 @@ def link(url: str, token: str) -> str:
 
 
 class SignIn:
-    """`form` renders the sign-in page, given where it leads and whether a wrong key was tried."""
+    """`form` renders the sign-in page, given where it leads, whether a wrong key was tried, and whether it
+    takes the token too. A page that came in the clear does not: the browser would send the token that way.
+    """
 
-    def __init__(self, access: Access, form: Callable[[str, bool], web.Response]) -> None:
+    def __init__(self, access: Access, form: Callable[[str, bool, bool], web.Response]) -> None:
         self._access, self._form, self._key = access, form, view_key(access.token)
         # A host's ports share their cookies, so each master needs a name of its own.
         self._cookie = _COOKIE_PREFIX + _derive(access.token, "asyncmr cookie")[:8]
@@ -48,7 +50,7 @@ class SignIn:
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if not (_same(bearer, self._key) or _same(request.cookies.get(self._cookie, ""), self._key)):
             if is_page and request.method == "GET":
-                return self._form(str(request.rel_url), False)
+                return self._form(str(request.rel_url), False, is_private(request))
             raise refusal()
         if request.method not in ("GET", "HEAD") and not _same(
             await _field(request, "proof"), self.form_proof
@@ -59,13 +61,14 @@ class SignIn:
     def _sign_in(self, request: web.Request, secret: str, target: str) -> web.Response:
         is_ours = target.startswith("/status") and target.isascii() and target.isprintable()
         target = target if is_ours and target != SIGN_IN_PATH else "/status"
-        if not (_same(secret, self._key) or self._access.admits(secret)):
-            return self._form(target, True)
+        takes_token = is_private(request)
+        if not (_same(secret, self._key) or (takes_token and self._access.admits(secret))):
+            return self._form(target, True, takes_token)
         response = web.Response(status=303, headers={"Location": target, "Cache-Control": "no-store"})
         ours = [name for name in request.cookies if name.startswith(_COOKIE_PREFIX) and name != self._cookie]
         for name in ours[:-_KEPT_COOKIES]:  # A browser lists its oldest first.
             response.del_cookie(name)
-        secure = self._access.scheme == "https" or request.headers.get("X-Forwarded-Proto") == "https"
+        secure = is_encrypted(request)
         response.set_cookie(
             self._cookie, self._key, max_age=_COOKIE_SECONDS, httponly=True, samesite="Lax", secure=secure
         )

@@ -3,7 +3,10 @@
 Clients and workers call the master. Workers also call each other, to fetch shuffle files. The rules:
 
 - Every request carries the cluster's shared token, and only `/healthz` is open to all. The master lets a
-  browser sign in to the dashboard instead. TLS is optional (`access`, `serving`).
+  browser sign in to the dashboard instead (`access`, `serving`).
+- Our own requests always go over TLS, even to an `http://` address: the server then has to show an identity
+  that only a holder of the token can make (`identity`). The same port takes plain HTTP from probes, browsers
+  and proxies (`accepting`). Only an embedded cluster, which is one process, encrypts nothing.
 - Our own requests also carry the protocol's version, and a server refuses any other version.
 - Under `/v1/`, a request or a reply is a msgpack message (`bodies`).
 - Every request to the master is safe to repeat. After a network error or a 5xx status, the caller sends it

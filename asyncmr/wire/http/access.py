@@ -6,18 +6,22 @@ import ssl
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from asyncmr.errors import UsageError
+from asyncmr.wire.http.identity import Identity, trusting_only
 from asyncmr.wire.http.secrecy import TOKEN_VARIABLE as TOKEN_VARIABLE
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Access:
-    """`tls_cert` and `tls_key` make a server speak TLS; `tls_ca` is the authority that a client trusts.
+    """A server at `http://` has the token's identity, and one at `https://` the user's certificate.
 
-    With `tls_name`, a server's certificate must bear that name, whatever its address.
+    tls_cert, tls_key  that certificate, for a server
+    tls_ca, tls_name   the authority that a caller trusts for it, and the name it must bear at any address
+    in_process         servers and callers are all in this process, on loopback, so nothing is encrypted
     """
 
     token: str = field(repr=False)
@@ -25,6 +29,7 @@ class Access:
     tls_key: str | None = None
     tls_ca: str | None = None
     tls_name: str | None = None
+    in_process: bool = False
 
     def __post_init__(self) -> None:
         if not (self.token and self.token.isascii() and self.token.isprintable()):
@@ -41,9 +46,18 @@ class Access:
     def admits(self, token: str) -> bool:
         return secrets.compare_digest(token.encode(errors="surrogatepass"), self.token.encode())
 
+    @cached_property
+    def _identity(self) -> Identity:
+        return Identity.of_token(self.token)
+
+    @cached_property
+    def token_tls(self) -> ssl.SSLContext:
+        """For a caller of an `http://` address."""
+        return trusting_only(self._identity.certificate)
+
     def server_tls(self) -> ssl.SSLContext | None:
         if not self.tls_cert:
-            return None
+            return None if self.in_process else self._identity.presented()
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
             # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
@@ -56,6 +70,7 @@ class Access:
         return context
 
     def client_tls(self) -> ssl.SSLContext | bool:
+        """For a caller of an `https://` address."""
         if not (self.tls_ca or self.tls_name):
             return True
         context = _ClientContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import ssl
 from collections.abc import Callable
 from ipaddress import ip_address
 from itertools import count
@@ -13,7 +14,7 @@ from yarl import URL
 
 from asyncmr.errors import AsyncmrError, UsageError
 from asyncmr.process.forks import withheld_socket
-from asyncmr.wire.http.access import Access
+from asyncmr.wire.http.access import TOKEN_VARIABLE, Access
 from asyncmr.wire.http.bodies import MESSAGE_SIZE_HEADER, Body, read_with_code
 from asyncmr.wire.messages import MAX_JOB_BYTES, PROTOCOL_HEADER, PROTOCOL_VERSION, Malformed, unpack
 
@@ -41,7 +42,20 @@ def open_session(access: Access) -> aiohttp.ClientSession:
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding"),
         read_bufsize=2**20,
+        request_class=aiohttp.ClientRequest if access.in_process else _encrypted_requests(access),
     )
+
+
+def _encrypted_requests(access: Access) -> type[aiohttp.ClientRequest]:
+    """No request leaves in the clear. That holds for loopback too, where a tunnel may begin."""
+
+    class EncryptedRequest(aiohttp.ClientRequest):
+        def __init__(self, method: str, url: URL, **options: Any) -> None:
+            if url.scheme == "http":
+                url, options["ssl"] = url.with_scheme("https").with_port(url.port), access.token_tls
+            super().__init__(method, url, **options)
+
+    return EncryptedRequest
 
 
 def master_url(text: str) -> str:
@@ -69,8 +83,14 @@ def reason(error: BaseException) -> str:
     if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error, aiohttp.ClientSSLError):
         return error.os_error.strerror or str(error.os_error) or "the connection was closed"
     if isinstance(error, aiohttp.ServerDisconnectedError):
-        return "it hung up; if it serves TLS, its address starts with https://"
+        return "it hung up"
     return str(error) or "no answer in time"
+
+
+def _is_distrust(error: Exception) -> bool:
+    """Whether TLS failed for good. A server that dies during the handshake may come back."""
+    was_cut = isinstance(error.__cause__, ssl.SSLEOFError | ssl.SSLSyscallError | ssl.SSLZeroReturnError)
+    return isinstance(error, aiohttp.ClientSSLError) and not was_cut
 
 
 class MasterLink:
@@ -108,12 +128,9 @@ class MasterLink:
         for tries in count():
             try:
                 return cast(T, await self._try_once(path, body, answer, timeout))
-            except aiohttp.ClientSSLError as error:
-                raise UsageError(
-                    f"TLS with the master at {self.url} failed: {error}. "
-                    "Check --tls-ca, the names in its certificate, and that it serves TLS"
-                ) from None
             except NETWORK_ERRORS as error:
+                if _is_distrust(error):
+                    raise UsageError(self._distrust(error)) from None
                 # One try cannot use up a patience longer than its timeout, unless this process was
                 # suspended. That is not the master's fault, so it gets another try.
                 if clock() >= deadline and (tries or patience_seconds <= silence_seconds):
@@ -125,6 +142,22 @@ class MasterLink:
             pause_seconds = min(0.02 * 2 ** min(tries, 10), 1.0, self.timeout_seconds / 4)
             await asyncio.sleep(pause_seconds * _JITTER.uniform(0.5, 1))
         raise AssertionError
+
+    def _distrust(self, error: Exception) -> str:
+        if self.url.startswith("https:"):
+            return (
+                f"TLS with the master at {self.url} failed: {error}. Check --tls-ca and the names in its "
+                "certificate. If it has no --tls-cert, its address starts with http://"
+            )
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return (
+                f"wrong token for the master at {self.url}, so nothing was sent to it: set {TOKEN_VARIABLE} "
+                "to the master's. If it has a certificate of its own, its address starts with https://"
+            )
+        return (
+            f"{self.url} does not speak TLS like an asyncmr master, so nothing was sent to it: check the "
+            "address, that both run one version of asyncmr, and that a proxy between them passes TCP through"
+        )
 
     async def _try_once(
         self, path: str, body: Body | None, answer: Any, timeout: aiohttp.ClientTimeout

@@ -11,9 +11,10 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from asyncmr.errors import UsageError
-from asyncmr.process.forks import withholding
+from asyncmr.wire.http.accepting import Acceptor, bind
 from asyncmr.wire.http.access import TOKEN_VARIABLE, Access
 from asyncmr.wire.http.bodies import MESSAGE_SIZE_HEADER, Body, read_with_code
+from asyncmr.wire.http.calling import is_loopback
 from asyncmr.wire.messages import (
     MAX_REQUEST_BYTES,
     PROTOCOL_HEADER,
@@ -33,6 +34,15 @@ _log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_inf
 def has_token(request: web.Request, access: Access) -> bool:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     return scheme.lower() == "bearer" and access.admits(token)
+
+
+def is_private(request: web.Request) -> bool:
+    """Whether the request came over TLS, perhaps that of a proxy, or from this machine."""
+    return is_encrypted(request) or is_loopback(request.remote or "")
+
+
+def is_encrypted(request: web.Request) -> bool:
+    return request.secure or request.headers.get("X-Forwarded-Proto") == "https"
 
 
 def refusal() -> web.HTTPUnauthorized:
@@ -95,6 +105,7 @@ def reply(message: object) -> web.Response:
 @asynccontextmanager
 async def listening(app: web.Application, host: str, port: int, access: Access) -> AsyncIterator[int]:
     """Serve the app while the block runs. Gives the port, which the system picks if `port` is 0."""
+    assert is_loopback(host) or not access.in_process
     # A handler whose client has left is cancelled, or every abandoned long-poll would stay.
     runner = web.AppRunner(
         app,
@@ -106,14 +117,16 @@ async def listening(app: web.Application, host: str, port: int, access: Access) 
     )
     await runner.setup()
     try:
+        assert runner.server
+        # Probes and browsers cannot know the token's identity. With the user's certificate, they need not.
+        acceptor = Acceptor(runner.server, access.server_tls(), allows_plain=not access.tls_cert)
         try:
-            site = web.TCPSite(runner, host, port, ssl_context=access.server_tls(), backlog=4096)
-            await site.start()
+            listeners = bind(host, port)
         except (OSError, UnicodeError) as error:
             flag = "--port" if getattr(error, "errno", 0) in (errno.EADDRINUSE, errno.EACCES) else "--host"
             raise UsageError(f"cannot listen on {host}:{port} ({error}): give another {flag}") from error
-        with withholding(getattr(site._server, "sockets", ())):
-            yield runner.addresses[0][1]
+        async with acceptor.accepting(listeners):
+            yield listeners[0].getsockname()[1]
     finally:
         await runner.cleanup()
 
