@@ -1,10 +1,11 @@
 """`mr.Cluster` and `mr.run`: where a program hands over its jobs."""
 
 import os
+import sys
 import threading
-import time
 import weakref
-from collections.abc import Collection, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -17,6 +18,7 @@ from asyncmr.client.blocking import run_here as run_here
 from asyncmr.client.cancelling import forget_cancellation
 from asyncmr.client.engine import Engine, Watcher
 from asyncmr.client.progress import display_for_program
+from asyncmr.client.run import Run, new_id
 from asyncmr.client.shipping import Shipper
 from asyncmr.client.step import Step
 from asyncmr.errors import AsyncmrError, JobFailed, UsageError
@@ -34,7 +36,7 @@ from asyncmr.process import at_import
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.storage import absolute
 from asyncmr.wire.http.access import Access, require_token
-from asyncmr.wire.jobs import EarlierWork, JobStatus
+from asyncmr.wire.jobs import EarlierWork, JobStatus, RunSpec
 from asyncmr.worker.launch import TemplateProcess
 
 if TYPE_CHECKING:  # A program that only runs jobs need not load the planner of datasets.
@@ -66,10 +68,15 @@ class CommandContext:
     watcher: Watcher | None = None
     baseline: ProcessState | None = None
     group: Group | None = None
+    run: Run | None = None
 
 
 class Cluster:
-    """Runs jobs and datasets inside `with` or `async with`. Its keywords are the defaults of every run."""
+    """Runs jobs and datasets inside `with` or `async with`. Its keywords are the defaults of every step.
+
+    To the master, all that is done in the block is one run, which fails if the block raises. Outside any
+    block, each action is a run.
+    """
 
     keeps_records = True
     """Whether a later action could reuse what `persist()` keeps. If not, that is only a shared branch."""
@@ -81,6 +88,7 @@ class Cluster:
         self._shipper = Shipper(context.job_module, context.baseline)
         self._display = display_for_program()
         self._kept: KeptRecords | None = None
+        self._run = context.run
         self._used = False
         self._stop_unused: weakref.finalize[Any, Any] | None = None
         self._open_in: int | None = None  # The id of the process.
@@ -122,21 +130,26 @@ class Cluster:
 
     def __enter__(self) -> Self:
         self.block(self._start())
-        self._ticket = BLOCKS.enter(self)
+        self._enter_block()
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         BLOCKS.leave(self._ticket)
-        self.close()
+        if self.is_open:
+            self.block(self._stop(error))
 
     async def __aenter__(self) -> Self:
         await self._start()
-        self._ticket = BLOCKS.enter(self)
+        self._enter_block()
         return self
 
-    async def __aexit__(self, *error: object) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         BLOCKS.leave(self._ticket)
-        await self._stop()
+        await self._stop(error)
+
+    def _enter_block(self) -> None:
+        self._ticket = BLOCKS.enter(self)
+        self._run = self._run or Run(RunSpec(new_id(), _program_name(), is_driver=True))
 
     @property
     def is_open(self) -> bool:
@@ -167,12 +180,34 @@ class Cluster:
         await self._engine.start()
         self._open_in = os.getpid()
 
-    async def _stop(self) -> None:
+    async def _stop(self, error: BaseException | None = None) -> None:
         if self.is_open:
             self._open_in = None
             if self._stop_unused:
                 self._stop_unused.detach()
-            await self._engine.stop()
+            try:
+                if self._run:
+                    await self.end_run(self._run, error)
+            finally:
+                await self._engine.stop()
+
+    async def end_run(self, run: Run, error: BaseException | None) -> None:
+        if run.is_open:
+            run.is_open = False
+            await self._engine.end_run(run.spec.id, run.outcome(error))
+
+    @asynccontextmanager
+    async def _in_run(self, output: str) -> AsyncIterator[Run]:
+        """The run that an action is a part of, or else one of its own."""
+        if self._run:
+            yield self._run
+            return
+        run = Run(RunSpec(new_id(), _program_name(), output))
+        try:
+            yield run
+        except BaseException as error:
+            await self.end_run(run, error)
+            raise
 
     def _check_open(self) -> None:
         if not self.is_open:
@@ -196,7 +231,9 @@ class Cluster:
         path = "" if output is None else output_path(output)
         listed = [each.listed for each in given]
         writer = Pairs() if output is None else writer_for(job.write, listed, path, options)
-        return await self._run_plan(plan_of(job, given, writer, self._context.name), path, options)
+        plan = plan_of(job, given, writer, self._context.name)
+        async with self._in_run(path) as run:
+            return await self._run_plan(plan, path, options, run, run.ends_with(path))
 
     async def compute(
         self, what: What, output: PathName | None = None, **keywords: Unpack[Keywords]
@@ -212,10 +249,14 @@ class Cluster:
         path = "" if output is None else output_path(output)
         to_write = _for_writers(options, keywords, [each.writer for each in named.values() if each.writer])
         writers_of(named, path, to_write)  # It may refuse, which should not wait for what is to be kept.
-        if self.keeps_records:
-            await self.kept.keep_all(named, lambda node: self._compute({"": Computable(node)}, "", options))
-        named = self.kept.reusing(named)
-        result, _ = await self._compute(named, path, to_write, self.kept.earlier_work(named))
+        async with self._in_run(path) as run:
+            if self.keeps_records:
+                await self.kept.keep_all(
+                    named, lambda node: self._compute({"": Computable(node)}, "", options, run)
+                )
+            named = self.kept.reusing(named)
+            earlier = self.kept.earlier_work(named)
+            result, _ = await self._compute(named, path, to_write, run, run.ends_with(path), earlier)
         if not path:
             warn_of_skipped(result)
         return result
@@ -233,6 +274,8 @@ class Cluster:
         named: Mapping[str, Computable],
         path: str,
         options: Options,
+        run: Run,
+        is_last: bool = False,
         earlier: EarlierWork = _NO_EARLIER_WORK,
     ) -> tuple[Result, Flow]:
         """One step. The flow is that of the first dataset."""
@@ -241,22 +284,28 @@ class Cluster:
         if not path:
             options = replace(options, overwrite_partitions=False, single_file=False)
         plan, flows = plan_of_datasets(named, path, options, self._context.name)
-        result = await self._run_plan(plan, path, options, earlier)
+        result = await self._run_plan(plan, path, options, run, is_last, earlier)
         if not path:
             result = replace(result, input_schema=input_schema(plan.inputs))
         return result, flows[0]
 
     async def _run_plan(
-        self, plan: Plan, path: str, options: Options, earlier: EarlierWork = _NO_EARLIER_WORK
+        self,
+        plan: Plan,
+        path: str,
+        options: Options,
+        run: Run,
+        is_last: bool,
+        earlier: EarlierWork = _NO_EARLIER_WORK,
     ) -> Result:
         """With no `path`, the result is temporary."""
         # Before anything is awaited, since a driver may go on to change what the job's functions see.
         with _packing:
             code, seeding = self._shipper.pack(plan.program, options.includes), self._shipper.seeding
-            step = Step("", plan, code, seeding, path, not path, options, earlier)
+            step = Step(run.step_id(is_last), plan, code, seeding, path, not path, options, earlier)
             if options.single_file:
                 step = replace(step, output=folder_beside(path), single_file=path)
-            step = replace(step, id=self._name_step(step))
+            step = replace(step, id=self._name_step(step), run=run.spec, is_last=is_last)
         if path and self._context.group:
             self._context.group.begin(path, options.single_file)
         if not path:
@@ -264,18 +313,20 @@ class Cluster:
                 None if options.temp_dir is None else absolute(options.temp_dir)
             )
             step = replace(step, output=f"{folder}/{step.id}")
+        run.is_open = True
         status = await self._run_step(step)
+        run.note(status, is_last)
         if status.state == "failed":
-            raise JobFailed(status.error)
+            raise JobFailed(status.error, reason=status.reason)
         if status.state != "succeeded":
-            raise JobFailed(f"job {step.id} was cancelled: {status.error}")
+            raise JobFailed(f"job {step.id} was cancelled: {status.error}", reason=status.reason)
         totals = CounterTotals(sorted(status.counters.items()))
         file = finished_file(step.single_file) if step.single_file else None
         readers = {each.name: reader_of(each.writer) for each in plan.outputs}
         return Result(step.destination, totals, status.id, readers.pop("", None), file, readers=readers)
 
     def _name_step(self, step: Step) -> str:
-        return f"{time.strftime('%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+        return step.id
 
     async def _run_step(self, step: Step) -> JobStatus:
         spec, watcher = await self._engine.specify(step), self._context.watcher
@@ -320,6 +371,10 @@ def run(
             await cluster._stop()
 
     return run_here(whole()) if sequential else run_aside(whole())
+
+
+def _program_name() -> str:
+    return os.path.basename(getattr(sys.modules["__main__"], "__file__", None) or "python")
 
 
 def _for_writers(options: Options, keywords: Keywords, writers: Sequence[Writer]) -> Options:

@@ -17,8 +17,9 @@ from asyncmr.cli.flags import given_options
 from asyncmr.cli.report import check_report_path, save_report
 from asyncmr.client.cancelling import forget_cancellation
 from asyncmr.client.progress import ProgressDisplay
+from asyncmr.client.run import Run, new_id
 from asyncmr.client.terminal import say
-from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
+from asyncmr.errors import AsyncmrError, JobFailed, Reason, UsageError, first_cause
 from asyncmr.output.commit import Claim
 from asyncmr.output.group import Group
 from asyncmr.output.receipt import Receipt, read_receipt
@@ -30,6 +31,7 @@ from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import File, absolute, store_for
 from asyncmr.units import counted, duration, size
+from asyncmr.wire.jobs import RunSpec
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
 
@@ -60,9 +62,9 @@ def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProc
     options = replace(options, temp_dir=absolute(options.temp_dir or _parent_folder(output)))
     progress = ProgressDisplay(bars=not flags.sequential)
     group = None if driver.single_job else Group(output)
-    context = CommandContext(driver.name, driver.job_module, progress, driver.baseline, group)
+    run = Run(RunSpec(new_id(), driver.name, output, is_driver=not driver.single_job))
+    context = CommandContext(driver.name, driver.job_module, progress, driver.baseline, group, run)
     with ExitStack() as cleanup:
-        cleanup.enter_context(group or nullcontext())
         cleanup.callback(progress.close)
         remote = None
         if flags.sequential:
@@ -74,7 +76,7 @@ def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProc
         if not (driver.single_job or flags.resume):
             _check_output(output, options, driver)
         earlier = None if driver.single_job or flags.resume else _state_of(output)
-        asyncio.run(_drive(cluster, driver, _dashboard_and_report(remote, flags, progress)))
+        asyncio.run(_drive(cluster, driver, context, _dashboard_and_report(remote, flags, progress)))
     closing = f"Done in {duration(time.monotonic() - started)}"
     state = _state_of(output)
     is_untouched = (state == earlier) if state else _is_vacant(output)
@@ -118,17 +120,32 @@ def _describe_parts(receipt: Receipt) -> str:
     return f"{text}, and {counted(kept, 'file')} kept" if kept else text
 
 
-async def _drive(cluster: Cluster, driver: Driver, reporting: AbstractAsyncContextManager[None]) -> None:
+async def _drive(
+    cluster: Cluster, driver: Driver, context: CommandContext, reporting: AbstractAsyncContextManager[None]
+) -> None:
+    """The master hears of the run's end after the output is complete, and before the report is made."""
+    assert context.run is not None
     async with cluster, reporting:
         try:
-            await driver.main(cluster)
-            forget_cancellation()  # Ctrl-C came too late to stop the commit, so the run has succeeded.
-        except BdbQuit:
-            raise JobFailed("the debugger was quit, and nothing was written") from None
-        except Exception as error:
-            if isinstance(first_cause(error), AsyncmrError):
-                raise
-            raise JobFailed(f"{driver.name} failed\n{format_user_frames(error)}") from None
+            with context.group or nullcontext():
+                await _call_main(cluster, driver)
+        except BaseException as error:
+            await cluster.end_run(context.run, error)
+            raise
+        await cluster.end_run(context.run, None)
+
+
+async def _call_main(cluster: Cluster, driver: Driver) -> None:
+    try:
+        await driver.main(cluster)
+        forget_cancellation()  # Ctrl-C came too late to stop the commit, so the run has succeeded.
+    except BdbQuit:
+        raise JobFailed("the debugger was quit, and nothing was written", reason=Reason.INTERRUPTED) from None
+    except Exception as error:
+        if isinstance(first_cause(error), AsyncmrError):
+            raise
+        problem = f"{driver.name} failed\n{format_user_frames(error)}"
+        raise JobFailed(problem, reason=Reason.DRIVER_FAILED) from None
 
 
 @asynccontextmanager

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from asyncmr.client.step import Step
 from asyncmr.wire.jobs import JobSpec, JobStatus
+from asyncmr.wire.runs import RunOutcome
 
 Watcher = Callable[[JobStatus], None]
 """Hears how a job is going, several times a second and at its end, perhaps on another thread."""
@@ -25,6 +26,9 @@ class Engine(Protocol):
 
     async def temp_folder(self, temp_dir: str | None) -> str:
         """A folder for temporary results that goes when this client does."""
+
+    async def end_run(self, run: str, outcome: RunOutcome) -> None:
+        """Tell the master, if there is one and it can be reached."""
 
     async def run(self, spec: JobSpec, step: Step, watcher: Watcher | None) -> JobStatus:
         """Run a job to its end. Cancelling this cancels the job.

@@ -21,7 +21,8 @@ from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
 from asyncmr.storage import absolute
 from asyncmr.wire.http.access import Access
 from asyncmr.wire.http.calling import Gone, MasterLink, Unreachable, open_session
-from asyncmr.wire.jobs import ENDED, ClusterInfo, JobSpec, JobStatus, Presence, temp_folder
+from asyncmr.wire.jobs import ENDED, ClusterInfo, JobSpec, JobStatus, Presence, RunSpec, temp_folder
+from asyncmr.wire.runs import BeginRun, EndRun, RunOutcome, RunStatus
 
 log = logging.getLogger("asyncmr.client")
 
@@ -88,6 +89,40 @@ class Remote:
             waiting = self._call(lambda: self._wait_or_cancel(end, watcher, submission=None))
             return await final_status(waiting, end, temporary)
         return None
+
+    async def begin_run(self, run: RunSpec) -> RunStatus:
+        """The run is this client's if the status says so. Otherwise another client is busy with it."""
+        begin = BeginRun(run, self.client)
+        return await self._call(
+            lambda: self._link.call("/v1/begin", begin, RunStatus, patience_seconds=_PATIENCE_SECONDS)
+        )
+
+    async def end_run(self, run: str, outcome: RunOutcome) -> None:
+        if self._is_master_away:
+            return
+        end = EndRun(run, self.client, outcome)
+        with suppress(AsyncmrError):  # The master will then take the run for stopped.
+            await self._call(lambda: self._link.call("/v1/end", end, patience_seconds=_CANCEL_SECONDS))
+
+    async def wait_for_run(self, run: str, watcher: Watcher | None) -> RunStatus:
+        """Wait until a run has ended. Cancelling this leaves the run alone."""
+        seconds = _WATCH_SECONDS if watcher else _QUIET_WAIT_SECONDS
+        path = f"/v1/runs/{quote(run, safe='')}?wait_ms={int(seconds * 1000)}"
+        while True:
+            status = await self._call(
+                lambda: self._link.call(
+                    path, None, RunStatus, wait_seconds=seconds, patience_seconds=_PATIENCE_SECONDS
+                )
+            )
+            if watcher and status.step:
+                watcher(status.step)
+            if status.outcome:
+                return status
+
+    async def cancel_run(self, run: str) -> RunStatus:
+        path = f"/v1/runs/{quote(run, safe='')}/cancel"
+        await self._call(lambda: self._link.call(path, (), patience_seconds=_FIRST_CONTACT_SECONDS))
+        return await self.wait_for_run(run, None)
 
     async def get(self, path: str) -> bytes:
         """Fetch a page or a JSON document from the master."""

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from asyncmr.client.engine import Watcher
 from asyncmr.client.step import Step
-from asyncmr.errors import JobFailed, UsageError
+from asyncmr.errors import JobFailed, Reason, UsageError
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.finishing import files_to_commit
@@ -33,6 +33,7 @@ from asyncmr.wire.execution import EdgeInput, RunAttempt, stage_folder
 from asyncmr.wire.http.secrecy import TOKEN_VARIABLE
 from asyncmr.wire.jobs import JobSpec, JobStatus, temp_folder
 from asyncmr.wire.messages import PYTHON_VERSION
+from asyncmr.wire.runs import RunOutcome
 from asyncmr.wire.workers import Join, Report
 from asyncmr.worker.job_store import ShuffleFiles
 
@@ -65,6 +66,9 @@ class Sequential:
         self._temp_folders.add(folder := temp_folder(absolute(temp_dir or self._scratch.path), self.client))
         return folder
 
+    async def end_run(self, run: str, outcome: RunOutcome) -> None:
+        pass
+
     async def run(self, spec: JobSpec, step: Step, watcher: Watcher | None) -> JobStatus:
         only_maps = self._maps_to_run(step, spec)
         self._outputs.add(f"{step.destination}/")
@@ -90,7 +94,8 @@ class Sequential:
             try:
                 claim.commit(outputs, run.job.final_counters(), run.job.skipped_records())
             except OSError as error:
-                raise JobFailed(commit_failure(spec.output, error, claim.has_plan)) from error
+                problem = commit_failure(spec.output, error, claim.has_plan)
+                raise JobFailed(problem, reason=Reason.COMMIT_FAILED) from error
         return run.end()
 
     def _maps_to_run(self, step: Step, spec: JobSpec) -> Collection[int] | None:
@@ -132,7 +137,7 @@ class _Run:
             if self._watcher:
                 self._tell_watcher()
         if self.job.state != "committing":
-            raise JobFailed(self.job.error)
+            raise JobFailed(self.job.error, reason=self.job.closing.why if self.job.closing else None)
 
     def end(self) -> JobStatus:
         self._scheduler.closed(self.job.id, "", time.monotonic())

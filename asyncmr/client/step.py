@@ -13,7 +13,7 @@ from asyncmr.plan.layout import lay_out
 from asyncmr.plan.options import Options
 from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.storage import File
-from asyncmr.wire.jobs import Code, EarlierWork, JobSpec
+from asyncmr.wire.jobs import Code, EarlierWork, JobSpec, RunSpec
 
 log = logging.getLogger("asyncmr.client")
 
@@ -31,6 +31,8 @@ class Step:
     options: Options
     earlier: EarlierWork
     single_file: str = ""
+    run: RunSpec | None = None
+    is_last: bool = False
 
     @property
     def destination(self) -> str:
@@ -47,7 +49,7 @@ class Step:
         try:
             layout = lay_out(self.plan, self.options, slots)
         except InputError as error:
-            raise JobFailed(str(error)) from None
+            raise JobFailed(str(error), reason=error.reason) from None
         except OSError as error:
             raise UsageError(f"cannot read the input: {error}") from error
         for note in layout.notes:  # An embedded run's dashboard is gone before anybody wonders.
@@ -67,4 +69,6 @@ class Step:
             self.temporary,
             layout.notes,
             self.earlier,
+            run=self.run,
+            is_last=self.is_last,
         )

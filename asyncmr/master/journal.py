@@ -1,4 +1,4 @@
-"""The master's memory across restarts: jobs, their facts and the cluster's members, in SQLite.
+"""The master's memory across restarts: runs, jobs, their facts and the cluster's members, in SQLite.
 
 Each batch of effects is one transaction, which survives the death of the process. A job's start and its
 closing are followed by changes to its output, so they are also synced to disk, and survive a power cut.
@@ -18,8 +18,17 @@ from msgspec.structs import replace
 
 from asyncmr.errors import AsyncmrError, UsageError
 from asyncmr.master import journal_version_1
-from asyncmr.master.scheduler.effects import Effect, ForgetJob, Record, SaveJob, SaveMember
-from asyncmr.master.scheduler.facts import Closed, Closing, Fact
+from asyncmr.master.scheduler.effects import (
+    Effect,
+    ForgetJob,
+    ForgetRun,
+    Record,
+    SaveJob,
+    SaveMember,
+    SaveRun,
+    Stored,
+)
+from asyncmr.master.scheduler.facts import Closed, Closing, Fact, RunRecord
 from asyncmr.master.scheduler.job import without_code
 from asyncmr.process.forks import Descriptor
 from asyncmr.wire.jobs import JobSpec, Presence
@@ -36,6 +45,8 @@ CREATE TABLE jobs (number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, at REAL 
 CREATE TABLE facts (job INTEGER, serial INTEGER, body BLOB NOT NULL, PRIMARY KEY (job, serial)) WITHOUT ROWID;
 """
 _CODE_TABLE = "CREATE TABLE code (job INTEGER NOT NULL, number INTEGER NOT NULL, body BLOB NOT NULL);"
+_RUNS_TABLE = "CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, body BLOB NOT NULL);"
+_SAVE_RUN = "INSERT INTO runs VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET body = excluded.body"
 # Larger code is stored in pieces of this size, since SQLite copies each value that it is given.
 _PIECE_BYTES = 2**20
 _FACTS_AT_ONCE = 100
@@ -72,6 +83,7 @@ class Journal:
             )
         elif version == 1:
             self._upgrade_version_1()
+        self._db.execute(_RUNS_TABLE)
         self._numbers: dict[str, int] = dict(self._db.execute("SELECT id, number FROM jobs"))
         self._serial: int = self._db.execute("SELECT coalesce(max(serial), 0) FROM facts").fetchone()[0]
         self._synced, self._has_dropped_variables = True, False
@@ -105,6 +117,11 @@ class Journal:
         rows = self._rows("SELECT kind, body FROM members ORDER BY rowid")
         return [self._decode(body, Join if kind == "worker" else Presence) for kind, body in rows]
 
+    def runs(self) -> list[RunRecord]:
+        return [
+            self._decode(body, RunRecord) for (body,) in self._rows("SELECT body FROM runs ORDER BY rowid")
+        ]
+
     def jobs(self) -> Iterator[tuple[SaveJob, Iterator[Fact]]]:
         for number, at, spec in self._rows("SELECT number, at, spec FROM jobs ORDER BY number"):
             whole = self._with_code(self._decode(spec, JobSpec), number)
@@ -126,7 +143,7 @@ class Journal:
         return replace(spec, code=spec.code.filled([each.getvalue() for each in contents]))
 
     def write(self, effects: Sequence[Effect]) -> None:
-        stored = [each for each in effects if isinstance(each, Record | SaveJob | SaveMember | ForgetJob)]
+        stored = [each for each in effects if isinstance(each, Stored)]
         if not stored:
             return
         try:
@@ -171,7 +188,7 @@ class Journal:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if wanted else 'NORMAL'}")
             self._synced = wanted
 
-    def _store(self, effect: Record | SaveJob | SaveMember | ForgetJob) -> None:
+    def _store(self, effect: Stored) -> None:
         run = self._db.execute
         match effect:
             case Record(job, fact):
@@ -184,6 +201,10 @@ class Journal:
             case ForgetJob(job):
                 run("DELETE FROM facts WHERE job = ?", (self._numbers.pop(job),))
                 run("DELETE FROM jobs WHERE id = ?", (job,))
+            case SaveRun(record):
+                run(_SAVE_RUN, (record.spec.id, pack(record)))
+            case ForgetRun(name):
+                run("DELETE FROM runs WHERE id = ?", (name,))
             case SaveMember(name, None):
                 run("DELETE FROM members WHERE id = ?", (name,))
             case SaveMember(name, member):

@@ -17,11 +17,13 @@ from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.core import UnknownWorker
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.members import KnownWorker
+from asyncmr.master.scheduler.runs import KnownRun
 from asyncmr.storage import absolute
 from asyncmr.wire.http.calling import NETWORK_ERRORS, reason
 from asyncmr.wire.http.serving import receive, reply
 from asyncmr.wire.jobs import ClusterInfo, JobSpec, Presence
 from asyncmr.wire.messages import MAX_CODE_BYTES, MAX_JOB_BYTES, PYTHON_VERSION
+from asyncmr.wire.runs import BeginRun, EndRun
 from asyncmr.wire.workers import Complaint, Heartbeat, Join, LeaseRequest, Leave, Report, Welcome
 
 _MAX_WAIT_SECONDS = 60.0
@@ -54,6 +56,10 @@ class Routes:
                 web.get("/v1/jobs/{job}/locations", self.locations),
                 web.get("/v1/jobs/{job}/summaries", self.summaries),
                 web.post("/v1/jobs/{job}/cancel", self.cancel),
+                web.post("/v1/begin", self.begin_run),
+                web.post("/v1/end", self.end_run),
+                web.get("/v1/runs/{run}", self.run_status),
+                web.post("/v1/runs/{run}/cancel", self.cancel_run),
             ]
         )
 
@@ -197,6 +203,36 @@ class Routes:
     async def cancel(self, request: web.Request) -> web.Response:
         self._master.decide(self._scheduler.cancel, self._job(request).id, "cancelled on request")
         return reply(None)
+
+    async def begin_run(self, request: web.Request) -> web.Response:
+        begin = await receive(request, BeginRun)
+        self._master.decide(self._scheduler.begin_run, begin)
+        return reply(
+            views.run_status(self._scheduler, self._scheduler.runs[begin.run.id], self._master.now())
+        )
+
+    async def end_run(self, request: web.Request) -> web.Response:
+        self._master.decide(self._scheduler.end_run, await receive(request, EndRun))
+        return reply(None)
+
+    async def run_status(self, request: web.Request) -> web.Response:
+        run = self._run(request)
+        if not run.ended:
+            await self._master.wait(("run", run.id), _wait_seconds(request))
+        self._master.check()
+        return reply(views.run_status(self._scheduler, run, self._master.now()))
+
+    async def cancel_run(self, request: web.Request) -> web.Response:
+        self._master.decide(self._scheduler.cancel_run, self._run(request).id, "cancelled on request")
+        return reply(None)
+
+    def _run(self, request: web.Request) -> KnownRun:
+        name = request.match_info["run"]
+        if name not in self._scheduler.runs:
+            raise web.HTTPGone(
+                text=f"the master knows no run {name!r}: `asyncmr jobs` lists those that it does"
+            )
+        return self._scheduler.runs[name]
 
     def _job(self, request: web.Request, running: bool = False) -> ScheduledJob:
         name = request.match_info["job"]

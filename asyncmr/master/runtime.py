@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from asyncmr.errors import AsyncmrError, UsageError
+from asyncmr.errors import AsyncmrError, Reason, UsageError
 from asyncmr.master.journal import Journal, JournalError
 from asyncmr.master.scheduler.core import Scheduler
-from asyncmr.master.scheduler.effects import Close, Effect, Record, SaveMember, Sweep, Wake
+from asyncmr.master.scheduler.effects import Close, Effect, Record, SaveMember, SaveRun, Sweep, Wake
 from asyncmr.master.scheduler.facts import Closed, Fact
 from asyncmr.master.scheduler.finishing import files_to_commit
 from asyncmr.master.scheduler.job import ScheduledJob
@@ -42,9 +42,10 @@ class Master:
         # Times are stored and shown, so they are dates; but they must not jump with the wall clock.
         self._epoch = time.time() - time.monotonic()
         self.scheduler = Scheduler(worker_timeout_seconds, self._journal.boot(), self.now())
-        self._restored = self.scheduler.restore(self._journal.members(), self._journal.jobs(), self.now())
+        stored = self._journal.members(), self._journal.jobs(), self._journal.runs()
+        self._restored = self.scheduler.restore(*stored, self.now())
         self._claims: dict[str, Claim] = {}
-        self._submitting: dict[str, asyncio.Task[str]] = {}
+        self._submitting: dict[str, asyncio.Task[UsageError | None]] = {}
         self._retaking: dict[str, asyncio.Task[str]] = {}
         self._store_threads = ThreadPoolExecutor(_STORE_THREADS, "asyncmr-store")
         self._waiters: dict[Hashable, set[asyncio.Future[None]]] = defaultdict(set)
@@ -92,7 +93,7 @@ class Master:
         if spec.id not in self._submitting:
             self._submitting[spec.id] = self._tasks.create_task(self._submit(spec))
         if refusal := await asyncio.shield(self._submitting[spec.id]):
-            raise UsageError(refusal)
+            raise refusal
 
     def start(self, work: Coroutine[Any, Any, None]) -> None:
         """Do something in the background, unless the master is stopping."""
@@ -130,6 +131,8 @@ class Master:
                     self.notify(("orders", worker))
                 case Record(job, fact):
                     self._announce(job, fact)
+                case SaveRun(record) if record.ended_at is not None:
+                    self.notify(("run", record.spec.id))
                 case Close(job):
                     self.start(self._close(self.scheduler.jobs[job]))
                 case Sweep():
@@ -163,7 +166,7 @@ class Master:
 
     # One job's store must not end the master, so the methods below catch every error that it raises.
 
-    async def _submit(self, spec: JobSpec) -> str:
+    async def _submit(self, spec: JobSpec) -> UsageError | None:
         claim = claim_for(spec.output, spec.id, spec.settings, spec.outputs)
         try:
             try:
@@ -171,8 +174,9 @@ class Master:
             except Exception as error:
                 await self._in_thread(claim.release)
                 if isinstance(error, AsyncmrError):
-                    return str(error)
-                return f"cannot write the output {spec.output}: {error}"
+                    return UsageError(str(error), reason=error.reason)
+                problem = f"cannot write the output {spec.output}: {error}"
+                return UsageError(problem, reason=Reason.OUTPUT_UNWRITABLE)
             self._claims[spec.id] = claim
             self.decide(self.scheduler.submit, spec)
             log.info("job %s submitted", spec.name, extra={"job": spec.id})
@@ -181,10 +185,10 @@ class Master:
             raise
         except ValueError as error:
             await self._abort(claim, spec)
-            return str(error)
+            return UsageError(str(error))
         finally:
             del self._submitting[spec.id]
-        return ""
+        return None
 
     async def _retake_outputs(self) -> None:
         """Lock the restored jobs' outputs before new jobs come in, without waiting long for a slow store."""

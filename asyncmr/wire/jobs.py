@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from asyncmr.errors import Reason
 from asyncmr.wire.messages import Message
 from asyncmr.wire.stages import StageSpec, TaskInput, check_graph
 
@@ -16,8 +17,11 @@ MAX_REDUCERS = 100_000
 MAX_MAPS = 1_000_000
 MAX_STAGES = 10_000
 MAX_TASKS = 2_000_000
+# Wide enough for the names that schedulers give, such as daily.scheduled__2027-01-08T00:00:00+00:00.
+RUN_ID_PATTERN = r"\A[0-9A-Za-z][0-9A-Za-z_.:+=@-]{0,199}\Z"
 
 type Id = Annotated[str, Meta(pattern=r"\A[0-9a-z][0-9a-z-]{0,63}\Z")]
+type RunId = Annotated[str, Meta(pattern=RUN_ID_PATTERN)]
 type Count = Annotated[int, Meta(ge=0)]
 type Positive = Annotated[int, Meta(ge=1)]
 type Counters = dict[str, int | float]
@@ -110,12 +114,28 @@ class EarlierWork(Message, frozen=True):
     skipped: tuple[tuple[str, str, str, str], ...] = ()
 
 
+class RunSpec(Message, frozen=True):
+    """The run that a job is a step of: see `wire.runs`.
+
+    `is_named` says that the user chose the `id`. `command` is a digest of what the user typed, by which
+    another command under the same id is told apart.
+    """
+
+    id: RunId
+    name: str
+    output: str = ""
+    is_driver: bool = False
+    is_named: bool = False
+    command: str = ""
+
+
 class JobSpec(Message, frozen=True):
     """A whole plan. Its stages are in an order in which they could run.
 
     `inputs` has, for each stage, the input of each task; or nothing, if the stage reads only other stages.
     `outputs` has the folders below `output` that it writes, or "" for `output` itself, each with a
-    description of the reader that suits it.
+    description of the reader that suits it. The `run` ends with the job that `is_last`. The master sets
+    `step`, the job's number in its run.
     """
 
     id: Id
@@ -130,11 +150,18 @@ class JobSpec(Message, frozen=True):
     temporary: bool = False
     notes: tuple[Note, ...] = ()
     earlier: EarlierWork = EarlierWork()
+    run: RunSpec | None = None
+    is_last: bool = False
+    step: int = 1
 
     def __post_init__(self) -> None:
         if sum(stage.tasks for stage in self.stages) > MAX_TASKS:
             raise ValueError(f"a job may have {MAX_TASKS:,} tasks")
         check_graph(self.stages, self.inputs)
+
+    @property
+    def run_id(self) -> str:
+        return self.run.id if self.run else self.id
 
 
 class StageStatus(Message, frozen=True):
@@ -210,6 +237,7 @@ class JobStatus(Message, frozen=True):
     obstacle: Obstacle | None = None
     prints: tuple[Printed, ...] = ()
     prints_cursor: int = 0
+    reason: Reason | None = None
 
 
 class Presence(Message, frozen=True):

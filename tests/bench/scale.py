@@ -132,7 +132,7 @@ def simulate(state_dir):
 def restart(state_dir):
     began, journal = time.process_time(), Journal(state_dir)
     scheduler = Scheduler(15, journal.boot(), 0.0)
-    scheduler.restore(journal.members(), journal.jobs(), 0.0)
+    scheduler.restore(journal.members(), journal.jobs(), journal.runs(), 0.0)
     assert scheduler.jobs["typical"].state == "committing"
     print(
         f"  a restart from its journal: {time.process_time() - began:.1f} s, {_peak_mb():.0f} MB", flush=True

@@ -20,7 +20,7 @@ class Driver:
 
     def restart(self):
         self.scheduler = Scheduler(TIMEOUT_SECONDS, self.journal.boot(), self.now)
-        self.event("restore", self.journal.members(), self.journal.jobs())
+        self.event("restore", self.journal.members(), self.journal.jobs(), self.journal.runs())
 
     def event(self, name, *arguments):
         effects = getattr(self.scheduler, name)(*arguments, self.now)

@@ -44,7 +44,7 @@ def test_a_sweep_that_a_restart_cut_short_is_done_again(cluster):
 
 
 def test_history_keeps_the_newest_jobs_in_memory_and_in_the_journal(cluster, monkeypatch):
-    monkeypatch.setattr(retention, "KEPT_JOBS", 3)
+    monkeypatch.setattr(retention, "KEPT_RUNS", 3)
     cluster.submit(maps=1, name="running")
     for number in range(10):
         cluster.now += 1

@@ -9,12 +9,13 @@ from asyncmr.master.scheduler.effects import ForgetJob, SaveMember
 from tests.master.driver import Driver
 
 # Each of these was tried on 3.26. Try a new one there before you add it.
-OLD_ENOUGH = """
+OLD_ENOUGH = """if exists conflict do excluded
+    
     BEGIN BLOB BY COMMIT CREATE DELETE EXCLUSIVE FROM FULL INSERT INTEGER INTO KEY NORMAL NOT NULL OR
     ORDER PRAGMA PRIMARY REAL REPLACE ROWID SELECT SET TABLE TEXT UNIQUE UPDATE VALUES WAL WHERE WITHOUT
     coalesce max journal_mode locking_mode synchronous user_version ON secure_delete TRUNCATE wal_checkpoint
 """
-OUR_NAMES = "at body boots code facts id job jobs kind members number serial spec"
+OUR_NAMES = "runs at body boots code facts id job jobs kind members number serial spec"
 
 
 def test_the_journal_uses_only_words_that_old_versions_know(monkeypatch, tmp_path):

@@ -30,7 +30,7 @@ class Master:
     def start(self):
         now = self._clock.now
         self.scheduler = scheduler = Scheduler(TIMEOUT_SECONDS, self.journal.boot(), now)
-        self.decide("restore", self.journal.members(), self.journal.jobs())
+        self.decide("restore", self.journal.members(), self.journal.jobs(), self.journal.runs())
         self._later(scheduler, _TICK_SECONDS, self._tick)
 
     def crash(self):

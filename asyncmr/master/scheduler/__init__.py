@@ -23,6 +23,9 @@ Deciding and recording are apart. `core` takes the events, and these modules dec
     finishing  whether the outputs need more work before the commit
     dispatch   which worker starts which task, with `placement` and `stragglers`
 
+Each job is a step of one of the `runs`. `clients` notices whose client has gone, and `retention` bounds the
+history.
+
 Each decision becomes one of the `facts`. `ledger` hands the fact to the journal and to `job`, the only
 place where a fact changes a job. A restart applies the journal's facts there again, and decides nothing.
 """

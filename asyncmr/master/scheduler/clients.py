@@ -1,16 +1,17 @@
-"""When a client has gone, its temporary results are deleted, and the jobs that make those are cancelled."""
+"""When a client has gone, its runs stop, and its temporary results and the jobs that make them go too."""
 
 from msgspec.structs import replace
 
 from asyncmr.master.scheduler.effects import SaveMember, Sweep
 from asyncmr.master.scheduler.ledger import Ledger
 from asyncmr.master.scheduler.members import KnownClient
+from asyncmr.master.scheduler.runs import Runs
 from asyncmr.wire.jobs import Presence
 
 
 class Clients:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, runs: Runs) -> None:
+        self._ledger, self._runs = ledger, runs
         self.known: dict[str, KnownClient] = {}
 
     def hear(self, presence: Presence, now: float) -> None:
@@ -31,6 +32,10 @@ class Clients:
             self._ledger.effects.append(SaveMember(name, client.presence))
 
     def dismiss_silent(self, patience_seconds: float, now: float) -> None:
+        for run in self._runs.awaiting_clients():
+            name = run.record.client
+            if name not in self.known:  # The journal has only the clients with temporary results.
+                self.known[name] = KnownClient(Presence(name), now)
         for client in list(self.known.values()):
             if not client.gone and now - client.seen_at > patience_seconds:
                 self._dismiss(client, now)
@@ -52,6 +57,7 @@ class Clients:
         """A job with a real output goes on without its client; a temporary one has no reader left."""
         client.gone, name = True, client.presence.client
         self._ledger.effects.append(SaveMember(name, replace(client.presence, leaving=True)))
+        self._runs.stop(name, now)
         for job in list(self._ledger.running_jobs.values()):
             if job.spec.client == name and job.spec.temporary:
                 self._ledger.close(job, "cancelled", "its client is gone", now)

@@ -9,16 +9,19 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from asyncmr.errors import Reason
 from asyncmr.master.scheduler import dispatch, lineage, recovery, retention
 from asyncmr.master.scheduler.clients import Clients
-from asyncmr.master.scheduler.effects import Close, Effect, ForgetJob, SaveJob, SaveMember
-from asyncmr.master.scheduler.facts import Closed, Closing, Fact
+from asyncmr.master.scheduler.effects import Close, Effect, SaveJob, SaveMember
+from asyncmr.master.scheduler.facts import Closed, Closing, Fact, RunRecord
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
 from asyncmr.master.scheduler.members import KnownClient, KnownWorker, LostWorker
+from asyncmr.master.scheduler.runs import KnownRun, Runs
 from asyncmr.master.scheduler.stage import Attempt
 from asyncmr.wire.attempts import AttemptStatus, Outcome
 from asyncmr.wire.jobs import JobSpec, Presence
+from asyncmr.wire.runs import BeginRun, EndRun
 from asyncmr.wire.workers import Complaint, Heartbeat, Join, Report
 
 _KEPT_LOST_WORKERS = 100
@@ -36,7 +39,9 @@ class Scheduler:
     def __init__(self, worker_timeout_seconds: float, boot: int, now: float) -> None:
         self.worker_timeout_seconds = worker_timeout_seconds
         self._ledger = ledger = Ledger(boot)
-        self._clients = Clients(ledger)
+        self._runs = Runs(ledger)
+        self._clients = Clients(ledger, self._runs)
+        self.runs = self._runs.known
         self.jobs, self.running_jobs, self.workers = ledger.jobs, ledger.running_jobs, ledger.workers
         self.placement, self.clients = ledger.placement, self._clients.known
         self.lost_workers: deque[LostWorker] = deque(maxlen=_KEPT_LOST_WORKERS)
@@ -48,7 +53,11 @@ class Scheduler:
         return min(self.worker_timeout_seconds / 5, max(0.5, len(self.workers) / _HEARTBEATS_PER_SECOND))
 
     def restore(
-        self, members: Iterable[Join | Presence], jobs: Iterable[tuple[SaveJob, Iterable[Fact]]], now: float
+        self,
+        members: Iterable[Join | Presence],
+        jobs: Iterable[tuple[SaveJob, Iterable[Fact]]],
+        runs: Iterable[RunRecord],
+        now: float,
     ) -> list[Effect]:
         """Rebuild the state from the journal. Workers and clients get a whole timeout to reconnect."""
         for member in members:
@@ -69,15 +78,20 @@ class Scheduler:
                     worker.jobs[job.id] = {stage.number for stage in job.stages if worker.id in stage.workers}
             elif not job.ended:
                 self._ledger.effects.append(Close(job.id))
+        self._runs.restore(runs)
         self._ledger.more_work = True
         return self._settle(now)
 
     def submit(self, spec: JobSpec, now: float) -> list[Effect]:
         if spec.id not in self.jobs:
-            job = self.jobs[spec.id] = self.running_jobs[spec.id] = ScheduledJob(spec, now, self._ledger.base)
+            job = ScheduledJob(spec, now, self._ledger.base)  # If it refuses the plan, nothing has changed.
+            job.spec = spec = self._runs.number(spec, now)
+            self.jobs[spec.id] = self.running_jobs[spec.id] = job
             self._ledger.effects.append(SaveJob(spec, now))
             self._ledger.more_work = True
-            recovery.go_on_if_finished(self._ledger, job, now)
+            self._runs.add(job, now)
+            if job.state == "running":
+                recovery.go_on_if_finished(self._ledger, job, now)
         return self._settle(now)
 
     def cancel(self, job: str, reason: str, now: float) -> list[Effect]:
@@ -86,17 +100,31 @@ class Scheduler:
             self._ledger.close(self.jobs[job], "cancelled", reason, now)
         return self._settle(now)
 
+    def begin_run(self, begin: BeginRun, now: float) -> list[Effect]:
+        self._runs.begin(begin, now)
+        return self._settle(now)
+
+    def end_run(self, end: EndRun, now: float) -> list[Effect]:
+        self._runs.end(end, now)
+        if run := self.runs.get(end.run):
+            self._trim_history(run)
+        return self._settle(now)
+
+    def cancel_run(self, run: str, reason: str, now: float) -> list[Effect]:
+        if run in self.runs:
+            self._runs.cancel(self.runs[run], reason, now)
+        return self._settle(now)
+
     def closed(self, job_id: str, error: str, now: float) -> list[Effect]:
         """The effect `Close` has been carried out. If it was a commit that failed, `error` says why."""
         job = self.jobs[job_id]
         if error and job.state == "committing":
-            self._ledger.record(job, Closing(now, "failed", error))
+            self._ledger.record(job, Closing(now, "failed", error, Reason.COMMIT_FAILED))
             self._ledger.effects.append(Close(job.id))
         elif not job.ended:
             self._ledger.record(job, Closed(now))
-            for old in retention.expired(self.jobs.values(), self.clients):
-                del self.jobs[old.id]
-                self._ledger.effects.append(ForgetJob(old.id))
+            self._runs.step_ended(job, now)
+            self._trim_history(self.runs[job.spec.run_id])
             self._clients.sweep()
         return self._settle(now)
 
@@ -180,6 +208,10 @@ class Scheduler:
         effects = self._settle(now)  # Tasks that wait come before backups.
         dispatch.help_stragglers(self._ledger, now, self.heartbeat_seconds)
         return effects + self._settle(now)
+
+    def _trim_history(self, newest: KnownRun) -> None:
+        for old in retention.expired(self.runs.values(), newest, self.clients):
+            self._runs.forget(old)
 
     def _forgive_own_pause(self, now: float) -> None:
         """If the master itself was paused, that time does not count as anybody's silence or slowness."""

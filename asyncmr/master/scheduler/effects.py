@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from asyncmr.master.scheduler.facts import Fact
+from asyncmr.master.scheduler.facts import Fact, RunRecord
 from asyncmr.wire.jobs import JobSpec, Presence
 from asyncmr.wire.workers import Join
 
@@ -19,6 +19,14 @@ class Record(Struct, frozen=True):
 
 class ForgetJob(Struct, frozen=True):
     job: str
+
+
+class SaveRun(Struct, frozen=True):
+    record: RunRecord
+
+
+class ForgetRun(Struct, frozen=True):
+    run: str
 
 
 class SaveMember(Struct, frozen=True):
@@ -47,4 +55,5 @@ class Sweep(Struct, frozen=True):
     temp_dirs: tuple[str, ...]
 
 
-type Effect = SaveJob | Record | ForgetJob | SaveMember | Wake | Close | Sweep
+Stored = SaveJob | Record | ForgetJob | SaveRun | ForgetRun | SaveMember
+type Effect = Stored | Wake | Close | Sweep

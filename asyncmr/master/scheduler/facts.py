@@ -8,8 +8,11 @@ from typing import Literal
 
 from msgspec import field
 
+from asyncmr.errors import Reason
 from asyncmr.wire.attempts import BadRecord, Outcome
+from asyncmr.wire.jobs import RunSpec
 from asyncmr.wire.messages import Message
+from asyncmr.wire.runs import RunOutcome
 from asyncmr.wire.stages import StageSpec, TaskInput
 
 type FinalState = Literal["succeeded", "failed", "cancelled"]
@@ -126,6 +129,7 @@ class TaskFailure(Message, frozen=True):
     record: str
     detail: str
     attempt: int = 0
+    reason: Reason = Reason.TASK_FAILED
 
     def __str__(self) -> str:
         record = f": {self.record[:200]}" if self.record else ""
@@ -138,10 +142,36 @@ class Closing(Message, frozen=True, tag=True):
     at: float
     result: FinalState
     error: str | TaskFailure = ""
+    reason: Reason | None = None
+
+    @property
+    def why(self) -> Reason | None:
+        """The `reason` is given only where it does not follow from the rest."""
+        if self.reason or self.result == "succeeded":
+            return self.reason
+        if isinstance(self.error, TaskFailure):
+            return self.error.reason
+        return Reason.CANCELLED if self.result == "cancelled" else Reason.TASK_FAILED
 
 
 class Closed(Message, frozen=True, tag=True):
     at: float
+
+
+class RunRecord(Message, frozen=True):
+    """All that the journal holds of a run. It is replaced as a whole. `runs` explains it.
+
+    `steps` counts those submitted, and `tries` the clients that it has had.
+    """
+
+    spec: RunSpec
+    client: str
+    started_at: float
+    steps: int = 0
+    tries: int = 1
+    last_step: str = ""
+    outcome: RunOutcome | None = None
+    ended_at: float | None = None
 
 
 type Fact = (

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from asyncmr.errors import Reason
 from asyncmr.master.scheduler.facts import Accused, Charged, SetAside, Setbacks, TaskFailure
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
@@ -21,6 +22,9 @@ MAX_CHANGED_OUTPUTS = 4
 SET_ASIDE_AFTER = 3
 SET_ASIDE_SECONDS = 120.0
 _KEPT_CRASHES = 32
+_REASONS = {"input": Reason.BAD_INPUT, "bug": Reason.INTERNAL_ERROR} | dict.fromkeys(
+    ("machine", "lost", "damaged", "stale"), Reason.MACHINE_FAILED
+)
 
 
 def charge_failure(ledger: Ledger, job: ScheduledJob, attempt: Attempt, outcome: Outcome, now: float) -> None:
@@ -146,7 +150,8 @@ def _failure(job: ScheduledJob, task: Task, times: int, outcome: Outcome) -> Tas
     if outcome.advice:
         lines.append(outcome.advice)
     last = next((each for each in reversed(job.history) if each.task is task), None)
-    return TaskFailure(headline, record, "\n".join(lines), last.id if last else 0)
+    reason = _REASONS.get(outcome.verdict, Reason.TASK_FAILED)
+    return TaskFailure(headline, record, "\n".join(lines), last.id if last else 0, reason)
 
 
 def _record(ledger: Ledger, job: ScheduledJob, task: Task, setbacks: Setbacks, blamed: str = "") -> None:

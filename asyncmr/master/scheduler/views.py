@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from asyncmr.master.scheduler.core import Scheduler, UnknownWorker
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.placement import slots_taken
+from asyncmr.master.scheduler.runs import KnownRun
 from asyncmr.master.scheduler.stage import Attempt, Stage
 from asyncmr.wire.attempts import Assignment
 from asyncmr.wire.jobs import Counters, JobStatus, Obstacle, Printed, StageStatus, add_counters
+from asyncmr.wire.runs import RunStatus
 from asyncmr.wire.workers import JobBrief, Orders, Summaries
 
 _PRINTED_CHARACTERS = 128 * 1024
@@ -71,7 +73,13 @@ def status(scheduler: Scheduler, job: ScheduledJob, now: float) -> JobStatus:
         input_bytes=job.input_bytes,
         error=job.error,
         obstacle=obstacle(scheduler, job),
+        reason=job.closing.why if job.closing else None,
     )
+
+
+def run_status(scheduler: Scheduler, run: KnownRun, now: float) -> RunStatus:
+    step = status(scheduler, run.latest_step, now) if run.latest_step else None
+    return RunStatus(run.record.spec, run.record.client, run.outcome, step)
 
 
 def stage_status(stage: Stage) -> StageStatus:

@@ -7,10 +7,12 @@ from aiohttp import web
 
 from asyncmr.master.runtime import Master
 from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.scheduler.runs import KnownRun
 from asyncmr.master.status.attempts import attempt_document, attempt_name, attempt_summary, find_task
 from asyncmr.master.status.encoding import json_bytes, utf8
 from asyncmr.master.status.jobs import job_document, job_summary, steps_of
 from asyncmr.master.status.pages import PRIVATE_HEADERS, compile_templates, page
+from asyncmr.master.status.runs import run_document, run_summary
 from asyncmr.master.status.statistics_cache import StatisticsCache
 from asyncmr.master.status.workers import workers_document
 
@@ -55,6 +57,13 @@ class Handlers:
     async def jobs(self, request: web.Request) -> web.Response:
         now, jobs = self._master.now(), reversed(self._scheduler.jobs.values())
         return _json({"jobs": [job_summary(self._scheduler, job, now) for job in jobs]})
+
+    async def runs(self, request: web.Request) -> web.Response:
+        now, runs = self._master.now(), reversed(self._scheduler.runs.values())
+        return _json({"runs": [run_summary(run, now) for run in runs]})
+
+    async def run(self, request: web.Request) -> web.Response:
+        return _json(run_document(self._scheduler, self._run(request), self._master.now()))
 
     async def workers(self, request: web.Request) -> web.Response:
         return _json(workers_document(self._scheduler, self._master.now()))
@@ -146,6 +155,14 @@ class Handlers:
         jobs = {job: await self._statistics.read(job) for job in recent[:_METRICS_JOBS]}
         headers = PRIVATE_HEADERS | {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=exposition(self._scheduler, jobs, self._master.now()), headers=headers)
+
+    def _run(self, request: web.Request) -> KnownRun:
+        name = request.match_info["run"]
+        if name not in self._scheduler.runs:
+            raise _missing(
+                request, f"there is no run {name[:80]!r}: `asyncmr jobs` lists those that it knows"
+            )
+        return self._scheduler.runs[name]
 
     def _job(self, request: web.Request) -> ScheduledJob:
         name = request.match_info["job"]

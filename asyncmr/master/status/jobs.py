@@ -32,6 +32,8 @@ def job_summary(scheduler: Scheduler, job: ScheduledJob, now: float) -> dict[str
         "id": job.id,
         "name": job.spec.name,
         "driver": job.spec.client,
+        "run": job.spec.run_id,
+        "step": job.spec.step,
         "state": job.state,
         "queued": running and not job.running and not job.history,
         "waiting_for": str(obstacle or ""),
@@ -128,12 +130,9 @@ def steps_of(scheduler: Scheduler, driver: str) -> list[ScheduledJob]:
 
 
 def _steps(scheduler: Scheduler, job: ScheduledJob, now: float) -> list[dict[str, Any]]:
-    steps = steps_of(scheduler, job.spec.client)
+    steps = list(scheduler.runs[job.spec.run_id].steps.values())
     first = max(0, steps.index(job) - _NEIGHBOURING_STEPS)
-    return [
-        job_summary(scheduler, step, now) | {"step": number}
-        for number, step in enumerate(steps[first : first + 2 * _NEIGHBOURING_STEPS], first + 1)
-    ]
+    return [job_summary(scheduler, step, now) for step in steps[first : first + 2 * _NEIGHBOURING_STEPS]]
 
 
 def _seconds(job: ScheduledJob, now: float) -> float:

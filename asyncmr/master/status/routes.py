@@ -34,6 +34,8 @@ class Dashboard:
             web.get("/status/jobs/{job}/report", self._handler("report")),
             web.get("/status/drivers/{driver}/report", self._handler("report")),
             web.get("/api/jobs", self._handler("jobs")),
+            web.get("/api/runs", self._handler("runs")),
+            web.get("/api/runs/{run}", self._handler("run")),
             web.get("/api/workers", self._handler("workers")),
             web.get("/metrics", self._handler("metrics")),
         ]
