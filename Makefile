@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NEWEST_PYTHON ?= python3.15
+NEWEST_TESTS := tests/client/test_new_python.py tests/client/test_shipping.py tests/client/test_same_world.py \
+	tests/shuffle/test_keys.py tests/task/test_promises.py
 
-.PHONY: demo test test-long test-browsers lint bench simulate chaos clean
+.PHONY: demo test test-long test-newest test-browsers lint bench simulate chaos clean
 
 demo: .venv/installed
 	$(BIN)/asyncmr run workloads/wordcount.py README.md docs/*.md -o build/demo --overwrite
@@ -16,6 +19,10 @@ test-long: .venv/installed-dev
 
 test-browsers: .venv/installed-dev
 	$(BIN)/pytest -q tests/browser
+
+# The parts that depend most on Python's version, on the newest one. .python-version is one behind.
+test-newest: build/newest-venv/installed
+	build/newest-venv/bin/pytest -q -n 2 --dist worksteal -m "not long" $(NEWEST_TESTS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -52,6 +59,12 @@ $(BIN)/python:
 build/bench-venv/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	@touch $@
+
+build/newest-venv/installed: pyproject.toml
+	$(NEWEST_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable . \
+		hypothesis pandas psutil pytest pytest-asyncio pytest-timeout pytest-xdist
 	@touch $@
 
 include deploy/fleet.mk

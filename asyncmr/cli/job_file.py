@@ -8,7 +8,9 @@ import re
 import sys
 import traceback
 import types
+from annotationlib import Format, ForwardRef
 from bdb import BdbQuit
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source, find_spec, module_from_spec, spec_from_file_location
@@ -79,6 +81,11 @@ class JobFile:
                     f"the parameter {parameter.name} of {self.entry.__name__}() in {self.name} would be "
                     f"the flag {flag}, which asyncmr has already: rename the parameter"
                 ) from None
+            except NameError as error:
+                raise UsageError(
+                    f"the type of the parameter {parameter.name} in {self.name}: {error}. "
+                    "A flag is parsed by its type, so import that outside `if TYPE_CHECKING`"
+                ) from None
 
     def arguments(self, flags: argparse.Namespace) -> dict[str, Any]:
         parameters = self._parameters()
@@ -119,7 +126,7 @@ class JobFile:
 
     def check_inputs(self, parser: Parser, inputs: list[str]) -> None:
         """A pipeline takes inputs if it has that parameter, and needs them unless it has a default."""
-        parameter = inspect.signature(self.entry).parameters.get("inputs")
+        parameter = _parameters_of(self.entry).get("inputs")
         if inputs and parameter is None:
             parser.error(
                 f"pipeline() in {self.name} has no parameter `inputs`: add one, or leave {inputs[0]} out"
@@ -130,7 +137,7 @@ class JobFile:
     def _parameters(self) -> list[inspect.Parameter]:
         if isinstance(self.entry, Job):
             return []
-        parameters = list(inspect.signature(self.entry).parameters.values())
+        parameters = list(_parameters_of(self.entry).values())
         if self.is_driver and len(parameters) < _DRIVER_ARGUMENTS:
             raise UsageError(f"main() in {self.name} must take (cluster, inputs, output) first")
         if self.is_driver:
@@ -144,10 +151,12 @@ class JobFile:
         """The parameter's annotation, which `from __future__ import annotations` leaves as text."""
         if not isinstance(parameter.annotation, str):
             return parameter.annotation
-        try:
-            return eval(parameter.annotation, vars(self.module))
-        except NameError as error:
-            raise UsageError(f"the type of the parameter {parameter.name} in {self.name}: {error}") from None
+        return ForwardRef(parameter.annotation, owner=self.module)
+
+
+def _parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    """An annotation may name what is imported only for a type checker. That matters only for a flag."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
 def _may_replace_flag(name: str, parameter_names: set[str]) -> bool:
@@ -199,13 +208,15 @@ def load_job_file(given: str) -> JobFile:
     spec = spec_from_file_location(name, path, loader=SourceFileLoader(name, path))
     assert spec is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
+    if name != Path(path).stem:
+        from asyncmr.cli.process_pools import send_by_path
+
+        send_by_path(module)
     _execute(source, path, module, given)
     main, job, pipeline = map(vars(module).get, ("main", "job", "pipeline"))
     has_job = isinstance(job, Job) or callable(job)
     # A main() with no parameters is the file's own way to run as a script.
-    if inspect.iscoroutinefunction(main) and (
-        inspect.signature(main).parameters or not (has_job or callable(pipeline))
-    ):
+    if inspect.iscoroutinefunction(main) and (_parameters_of(main) or not (has_job or callable(pipeline))):
         return JobFile(path, xxh3_64_hexdigest(source), module, main, "main")
     if has_job:
         return JobFile(path, xxh3_64_hexdigest(source), module, job, "job")
@@ -221,7 +232,7 @@ def load_job_file(given: str) -> JobFile:
         )
     if job is not None:
         raise UsageError(f"`job` in {given} is of type {type(job).__name__}: make it an mr.Job")
-    if inspect.isfunction(main) and inspect.signature(main).parameters:
+    if inspect.isfunction(main) and _parameters_of(main):
         raise UsageError(f"main() in {given} awaits its steps: make it `async def main`")
     raise UsageError(
         f"{given} has no job: define `job = mr.Job(...)`, `def job(...)`, `def pipeline(inputs)` "

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from annotationlib import ForwardRef
 from collections import abc
 from collections.abc import Callable
 from enum import Enum
@@ -49,7 +50,9 @@ def _kind(parameter: Parameter) -> Any:
 
 
 def _without_alias(kind: Any) -> Any:
-    """What a name from a `type` statement stands for."""
+    """What a name from a `type` statement, or an unevaluated one, stands for. May raise `NameError`."""
+    if isinstance(kind, ForwardRef):
+        return _without_alias(kind.evaluate())
     return _without_alias(kind.__value__) if isinstance(kind, TypeAliasType) else kind
 
 

@@ -17,7 +17,9 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NewType, TypeAliasType
 
 import cloudpickle
+from cloudpickle.cloudpickle import _should_pickle_by_reference
 
+from asyncmr.client import deferred
 from asyncmr.client.local_modules import imports_of
 from asyncmr.process import inherited
 from asyncmr.process.inherited import local_classes
@@ -80,6 +82,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.generators.append(value)
         elif issubclass(type(value), PerSlot):
             self.factories.append(value)
+        if undefined := deferred.reduce_undefined(value):
+            return undefined
         if isinstance(value, CodeType):
             return self._reduce_code(value)
         if isinstance(value, ModuleType):
@@ -95,6 +99,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             value.__module__ in self._scripts or "<locals>" in getattr(value, "__qualname__", "")
         ):
             return inherited.with_cache, (value.__wrapped__, value.cache_parameters())
+        if issubclass(type(value), type | FunctionType) and not _should_pickle_by_reference(value):
+            deferred.evaluate(value)
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:
             self.modules.update(imports_of(value.__code__, value.__globals__.get("__package__") or ""))
@@ -118,7 +124,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, NewType):
             return NewType, (value.__name__, value.__supertype__)
         if isinstance(value, TypeAliasType):
-            meaning = Any if id(value) in self._aliases else value.__value__  # It may mention itself.
+            meaning = (
+                Any if id(value) in self._aliases else deferred.meaning_of(value)
+            )  # It may mention itself.
             self._aliases.add(id(value))
             return inherited.type_alias, (value.__name__, meaning, value.__type_params__)
         if isinstance(value, (FunctionType, _CACHED_FUNCTION)) or not _is_top_level(value, home):

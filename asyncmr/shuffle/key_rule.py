@@ -20,10 +20,11 @@ from uuid import UUID
 import numpy as np
 
 from asyncmr.errors import ContractError
+from asyncmr.process.newer_types import FROZEN_DICTS
 from asyncmr.shuffle.key_numbers import FINER, encode_decimal, encode_float, encode_int, exact_decimal
 
 NONE, NUMBER, STR, BYTES, DATE, NAIVE, AWARE, TUPLE = (bytes([tag]) for tag in range(1, 9))
-NAIVE_TIME, AWARE_TIME, DURATION, ID, ENUM, SET, DATACLASS = (bytes([tag]) for tag in range(9, 16))
+NAIVE_TIME, AWARE_TIME, DURATION, ID, ENUM, SET, DATACLASS, DICT = (bytes([tag]) for tag in range(9, 17))
 END = b"\x00"
 ESCAPED_END = b"\x00\xff"
 MAX_DEPTH = 64
@@ -69,6 +70,8 @@ def plain(key: Any, depth: int = 0) -> Any:
         return UUID(int=key.int)
     if isinstance(key, frozenset):
         return frozenset(_plain_members(key, depth))
+    if isinstance(key, FROZEN_DICTS):
+        return FROZEN_DICTS[0](_plain_members(key.items(), depth))
     if isinstance(key, Enum):
         plain(_place_in_enum(key), depth)
         return key
@@ -81,7 +84,7 @@ def plain(key: Any, depth: int = 0) -> Any:
 def _refusal(key: Any, advice: str = "") -> ContractError:
     advice = advice or (
         "use None, a number, str, bytes, a date or time, a UUID, an Enum, "
-        "or a tuple, frozenset or frozen dataclass of them"
+        "or a tuple, frozenset, frozendict or frozen dataclass of them"
     )
     return ContractError(
         f"the key {reprlib.repr(key)} is of type {type(key).__name__}, which cannot be a key: {advice}"
@@ -194,6 +197,8 @@ def encode(key: Any, nested: bool = False) -> bytes:
         return NUMBER + encode_decimal(exact_decimal(*key.as_integer_ratio()))
     if kind is frozenset:
         return SET + b"".join(sorted({encode(member, True) for member in key})) + END
+    if kind in FROZEN_DICTS:
+        return DICT + b"".join(sorted({encode(item, True) for item in key.items()})) + END
     tag, members = (
         (ENUM, _place_in_enum(key)) if isinstance(key, Enum) else (DATACLASS, _compared_values(key))
     )

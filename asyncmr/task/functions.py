@@ -1,6 +1,7 @@
 """What can be told about a user's function without calling it."""
 
 import inspect
+from annotationlib import Format
 from functools import partial
 from typing import Any
 
@@ -29,7 +30,7 @@ def check_arguments(function: Any, arguments: tuple[str, ...], subject: str) -> 
     """Refuse a function that cannot be called with these, or every record would fail and be blamed for it."""
     try:
         # A decorator may supply arguments of its own.
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = inspect.signature(function, follow_wrapped=False, annotation_format=Format.FORWARDREF)
     except TypeError, ValueError:  # No function, or one in C that does not tell.
         return
     try:

@@ -8,6 +8,7 @@ from types import GeneratorType
 from typing import Any, cast
 
 from asyncmr.errors import ContractError
+from asyncmr.process.newer_types import DICTS
 
 _USUAL = (list, GeneratorType)
 
@@ -18,7 +19,7 @@ def results(returned: Any) -> Iterable[Any]:
         return cast(Iterable[Any], returned)
     if returned is None:
         return ()
-    if isinstance(returned, str | bytes | bytearray | tuple | dict) or not isinstance(returned, Iterable):
+    if isinstance(returned, (str, bytes, bytearray, tuple, *DICTS)) or not isinstance(returned, Iterable):
         if inspect.iscoroutine(returned):
             returned.close()
             raise ContractError("it returned a coroutine: make it an `async def` that awaits the call")

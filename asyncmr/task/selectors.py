@@ -14,6 +14,7 @@ from asyncmr.columns import mixed
 from asyncmr.columns.arrays import from_parts
 from asyncmr.columns.kinds import kind_of, members_of, names_of
 from asyncmr.errors import ContractError, UsageError
+from asyncmr.process.newer_types import DICTS
 from asyncmr.task.functions import check_arguments, function_name, is_async
 
 type Field = str | int
@@ -140,7 +141,7 @@ def compile_selection(shape: Any) -> CompiledSelection:
         if part.gives_tuple:
             return expression(tuple(Selector(fields=(field,)) for field in part.fields))
         if part.function is _as_key:
-            return f"({named(_as_key)}(record) if isinstance(record, dict) else record)"
+            return f"({named(_as_key)}(record) if isinstance(record, {named(DICTS)}) else record)"
         if part.function is not None:
             return f"{named(part.function)}(record)"
         return f"record[{named(part.fields[0])}]" if part.fields else "record"
@@ -192,7 +193,7 @@ def _itself(record: Any) -> Any:
 
 
 def _as_key(record: Any) -> Any:
-    if not isinstance(record, dict):
+    if not isinstance(record, DICTS):
         return record
     return tuple((name, _as_key(record[name])) for name in sorted(record))
 

@@ -28,7 +28,7 @@ def main():
     if needs:
         return (
             f"There is no Docker engine to use, and to start one this lacks: {', '.join(needs)}. "
-            "On Debian: apt-get install docker.io iptables iproute2 debootstrap, and Docker Compose"
+            "On Debian: apt-get install docker.io iptables iproute2 debootstrap; Docker Compose; micromamba"
         )
     engine.download()
     again = [sys.executable, "-m", "tests.deploy", "--outside", os.readlink("/proc/self/ns/net"), *others]

@@ -1,7 +1,8 @@
 """A Docker engine for a machine that has none and reaches no registry.
 
 It runs as root in a network and mount namespace that the caller has made, so its bridge and its
-containers exist nowhere else. Its images are made from Debian's packages and this machine's wheels.
+containers exist nowhere else. Its images are made from Debian's packages, conda-forge's Python and
+PyPI's wheels.
 """
 
 import os
@@ -12,13 +13,15 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from asyncmr.wire.messages import PYTHON_VERSION
 from tests.fleet import ROOT, Daemon, wait_until
 
-PROGRAMS = ("docker", "dockerd", "iptables", "ip", "unshare", "debootstrap")
+PROGRAMS = ("docker", "dockerd", "iptables", "ip", "unshare", "debootstrap", "micromamba")
 CACHE = ROOT / "build/fleet"
 BASE_IMAGE, S3_IMAGE = "asyncmr-base:local", "asyncmr-s3:local"
-# The Python of this Debian release, for which the wheels are chosen.
-_RELEASE, _PYTHON = "bookworm", "3.11"
+# Debian's own Python is too old. Wheels are chosen for the one that runs the tests.
+_RELEASE, _PYTHON = "bookworm", PYTHON_VERSION
+BASE_FILES = CACHE / f"base-{_PYTHON}.tar"
 
 
 def _run(*arguments, **options):
@@ -28,12 +31,16 @@ def _run(*arguments, **options):
 def download():
     """What the images need from the network, which the namespace does not have."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    if not (CACHE / "debian.tar").exists():
+    if not BASE_FILES.exists():
         with tempfile.TemporaryDirectory() as root:
-            packages = "--include=python3-venv,python-is-python3,wget"
-            _run("unshare", "--mount", "debootstrap", "--variant=minbase", packages, _RELEASE, root)
-            _run("tar", "-C", root, "--exclude=./var/cache/apt", "-cf", CACHE / "debian.part", ".")
-        (CACHE / "debian.part").rename(CACHE / "debian.tar")
+            _run("unshare", "--mount", "debootstrap", "--variant=minbase", "--include=wget", _RELEASE, root)
+            python = ["--prefix", f"{root}/usr/local/python", "--relocate-prefix", "/usr/local/python"]
+            python += ["--channel", "conda-forge", f"python={_PYTHON}"]
+            _run("micromamba", "create", "--yes", "--quiet", "--always-copy", *python)
+            for name in ("python", "python3"):
+                Path(root, "usr/local/bin", name).symlink_to("/usr/local/python/bin/python")
+            _run("tar", "-C", root, "--exclude=./var/cache/apt", "-cf", CACHE / "base.part", ".")
+        (CACHE / "base.part").rename(BASE_FILES)
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", CACHE / "wheels"]
     _run(*pip, "--python-version", _PYTHON, "--only-binary=:all:", f"{ROOT}[cloud]", "hatchling")
 
@@ -82,8 +89,8 @@ def _make_images(folder, env):
         "docker",
         "import",
         "--change",
-        f"ENV PATH={os.defpath}:/usr/sbin",
-        CACHE / "debian.tar",
+        f"ENV PATH=/usr/local/bin:{os.defpath}:/usr/sbin",
+        BASE_FILES,
         "debian:local",
         env=env,
     )

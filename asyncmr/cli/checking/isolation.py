@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -19,7 +20,9 @@ def isolated[T](work: Callable[[], T], timeout_seconds: float) -> T:
     sys.stdout.flush()
     sys.stderr.flush()
     reading, writing = os.pipe()
-    pid = os.fork()
+    # Python warns of any other thread. Those here belong to Arrow and its allocator, which handle a fork.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pid = os.fork()
     if pid == 0:
         os.close(reading)
         _serve(work, writing, timeout_seconds)

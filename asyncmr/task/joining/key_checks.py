@@ -20,6 +20,7 @@ from asyncmr.columns import mixed
 from asyncmr.columns.kinds import kind_of
 from asyncmr.columns.text import Numbers
 from asyncmr.errors import InputError
+from asyncmr.process.newer_types import FROZEN_DICTS
 from asyncmr.shuffle import keys
 from asyncmr.shuffle.block import Block
 from asyncmr.task.attempt import RunningAttempt
@@ -53,6 +54,8 @@ def holds_none(column: pa.Array) -> Numbers:
 def _has_none(key: Any) -> bool:
     if dataclasses.is_dataclass(key):
         return any(_has_none(getattr(key, each.name)) for each in dataclasses.fields(key) if each.compare)
+    if isinstance(key, FROZEN_DICTS):
+        return any(map(_has_none, key.values()))
     return any(map(_has_none, key)) if isinstance(key, tuple | frozenset) else key is None
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from asyncmr import columns
 from asyncmr.errors import ContractError
 from asyncmr.formats.base import Batch
+from asyncmr.process.newer_types import DICTS
 from asyncmr.shuffle import keys
 from asyncmr.shuffle.block import Block, same_as_keys
 from asyncmr.task.attempt import RunningAttempt
@@ -139,7 +140,7 @@ class MapBatches(Operator):
 def _column(returned: Any) -> pa.Array:
     cause = ""
     try:
-        if not isinstance(returned, str | bytes | dict):
+        if not isinstance(returned, (str, bytes, *DICTS)):
             return columns.from_arrow(returned)
     except (TypeError, ValueError, pa.ArrowException) as error:
         cause = f" ({str(error)[:200]})"
