@@ -4,6 +4,7 @@ Each step's id follows from the step itself, so when the same driver runs again 
 steps in the journal: finished, or taken up where they stopped.
 """
 
+import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
@@ -67,7 +68,9 @@ class ResumableCluster(Cluster):
             source.origin.job if isinstance(source.origin, Result) else exact_digest(source.files)
             for source in step.plan.inputs
         ]
-        code = self._shipper.fingerprint(step.plan.program, step.code)
+        code = [(each.digest, each.feeds) for each in self._shipper.fingerprints(step.plan, step.code)]
+        texts = b" ".join([step.code.program, *step.code.files.values()])
+        variables = sorted(each for each in os.environ.items() if each[0][1:] and each[0].encode() in texts)
         reducers = [
             stage.tasks.reducers for stage in step.plan.stages if isinstance(stage.tasks, FromShuffle)
         ]
@@ -76,6 +79,7 @@ class ResumableCluster(Cluster):
             [
                 self._engine.client,
                 code,
+                variables,
                 reducers,
                 inputs,
                 input_digests(step.plan.inputs),

@@ -15,12 +15,12 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from asyncmr.client.embedded import Home
-from asyncmr.client.fingerprint import software_digest
 from asyncmr.client.local_modules import local_files
 from asyncmr.client.shipping import files_digest, included_files
 from asyncmr.errors import UsageError
 from asyncmr.output.receipt import read_receipt
 from asyncmr.plan.inputs import ListedInput
+from asyncmr.process.software import own_digest, packages_digest
 from asyncmr.storage import File, absolute, is_url, store_for
 from asyncmr.storage.listing import Listing
 from asyncmr.storage.scratch import Scratch, default_scratch_dir
@@ -114,13 +114,13 @@ class RunFolder:
             shutil.rmtree(f"{self._scratch.path}/{part}", ignore_errors=True)
         self._entries = []
         first = {"identity": os.urandom(6).hex(), "temp_dir": temp_dir, "command": self._command}
-        self.note(first | {"software": software_digest()})
+        self.note(first | {"software": own_digest() + packages_digest()})
 
     def check_unchanged(self) -> None:
         first, steps = self._entries[0], [entry for entry in self._entries if "code" in entry]
         changed = [name for name, value in self._command.items() if first["command"].get(name) != value]
         # After an upgrade every step runs again anyway, and its digests may be computed in another way.
-        for step in steps if first.get("software") == software_digest() else ():
+        for step in steps if first.get("software") == own_digest() + packages_digest() else ():
             if files_digest(local_files(step["modules"]) | included_files(step["includes"])) != step["code"]:
                 changed.append("code")
             changed += [

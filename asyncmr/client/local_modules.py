@@ -22,16 +22,22 @@ _DATA_FILE_BYTES = 2**20
 
 def imports_of(code: CodeType, package: str = "") -> Iterator[str]:
     """Every module that the code may import, at any depth, and each name that it takes from one."""
+    for module, names in imported_names(code, package):
+        yield from (module, *(f"{module}.{name}" for name in names))
+
+
+def imported_names(code: CodeType, package: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """For each `import` statement, at any depth: its module, and the names after `from module import`."""
     if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 with suppress(ImportError, TypeError):
                     module = resolve_name("." * level.argval + step.argval, package)
-                    yield from (module, *(f"{module}.{name}" for name in names.argval or ()))
+                    yield module, tuple(names.argval or ())
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from imports_of(constant, package)
+            yield from imported_names(constant, package)
 
 
 def local_files(modules: Iterable[str]) -> dict[str, bytes]:

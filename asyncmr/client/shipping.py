@@ -3,8 +3,12 @@
 Scripts travel by value, other local modules as files, and installed packages not at all.
 """
 
+import locale
+import os
 import pickle
+import re
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from io import BytesIO
@@ -13,10 +17,13 @@ from typing import Any, Protocol
 
 import xxhash
 
-from asyncmr.client.fingerprint import class_identity, fingerprint
+from asyncmr.client.fingerprint.pieces import reach
+from asyncmr.client.fingerprint.stages import History, PlanFingerprinter
+from asyncmr.client.fingerprint.values import Values
 from asyncmr.client.local_modules import files_below, local_files, modules_being_imported
 from asyncmr.client.pickling import Pickler
 from asyncmr.errors import UsageError
+from asyncmr.plan.graph import Plan
 from asyncmr.process.inherited import load_program, warning_filters
 from asyncmr.process.inherited.definitions import Classes
 from asyncmr.process.inherited.log_setup import LogSetup
@@ -24,10 +31,12 @@ from asyncmr.process.inherited.module_generators import Route, generators_in
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.process.inherited.randomness import Seeding, draw_seed, shared_generators
 from asyncmr.process.inherited.surroundings import ClassIdentity, Surroundings
+from asyncmr.process.software import own_digest, packages_digest
 from asyncmr.storage import absolute
 from asyncmr.task.functions import function_name
 from asyncmr.task.lasting import LastingInstance
 from asyncmr.task.program import UserParts
+from asyncmr.wire.fingerprints import Fingerprint
 from asyncmr.wire.jobs import Code
 from asyncmr.wire.messages import MAX_CODE_BYTES, PYTHON_VERSION
 
@@ -35,7 +44,7 @@ _TOO_LARGE = (
     f"the job's code and files exceed the limit of {MAX_CODE_BYTES // 2**20} MB: "
     "keep large data in shared storage, and load it with mr.per_slot"
 )
-
+_POSSIBLE_PATH = re.compile(r"(?=.*\w)[^\0\n]{1,1024}")
 
 # Each machine has its own of these: asyncmr's settings and token, and the stores' credentials.
 _OWN_VARIABLES = ("ASYNCMR_", "AWS_", "AZURE_STORAGE_", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_APPLICATION_CRED")
@@ -79,6 +88,8 @@ class Shipper:
         self._classes: Classes = {}
         self._by_name: dict[int, Route] = {}
         self._files: dict[str, bytes] = {}
+        self._included: set[str] = set()
+        self._history = History()
 
     def pack(self, program: Shippable, includes: Sequence[str]) -> Code:
         # One cluster may serve a whole process, in which imports come and go.
@@ -94,40 +105,48 @@ class Shipper:
             self._identities(met, changes),
         )
         surroundings = pickle.dumps(around)
-        files = self._files | included_files(includes)
+        included = included_files(includes)
+        files, self._included = self._files | included, set(included)
         digest, sets_variables = files_digest(files), bool(changes.variables)
         code = Code(data, files, digest, PYTHON_VERSION, bool(includes), surroundings, sets_variables)
         if code.size_bytes > MAX_CODE_BYTES:
             raise UsageError(_TOO_LARGE)
         return code
 
-    def fingerprint(self, program: Shippable, code: Code) -> str:
-        """Of the program that was just packed as `code`."""
+    def fingerprints(self, plan: Plan, code: Code, in_process: bool = False) -> list[Fingerprint]:
+        """One for each stage of the plan that was just packed as `code`. A sequential run is `in_process`."""
+        values = Values(code.files, self._scripts, self._imported(), self._places(), in_process)
+        changes = self._changes()
         # Filters change an answer only by making a warning an error, and importing a library adds some.
-        errors = [each for each in warning_filters.current() if each.action == "error"]
-        # The classes of earlier steps count too, since this one may get their instances.
-        whole = (
-            program,
-            self._classes,
-            code.files_digest,
-            self._changes(),
-            self.seeding.chosen_seeds(),
-            errors,
-        )
-        return fingerprint(whole, code.files, self._scripts, self._imported(), self._places())
+        filters = warning_filters.current()
+        strict = max((place + 1 for place, each in enumerate(filters) if each.action == "error"), default=0)
+        folder = changes.folder and os.path.relpath(changes.folder, self._baseline.folder or "/")
+        common = {
+            "the version of Python": (sys.implementation.name, *sys.version_info, sys.flags.optimize),
+            "the version of asyncmr": own_digest(),
+            "the installed packages": packages_digest(),
+            "the variables that the program sets": changes.variables,
+            "the process's settings": (changes.settings, folder, filters[:strict]),
+            "the time zone or the locale": (os.environ.get("TZ"), time.tzname, locale.getencoding()),
+        }
+        classes = [_as_defined_now(key, kind) for key, kind in self._classes.items()]
+        return PlanFingerprinter(
+            plan, values, code.files, self._included, classes, self.seeding, self._history, common
+        ).fingerprints()
 
     def _identities(self, met: Pickler, changes: ProcessState) -> dict[int, ClassIdentity]:
         """Of the classes whose instances slots may keep. Two operators with one class have one each."""
         identities: dict[int, ClassIdentity] = {}
+        # A slot runs only one version of the files, so those need not count.
+        values = Values({}, self._scripts, self._imported(), self._places())
         for index, each in enumerate(met.factories):
             if isinstance(each, LastingInstance):
                 name = function_name(each.factory)
                 earlier_uses = sum(other.name == name for other in identities.values())
-                context = earlier_uses, changes
-                if found := class_identity(
-                    each.factory, context, self._scripts, self._imported(), self._places()
-                ):
-                    identities[index] = found
+                reached = reach(values.root((each.factory, earlier_uses, changes), name))
+                if not reached.notes.factories:  # An `mr.per_slot` value ends with its job.
+                    paths = sorted(filter(_POSSIBLE_PATH.fullmatch, reached.notes.strings))
+                    identities[index] = ClassIdentity(name, reached.digest.hex(), tuple(paths))
         return identities
 
     def _changes(self) -> ProcessState:

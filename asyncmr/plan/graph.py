@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from asyncmr.formats.base import Writer
+from asyncmr.plan.declared import Declared
 from asyncmr.plan.inputs import ListedInput
 from asyncmr.task.job_stages import JobStage
 from asyncmr.task.program import Program, Work
@@ -110,6 +111,7 @@ class Plan(Struct, frozen=True):
     name: str
     stages: tuple[PlannedStage, ...]
     outputs: tuple[PlannedOutput, ...]
+    declared: tuple[Declared, ...] = ()
 
     @property
     def program(self) -> Program:

@@ -16,12 +16,15 @@ class Fingerprint(Message, frozen=True):
     is_seeded  its tasks may draw from a generator that the program has seeded, so each task's answer depends
                on its name
     opted_out  the operator or job that has asked never to be reused, if any
+    feeds      for each feed of a stage that reads files, a digest of its reader and its own map. A feed's
+               index shifts as inputs come and go, so `digest` does not say which file has which
     """
 
     digest: str
     parts: dict[str, str] = {}
     is_seeded: bool = False
     opted_out: str = ""
+    feeds: tuple[str, ...] = ()
 
 
 class Observation(Message, frozen=True, array_like=True):

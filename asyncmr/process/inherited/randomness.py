@@ -65,10 +65,10 @@ class Seeding:
     seeds: Sequence[int] = ()
     factories: Sequence[object] = ()
 
-    def chosen_seeds(self) -> list[int]:
-        """The seeds that the program may have fixed. The others are random, so any value would do."""
+    def chosen_seeds(self) -> dict[int, int]:
+        """The seeds that the program may have fixed, by their generators' ids. Any other is random."""
         pairs = zip(self.generators, self.seeds, strict=True)
-        return [seed for generator, seed in pairs if not _is_unseeded(generator)]
+        return {id(generator): seed for generator, seed in pairs if not _is_unseeded(generator)}
 
     @contextmanager
     def for_task(self, task: str) -> Iterator[None]:

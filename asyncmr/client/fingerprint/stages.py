@@ -1,0 +1,219 @@
+"""Which pieces, files, seeds and settings count for each stage of a plan."""
+
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+from asyncmr.client.fingerprint.declared import Declarations
+from asyncmr.client.fingerprint.pieces import Notes, Piece, Reach, by_name, digest_of, reach
+from asyncmr.client.fingerprint.values import Values
+from asyncmr.client.fingerprint.work import Described, describe
+from asyncmr.plan.graph import FromFiles, Plan, PlannedStage
+from asyncmr.plan.result import Result
+from asyncmr.process.inherited.randomness import Seeding, shared_generators
+from asyncmr.wire.fingerprints import Fingerprint
+
+# With these, code can get at any class or module by a name that it finds in its data.
+_FINDS_BY_NAME = re.compile(
+    r"(_?pickle|cloudpickle|dill|joblib|shelve|runpy|pkgutil|pydoc|importlib|sys)\Z"
+    r"|(_?pickle|cloudpickle|dill|joblib|torch)\.(load|Unpickler)|(shelve|runpy|pydoc)\.|pandas\.read_pickle"
+    r"|importlib\.(import_module|util)|pkgutil\.(resolve_name|iter_|walk_)|sys\.modules|builtins\.__import__"
+)
+_WORD = re.compile(r"[\w.+@-]+")
+
+
+@dataclass(slots=True)
+class History:
+    """What a client's earlier steps may have put into their results.
+
+    `carried` are definitions: each a function or a class, or a module with a name in it. If a step
+    `has_read_pickles` from elsewhere, its records may be of any class.
+    """
+
+    carried: dict[object, Any] = field(default_factory=dict)
+    has_read_pickles: bool = False
+
+
+@dataclass(slots=True)
+class _Stage:
+    """`reached` is all that counts for it, in no order. `passed_on` may be in the records that it gives."""
+
+    reached: dict[bytes, Reach]
+    feeds: list[str]
+    notes: Notes
+    passed_on: set[Piece]
+
+
+class PlanFingerprinter:
+    """For one plan, just packed.
+
+    `files` were shipped with it, and `included` are those among them that the user named. `classes` are the
+    script's classes that a slot finds by name. `common` counts for every stage, by the name of each part.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        values: Values,
+        files: Mapping[str, bytes],
+        included: Iterable[str],
+        classes: Iterable[type],
+        seeding: Seeding,
+        history: History,
+        common: Mapping[str, object],
+    ) -> None:
+        self._plan, self._values, self._files, self._included = plan, values, files, set(included)
+        self._classes, self._seeding, self._history = list(classes), seeding, history
+        self._common = {(name, reach(values.root(value, name)).digest) for name, value in common.items()}
+        self._declarations = Declarations(plan.declared, values)
+        self._reaches: dict[Piece, Reach] = {}
+        self._feeds: dict[object, Reach] = {}
+        self._file_digests: dict[str, bytes] = {}
+        self._stages: list[_Stage] = []
+
+    def fingerprints(self) -> list[Fingerprint]:
+        described = describe(self._plan)
+        for planned, work in zip(self._plan.stages, described, strict=True):
+            self._stages.append(self._stage(planned, work))
+        for piece in set[Piece]().union(*(stage.passed_on for stage in self._stages)):
+            self._history.carried[_key(piece.subject)] = piece.subject
+        self._history.carried.pop(None, None)
+        named = [self._named_files(stage.notes) for stage in self._stages]
+        # Nothing says who reads these, and a C library's reads cannot be observed.
+        unnamed = self._files.keys() - set[str]().union(*named)
+        unnamed -= {path for path in self._values.modules.paths.values() if path not in self._included}
+        return [self._finish(stage, own, unnamed) for stage, own in zip(self._stages, named, strict=True)]
+
+    def _stage(self, planned: PlannedStage, work: Described) -> _Stage:
+        roots = [reach(self._values.root((name, value), name)) for name, value in work.parts.items()]
+        feeds = [self._feed(each) for each in work.feeds]
+        stage = _Stage({}, [each.digest.hex() for each in feeds], Notes(), set())
+        for each in (*roots, *feeds):
+            self._count(stage, each)
+        received = set[Piece]().union(*(self._stages[edge.source].passed_on for edge in planned.edges))
+        if work.unpickles and isinstance(planned.tasks, FromFiles):
+            received |= self._from_earlier_steps()
+            origins = (each.origin for each in planned.tasks.inputs)
+            self._history.has_read_pickles |= not all(isinstance(each, Result) for each in origins)
+            if self._history.has_read_pickles:
+                received |= self._anything()
+        for piece in received:
+            self._count(stage, self._reach(piece))
+        if any(map(_FINDS_BY_NAME.match, stage.notes.libraries)):
+            received |= self._anything()
+        received |= self._named_modules(stage.notes)
+        for piece in received:
+            self._count(stage, self._reach(piece))
+        stage.passed_on = received | stage.notes.carried
+        return stage
+
+    @staticmethod
+    def _count(stage: _Stage, reached: Reach) -> None:
+        if stage.reached.setdefault(reached.digest, reached) is reached:
+            stage.notes.add(reached.notes)
+        else:  # Equal code may hold other generators, or come from other operators.
+            stage.notes.add(replace(reached.notes, strings=set()))
+
+    def _reach(self, piece: Piece) -> Reach:
+        if piece not in self._reaches:
+            self._reaches[piece] = reach(piece)
+        return self._reaches[piece]
+
+    def _feed(self, feed: tuple[object, object]) -> Reach:
+        """A shell may give thousands of inputs, each with its own copy of one reader."""
+        key = _identity(feed)
+        if key not in self._feeds:
+            self._feeds[key] = reach(self._values.root(feed, "the reader"))
+        return self._feeds[key]
+
+    def _from_earlier_steps(self) -> set[Piece]:
+        return set(map(self._values.definition, self._history.carried.values()))
+
+    def _anything(self) -> set[Piece]:
+        return {self._values.modules.everything(), *map(self._values.piece, self._classes)}
+
+    def _named_modules(self, notes: Notes) -> set[Piece]:
+        """A library may import what a string such as "plugins.tidy:run" names."""
+        modules = self._values.modules
+        dotted = (text.partition(":")[0] for text in notes.strings if "." in text or ":" in text)
+        names = {name for text in dotted for name in (text, text.rpartition(".")[0]) if name in modules.paths}
+        return {self._values.definition((name, "*")) for name in names}
+
+    def _named_files(self, notes: Notes) -> set[str]:
+        """The shipped files that a stage has a name for, or for a folder of theirs. Its modules aside."""
+        if not self._files:
+            return set()
+        words = notes.strings | set(_WORD.findall(" ".join(notes.strings)))
+        modules = set(self._values.modules.paths.values())
+        return {
+            path
+            for path in self._files
+            if not words.isdisjoint(path.split("/")[-1:] if path in modules else path.split("/"))
+        }
+
+    def _finish(self, stage: _Stage, named: set[str], unnamed: set[str]) -> Fingerprint:
+        notes = stage.notes
+        extra = set(self._common)
+        for path in named | {path for path in unnamed if self._may_read(notes, path)}:
+            if path not in self._file_digests:
+                self._file_digests[path] = xxh3_128_digest(self._files[path])
+            extra.add((f"the file `{path}`", self._file_digests[path]))
+        if seeds := self._seeds(notes):
+            factories = [
+                index for index, each in enumerate(self._seeding.factories) if id(each) in notes.factories
+            ]
+            extra.add(("the random seed", digest_of(seeds, factories)))
+        extra |= self._declarations.parts(notes.origins)
+        return Fingerprint(
+            digest_of(sorted(stage.reached), sorted(extra)).hex(),
+            by_name(extra.union(*(each.parts for each in stage.reached.values()))),
+            bool(seeds),
+            self._declarations.opted_out(notes.origins),
+            tuple(stage.feeds),
+        )
+
+    def _may_read(self, notes: Notes, path: str) -> bool:
+        if path not in self._included:  # The data of a package.
+            return path.partition("/")[0] in notes.packages
+        return notes.has_user_code and path not in self._imported_paths
+
+    @property
+    def _imported_paths(self) -> set[str]:
+        return self._values.modules.reached_paths()
+
+    def _seeds(self, notes: Notes) -> Sequence[int]:
+        """The chosen seeds of the generators that a stage may draw from."""
+        chosen = self._seeding.chosen_seeds()
+        if not chosen:
+            return ()
+        tops = {name.partition(".")[0] for name in notes.libraries} - {"asyncmr"}
+        may_use_random = bool(tops & {"random", "_random"} or tops - sys.stdlib_module_names)
+        reached = set(notes.generators)
+        for route, generator in shared_generators().items():
+            # A method of a record, such as a DataFrame's `sample`, may draw from NumPy's.
+            if may_use_random or (notes.has_user_code and route[0] != "random"):
+                reached.add(id(generator))
+        for key, route in self._values.by_name.items():
+            if str(route[0]).partition(".")[0] in notes.packages:
+                reached.add(key)
+        return [seed for key, seed in chosen.items() if key in reached]
+
+
+def _key(subject: Any) -> object:
+    """A notebook's new definition takes the place of its old one."""
+    if subject is None or isinstance(subject, tuple):
+        return subject
+    return subject.__module__, subject.__qualname__, id(subject) if "<" in subject.__qualname__ else 0
+
+
+def _identity(value: Any) -> object:
+    """Equal only for asyncmr's objects that are made of the very same things."""
+    if type(value) is tuple and len(value) <= 2:
+        return tuple(map(_identity, value))
+    if is_dataclass(value) and type(value).__module__.startswith("asyncmr."):
+        return type(value), *(_identity(getattr(value, each.name)) for each in fields(value))
+    return id(value)
