@@ -11,6 +11,7 @@ On the map side:
 - Blocks wait in memory (`buffer`) until they reach a limit within the task's memory budget.
 - Each row gets the number of its reducer (`partition`, `hashing`), and is appended to that reducer's file
   (`spill`). A block on disk is called a *segment*, and has a checksum. A map does not sort.
+  A sample of the rows shows which keys are so common that they will hold a reducer up (`common_keys`).
 
 On the reduce side:
 

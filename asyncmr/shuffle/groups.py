@@ -77,18 +77,17 @@ class GroupFinder:
             place = int(sizes.argmax())
             if len(self._largest) == _LARGEST_GROUPS and sizes[place] <= self._largest[0][0]:
                 break
-            self._offer(int(sizes[place]), self.groups + place + 2, _key_at(block, starts[place]))
+            self._offer(int(sizes[place]), self.groups + place + 2, keys.key_at(block.keys, starts[place]))
             sizes[place] = 0
         self.groups += len(starts)
-        self._last_key, self._last_key_rows = _key_at(block, starts[-1]), len(block) - int(starts[-1])
+        self._last_key, self._last_key_rows = (
+            keys.key_at(block.keys, starts[-1]),
+            len(block) - int(starts[-1]),
+        )
 
     def _offer(self, rows: int, serial: int, key: Any) -> None:
         push = heapq.heappush if len(self._largest) < _LARGEST_GROUPS else heapq.heappushpop
         push(self._largest, (rows, -serial, key))
-
-
-def _key_at(block: Block, row: int) -> Any:
-    return columns.to_python(keys.to_column(block.keys)[row : row + 1])[0]
 
 
 class Groups:
@@ -105,6 +104,7 @@ class Groups:
         self._next_chunk: tuple[list[Any], list[int], list[Any]] | None = None
         self.failure: BaseException | None = None
         self._rows_before = self._rows = 0
+        self._bounds = [0]  # Where in the chunk the values of each key still to come begin, and the last end.
         self.keys_before = 0
         self.keys: list[Any] = []
         self.cursor: Iterator[Any] = iter(self.keys)
@@ -113,9 +113,10 @@ class Groups:
     def __iter__(self) -> Iterator[tuple[Any, Iterator[Any]]]:
         return chain.from_iterable(self._batches())
 
-    def rows_done(self) -> float:
-        """About how many values have been handed out."""
-        return self._rows_before + self._rows * (1 - length_hint(self.cursor) / max(len(self.keys), 1))
+    def rows_done(self) -> int:
+        """How many values have been handed out. Another thread may ask, and then gets about that."""
+        bounds, left = self._bounds, length_hint(self.cursor)
+        return self._rows_before + bounds[max(0, len(bounds) - 1 - left)] - length_hint(self.values_cursor)
 
     def _batches(self) -> Iterator[Iterable[tuple[Any, Iterator[Any]]]]:
         chunk = next(self._chunks, None)
@@ -123,7 +124,7 @@ class Groups:
         while chunk is not None:
             self.keys_before += len(self.keys)
             self.keys, starts, values = chunk
-            self.cursor = iter(self.keys)
+            self.cursor, self._bounds, self.values_cursor = iter(self.keys), [*starts, len(values)], iter(())
             # Only a chunk's last key can go on in the next one.
             whole = map(iter, map(values.__getitem__, map(slice, starts, starts[1:]))) if starts[1:] else ()
             rest = self._values_of_last_key(iter(values[starts[-1] :]))
@@ -149,6 +150,7 @@ class Groups:
             for chunk in self._chunks:
                 _, starts, values = chunk
                 self._rows_before, self._rows = self._rows_before + self._rows, len(values)
+                self._bounds = [starts[0] if starts else len(values)]
                 yield self._track(iter(values[: starts[0]] if starts else values))
                 if starts:
                     self._next_chunk = chunk

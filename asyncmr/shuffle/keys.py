@@ -85,6 +85,10 @@ def to_column(keys: pa.Array) -> pa.Array:
     return keys if is_native(keys) else keys.field("original")
 
 
+def key_at(keys: pa.Array, row: int) -> Any:
+    return columns.to_python(to_column(keys)[row : row + 1])[0]
+
+
 def comparable(keys: pa.Array) -> pa.Array:
     """A string, binary or int64 column that compares as the keys do."""
     return keys if is_native(keys) else keys.field("order")

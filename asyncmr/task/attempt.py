@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import compress, count
 from operator import length_hint
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec.structs import replace
 
@@ -25,10 +25,13 @@ from asyncmr.wire.execution import RunAttempt, Segment
 from asyncmr.wire.jobs import Counters, counter_value
 from asyncmr.wire.messages import unpack
 
+if TYPE_CHECKING:
+    from asyncio import Task
+
 NO_POSITION = -1
 """The position given to a record that the master must not tell a later attempt to skip."""
 
-_RECORD_CHARACTERS = 4000
+_RECORD_CHARACTERS, _KEY_CHARACTERS = 4000, 200
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = _RECORD_CHARACTERS
 _brief.maxdict = _brief.maxlist = _brief.maxtuple = _brief.maxset = 100
@@ -39,6 +42,10 @@ def show(record: object) -> str:
         return _brief.repr(record)[:_RECORD_CHARACTERS]
     except ValueError:  # An int with more digits than Python will print.
         return f"<{type(record).__name__}>"
+
+
+def show_key(key: object) -> str:
+    return show(key)[:_KEY_CHARACTERS]
 
 
 class Mark(Protocol):
@@ -97,6 +104,11 @@ class Cursor(Protocol):
         """A value that changes whenever the attempt takes more input. It shows that it is not stuck."""
 
 
+class AsyncCall(Protocol):
+    @property
+    def task(self) -> Task[Any]: ...
+
+
 class RunningAttempt:
     """All that the source, the operators and the sinks of one attempt share.
 
@@ -136,11 +148,12 @@ class RunningAttempt:
         # Whether a dataset's operators run here, and whether the one that has failed can skip records.
         self.is_pipeline = self.could_skip = False
         self.async_calls_pending = 0
+        self.awaited_calls: Iterable[AsyncCall] = ()  # While it waits for them, the oldest first.
         self.scratch_numbers = count()
         self.cleanup = ExitStack()
         self.file_read_as_lines = self.advice = ""
         self.activity_seconds: dict[str, float] = defaultdict(float)
-        self._activity, self._since = "user code", time.perf_counter()
+        self.activity, self._since = "user code", time.perf_counter()
 
     def segments(self, edges: Iterable[int]) -> list[Segment]:
         """The segments of shuffle files that came over these edges, given by their indexes in the stage."""
@@ -210,9 +223,9 @@ class RunningAttempt:
 
     def switch(self, activity: str) -> str:
         """Charge the time from now on to `activity`; returns the one so far."""
-        now, before = time.perf_counter(), self._activity
+        now, before = time.perf_counter(), self.activity
         self.activity_seconds[before] += now - self._since
-        self._activity, self._since = activity, now
+        self.activity, self._since = activity, now
         return before
 
     @contextmanager
@@ -233,7 +246,7 @@ class RunningAttempt:
 
     @property
     def is_in_user_code(self) -> bool:
-        return self._activity == "user code"
+        return self.activity == "user code"
 
     def explain(self, error: BaseException) -> str:
         """The error as the user should see it. Any advice on it is kept for the attempt's report."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from asyncmr.wire.attempts import Outcome, Written
+from asyncmr.wire.attempts import Outcome, Sent, Written
 from asyncmr.wire.execution import Finished
 from asyncmr.wire.messages import pack
 
@@ -24,6 +24,7 @@ class Products:
     input_rows: int = 0
     sorted_runs: int = 0
     hot_keys: list[tuple[str, int]] = field(default_factory=list)
+    sent: list[Sent] = field(default_factory=list)
     written: list[Written] = field(default_factory=list)
     segments: array[int] = field(default_factory=lambda: array("Q"))
     summaries: dict[int, bytes] = field(default_factory=dict)
@@ -44,6 +45,7 @@ class Products:
             shuffle_bytes=int(sizes.sum()),
             input_rows=self.input_rows,
             hot_keys=tuple(self.hot_keys),
+            sent=tuple(self.sent),
             heavy_partitions=tuple(largest[sizes[largest] > 1.1 * sizes.mean()].tolist()),
             sorted_runs=self.sorted_runs,
         )

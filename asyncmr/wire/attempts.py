@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from asyncmr.wire.jobs import Count, Counters
 from asyncmr.wire.messages import Message
+from asyncmr.wire.profiles import Profile
 from asyncmr.wire.stages import StageSpec
 
 type Digest = Count
@@ -53,8 +54,12 @@ class Assignment(Message, frozen=True):
 class AttemptStatus(Message, frozen=True):
     """How far an attempt is. `seconds` is the time in its present `state`. The slots are as in `Outcome`.
 
-    `log` is the end of what it has printed, and is sent only when that has changed. `recent_rate` is how much
-    `fraction` has grown a second of late, if that is known yet.
+    log            the end of its stdout and then of its stderr, sent only when that has changed
+    stdout_length  how many of the log's characters are from stdout
+    recent_rate    how much `fraction` has grown a second of late, if that is known yet
+    path           the file that it is reading
+    quiet_seconds  how long it has made no progress
+    stack          where it stands, if it is making no progress
     """
 
     id: int
@@ -67,6 +72,11 @@ class AttemptStatus(Message, frozen=True):
     log: str = ""
     recent_rate: float | None = None
     more_slots: tuple[int, ...] = ()
+    stdout_length: Count = 0
+    path: str = ""
+    quiet_seconds: float = 0.0
+    stack: str = ""
+    profile: Profile = ()
 
 
 class BadRecord(Message, frozen=True):
@@ -129,6 +139,18 @@ class Written(Message, frozen=True):
     evidence: bytes = b""
 
 
+class Sent(Message, frozen=True):
+    """How many rows a task has put into the shuffle that begins at `first_partition`, after any combining.
+
+    `common_keys` are those with a large share of them: a partition of this shuffle, the key as text, and an
+    estimate of its rows.
+    """
+
+    first_partition: Count
+    rows: Count
+    common_keys: tuple[tuple[Count, str, Count], ...] = ()
+
+
 class Outcome(Message, frozen=True):
     """How an attempt ended. The fields whose names do not explain them:
 
@@ -145,6 +167,7 @@ class Outcome(Message, frozen=True):
     sorted_runs       how many sorted files it had to merge, if its input did not fit in memory
     seconds           its time in a slot
     activity_seconds  that time by what it was doing, and also the time spent fetching
+    profile_weight    how many attempts its `profile` stands for, since the master keeps only some
     slot, more_slots  the number of its slot on its worker, and of any others that it held for `cpus=`
     """
 
@@ -165,10 +188,13 @@ class Outcome(Message, frozen=True):
     shuffle_bytes: Count = 0
     input_rows: Count = 0
     hot_keys: tuple[tuple[str, int], ...] = ()
+    sent: tuple[Sent, ...] = ()
     heavy_partitions: tuple[Count, ...] = ()
     sorted_runs: Count = 0
     seconds: float = 0.0
     activity_seconds: dict[str, float] = {}
+    profile: Profile = ()
+    profile_weight: float = 1.0
     slot: int = 0
     more_slots: tuple[int, ...] = ()
     stdout: str = ""

@@ -1,8 +1,17 @@
 """The messages between a worker and its slots, and between a worker and the template that forks them."""
 
+import signal
+
 from asyncmr.wire.attempts import BadRecord
 from asyncmr.wire.jobs import Counters
 from asyncmr.wire.messages import Message
+from asyncmr.wire.profiles import Profile
+
+DUMP_STACK = signal.SIGURG
+"""Makes a slot write its stack to its pipe, even inside a call that holds the GIL.
+
+Programs have next to no use for this signal, and it does no harm if one has reset it.
+"""
 
 
 class Forget(Message, frozen=True, tag=True):
@@ -18,9 +27,18 @@ class Advance(Message, frozen=True, tag=True):
     counters: Counters
 
 
-class Fork(Message, frozen=True, tag=True):
-    """To the template: start a slot. Its socket, stdout and stderr are sent along as file descriptors.
+class Observed(Message, frozen=True, tag=True):
+    """From a slot, twice a second: its attempt's profile so far, its stack, and the file that it reads."""
 
+    profile: Profile = ()
+    stack: str = ""
+    path: str = ""
+
+
+class Fork(Message, frozen=True, tag=True):
+    """To the template: start a slot.
+
+    Its socket, stdout, stderr and the pipe for its stack are sent along as file descriptors.
     `control_groups` are the folders of the cgroups whose memory limits the template should watch.
     """
 

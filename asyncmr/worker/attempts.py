@@ -112,14 +112,28 @@ class HeldAttempt:
 
     def status(self) -> AttemptStatus:
         """For a heartbeat. The end of the log is included only if it has changed since the last one."""
-        slot = self._slot
-        log = (slot.stdout.text() + slot.stderr.text())[-_LIVE_LOG_CHARACTERS:] if slot else ""
-        new_log, self._log_sent = "" if log == self._log_sent else log, log
         # While its report waits for the master, an attempt must not look like a straggler.
         fraction = 1.0 if self.reporting else self._status.fraction
         seconds = asyncio.get_running_loop().time() - self._since
         rate = self._recent_rate(seconds, fraction) if self.in_slot and not self.reporting else None
-        return replace(self._status, fraction=fraction, seconds=seconds, log=new_log, recent_rate=rate)
+        status = replace(self._status, fraction=fraction, seconds=seconds, recent_rate=rate)
+        return self._with_news_of(self._slot, status) if self._slot else status
+
+    def _with_news_of(self, slot: Slot, status: AttemptStatus) -> AttemptStatus:
+        stderr = slot.stderr.text()
+        log = (slot.stdout.text() + stderr)[-_LIVE_LOG_CHARACTERS:]
+        new_log, self._log_sent = "" if log == self._log_sent else log, log
+        # Remembered, since the master still has this log when the slot has been given back.
+        self._status = replace(self._status, stdout_length=max(0, len(log) - len(stderr)))
+        return replace(
+            status,
+            log=new_log,
+            stdout_length=self._status.stdout_length,
+            path=slot.observed.path,
+            quiet_seconds=slot.quiet_seconds,
+            stack=slot.observed.stack if slot.quiet_seconds else "",
+            profile=slot.observed.profile,
+        )
 
     def _recent_rate(self, seconds: float, fraction: float) -> float | None:
         """The fraction done a second, over the last few seconds. None until the attempt has run that long."""

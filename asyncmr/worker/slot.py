@@ -12,15 +12,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from asyncmr.process.tracebacks import PACKAGE_FOLDER
-from asyncmr.wire.attempts import BadRecord, Outcome
+from asyncmr.wire.attempts import BadRecord, Outcome, Sent
 from asyncmr.wire.execution import Finished, RunAttempt
 from asyncmr.wire.http.secrecy import Mask
 from asyncmr.wire.messages import StreamDecoder, pack
-from asyncmr.wire.slot import Advance, Exited, Forget
+from asyncmr.wire.profiles import Profile
+from asyncmr.wire.slot import DUMP_STACK, Advance, Exited, Forget, Observed
 from asyncmr.wire.stages import StageSpec
+from asyncmr.worker.stacks import dumped_stack, stack_text
 
 _HEAD_BYTES, _TAIL_BYTES = 4 * 1024, 12 * 1024
 _STACK_DUMP_SECONDS = 0.2
+_SILENT_STEPS = 3
 _ERROR_LINES = 20
 _USE_LESS = "lower --memory or --slots, or hold less in the job's functions"
 
@@ -106,7 +109,10 @@ class SlotPurpose:
 
 
 class Slot:
-    """`jobs` are those that the process has loaded. The names of its spill files start with `prefix`."""
+    """`jobs` are those that the process has loaded. The names of its spill files start with `prefix`.
+
+    Its attempt has made no progress for `quiet_seconds`, and `observed` is what was last seen of it.
+    """
 
     def __init__(
         self,
@@ -121,43 +127,53 @@ class Slot:
         self.has_exited = asyncio.Event()
         self.closed = False
         self.stdout, self.stderr = PipeCapture(mask), PipeCapture(mask)
+        self.quiet_seconds, self.observed = 0.0, Observed()
+        self._dumps, self._silent_seconds = PipeCapture(mask), 0.0
+        self._pipes = self.stdout, self.stderr, self._dumps
         self._mask, self._send_signal = mask, send_signal
         self._events: asyncio.Queue[Advance | Finished | Exited] = asyncio.Queue()
         self._outbox = bytearray()
         self._control, theirs = socket.socketpair()
         self._control.setblocking(False)
-        self._listener = MessageListener(self._control, Advance | Finished, self._events.put_nowait)
+        self._listener = MessageListener(self._control, Advance | Observed | Finished, self._hear)
         with theirs:
-            fork([theirs.fileno(), self.stdout.write_end, self.stderr.write_end])
-        os.close(self.stdout.write_end)
-        os.close(self.stderr.write_end)
+            fork([theirs.fileno(), *(pipe.write_end for pipe in self._pipes)])
+        for pipe in self._pipes:
+            os.close(pipe.write_end)
 
     async def run(self, run: RunAttempt, on_advance: Callable[[Advance], None]) -> Finished:
         """Run one attempt. The slot cannot be used again if this is cancelled, or if `exit` is then set."""
         self.jobs.add(run.assignment.job)
         self._send(run)
-        limit, quiet = run.settings.task_timeout_seconds, 0.0
+        self.quiet_seconds, self.observed = 0.0, Observed()
+        self._dumps.take()
+        limit = run.settings.task_timeout_seconds
         # Counted in short steps, so that a pause of the worker itself is not held against the task.
         step = min(1.0, limit / 4)
-        while quiet < limit:
+        while self.quiet_seconds < limit:
             try:
                 async with asyncio.timeout(step):
                     event = await self._events.get()
             except TimeoutError:
-                quiet += step
+                self.quiet_seconds += step
+                self._silent_seconds += step
+                self._take_dump(run.code_dir)
+                if self._silent_seconds >= _SILENT_STEPS * step:
+                    self._send_signal(DUMP_STACK)  # It cannot say where it stands, as a call holds the GIL.
                 continue
             if isinstance(event, Exited):
                 return self._crash(_how_it_died(event), event)
             if isinstance(event, Finished):
                 return replace(event, outcome=self._with_logs(event.outcome))
-            quiet = 0.0
+            self.quiet_seconds = 0.0
             on_advance(event)
-        self._send_signal(signal.SIGUSR2)  # The slot prints its stack, to show where it is stuck.
         await asyncio.sleep(_STACK_DUMP_SECONDS)
         self._send_signal(signal.SIGKILL)
         while not isinstance(event := await self._events.get(), Exited):
             pass
-        return self._crash(f"It made no progress for {limit:g} s and was killed: see --task-timeout", event)
+        self._take_dump(run.code_dir)
+        error = f"It made no progress for {limit:g} s and was killed: see --task-timeout"
+        return self._crash(f"{error}\n{self.observed.stack}".rstrip(), event)
 
     def forget(self, job: str) -> None:
         if job in self.jobs:
@@ -176,8 +192,20 @@ class Slot:
         self._listener.stop()
         asyncio.get_running_loop().remove_writer(self._control.fileno())
         self._control.close()
-        self.stdout.close()
-        self.stderr.close()
+        for pipe in self._pipes:
+            pipe.close()
+
+    def _hear(self, message: Advance | Observed | Finished) -> None:
+        self._silent_seconds = 0.0
+        if isinstance(message, Observed):
+            profile = self._masked_profile(message.profile)
+            self.observed = replace(message, profile=profile, stack=self._mask.text(message.stack))
+        else:
+            self._events.put_nowait(message)
+
+    def _take_dump(self, code_dir: str) -> None:
+        if (stack := dumped_stack(self._dumps.take())) and self._silent_seconds:
+            self.observed = replace(self.observed, stack=self._mask.text(stack_text(stack, code_dir)))
 
     def _send(self, message: RunAttempt | Forget) -> None:
         self._outbox += pack(message)
@@ -204,13 +232,23 @@ class Slot:
             error=self._mask.text(outcome.error),
             culprit=outcome.culprit and self._masked(outcome.culprit),
             bad_records=tuple(map(self._masked, outcome.bad_records)),
+            profile=self._masked_profile(outcome.profile),
+            hot_keys=tuple((self._mask.text(key), rows) for key, rows in outcome.hot_keys),
+            sent=tuple(map(self._masked_keys, outcome.sent)),
         )
+
+    def _masked_profile(self, profile: Profile) -> Profile:
+        return tuple((replace(site, source=self._mask.text(site.source)), took) for site, took in profile)
+
+    def _masked_keys(self, sent: Sent) -> Sent:
+        masked = tuple((number, self._mask.text(key), rows) for number, key, rows in sent.common_keys)
+        return replace(sent, common_keys=masked)
 
     def _masked(self, bad: BadRecord) -> BadRecord:
         return replace(bad, record=self._mask.text(bad.record), traceback=self._mask.text(bad.traceback))
 
     def _crash(self, error: str, exit: Exited) -> Finished:
-        outcome = self._with_logs(Outcome("crash", culprit=exit.announced))
+        outcome = self._with_logs(Outcome("crash", culprit=exit.announced, profile=self.observed.profile))
         lines = [line for line in outcome.stderr.splitlines() if line and PACKAGE_FOLDER not in line]
         lines = [
             line[:500] for line in lines if not line.startswith(("Extension modules:", '  File "<string>"'))

@@ -4,7 +4,6 @@ import ctypes
 import faulthandler
 import io
 import os
-import signal
 import socket
 import sys
 import threading
@@ -13,6 +12,7 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.task.attempt import RunningAttempt
@@ -21,10 +21,11 @@ from asyncmr.task.execute import execute, missing_module
 from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.execution import Finished, RunAttempt
 from asyncmr.wire.messages import StreamDecoder, pack
-from asyncmr.wire.slot import Advance, Forget
+from asyncmr.wire.slot import DUMP_STACK, Advance, Forget
 from asyncmr.worker.loaded_job import LoadedJob, allow_process_pools, variables_for
+from asyncmr.worker.profiler import Profiler
 
-_WATCH_SECONDS = 0.2
+_WATCH_SECONDS, _OBSERVE_SECONDS = 0.2, 0.5
 _MB = 2**20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -35,22 +36,26 @@ class _AttemptRunner:
         self._sending = threading.Lock()
         self._jobs: dict[str, LoadedJob] = {}
         self._attempt: RunningAttempt | None = None
+        self._running: RunAttempt | None = None  # Also while its job is being loaded.
+        self._profiler = Profiler()
 
     def serve(self) -> None:
         threading.Thread(target=self._report_progress, daemon=True).start()
+        threading.Thread(target=self._profiler.run, daemon=True).start()
         decoder = StreamDecoder[RunAttempt | Forget](RunAttempt | Forget)
         while data := self._control.recv(2**16):
             for message in decoder.feed(data):
                 if isinstance(message, Forget):
                     self._jobs.pop(message.job, None)
                     continue
+                self._running = message
                 finished = self._run(message)
                 self._crash_note.clear()
                 for stream in (sys.stdout, sys.stderr):
                     with suppress(Exception):
                         stream.flush()
                 with self._sending:
-                    self._attempt = None
+                    self._attempt = self._running = None
                     self._control.sendall(pack(finished))
 
     def _run(self, run: RunAttempt) -> Finished:
@@ -71,21 +76,26 @@ class _AttemptRunner:
                 return Finished(Outcome("machine", f"cannot load the job's code\n{text}"))
             program = job.code.program
             self._attempt = RunningAttempt(run, program.writers, self._crash_note, job.seeding, job.values)
-            return execute(program, self._attempt)
+            self._profiler.begin(self._attempt)
+            finished = execute(program, self._attempt)
+            return replace(finished, outcome=replace(finished.outcome, profile=self._profiler.end()))
 
     def _report_progress(self) -> None:
-        """Report progress. A call that never releases the GIL silences this, and so counts as stuck."""
-        last = None
+        """A call that never releases the GIL silences this, and so counts as stuck."""
+        last, observed_at = None, 0.0
         while True:
-            attempt = self._attempt
-            time.sleep(min(_WATCH_SECONDS, attempt.run.settings.task_timeout_seconds / 4 if attempt else 1))
+            run = self._running
+            most_seconds = run.settings.task_timeout_seconds / 4 if run else _OBSERVE_SECONDS
+            time.sleep(min(_WATCH_SECONDS, most_seconds))
             with self._sending:
-                if (attempt := self._attempt) and (
-                    marker := (attempt.run.assignment.id, attempt.marker())
-                ) != last:
+                run, attempt = self._running, self._attempt
+                if attempt and (marker := (attempt.run.assignment.id, attempt.marker())) != last:
                     last = marker
                     fraction = cursor.fraction() if (cursor := attempt.cursor) else 0.0
                     self._control.sendall(pack(Advance(max(0.0, fraction), attempt.counters())))
+                if run and time.monotonic() - observed_at >= min(_OBSERVE_SECONDS, most_seconds):
+                    observed_at = time.monotonic()
+                    self._control.sendall(pack(self._profiler.observe(run.code_dir)))
 
 
 def warm_up() -> None:
@@ -109,13 +119,13 @@ def _keep_freed_memory(budget_bytes: int) -> None:
         mallopt(_M_TRIM_THRESHOLD, max(8 * _MB, min(64 * _MB, budget_bytes // 4)))
 
 
-def serve(control: socket.socket, crash_note: CrashNote) -> None:
+def serve(control: socket.socket, crash_note: CrashNote, stack_pipe: int) -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(line_buffering=True)  # So that a crash loses little.
     sys.dont_write_bytecode = True
     faulthandler.enable(all_threads=False)
-    faulthandler.register(signal.SIGUSR2, all_threads=False)
+    faulthandler.register(DUMP_STACK, stack_pipe, all_threads=False)
     pa.set_cpu_count(1)
     allow_process_pools()
     if "numpy.random" in sys.modules:

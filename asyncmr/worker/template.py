@@ -28,7 +28,7 @@ _SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 # A killed slot gets this long to give its memory back, before another is killed.
 _RELEASE_SECONDS = 0.1
-_DESCRIPTORS_PER_FORK = 3
+_DESCRIPTORS_PER_FORK = 4
 
 _Request = Fork | Signal | DeleteAtExit
 
@@ -136,14 +136,15 @@ class _Template:
                 inherited.close()
             for of_next_slot in self._descriptors:
                 os.close(of_next_slot)
-            control, stdout, stderr = descriptors
-            os.set_inheritable(control, False)
+            control, stdout, stderr, stack_pipe = descriptors
+            for private in (control, stack_pipe):
+                os.set_inheritable(private, False)
             for source, target in ((stdout, 1), (stderr, 2)):
                 os.dup2(source, target)
                 os.close(source)
             with suppress(OSError):  # Short of memory, the kernel should pick a slot and not the worker.
                 Path("/proc/self/oom_score_adj").write_text("800")
-            slot_process.serve(socket.socket(fileno=control), crash_note)
+            slot_process.serve(socket.socket(fileno=control), crash_note, stack_pipe)
         except BaseException:
             traceback.print_exc()
         finally:

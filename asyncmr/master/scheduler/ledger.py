@@ -58,8 +58,16 @@ class Ledger:
         status = attempt.status
         if status and status.state == "running" and outcome.verdict in ("lost", "withdrawn"):
             # No report will come, so keep what its last heartbeat said of its slot, time and output.
+            stdout, stderr = attempt.log[: status.stdout_length], attempt.log[status.stdout_length :]
             seconds = now - attempt.state_since
-            outcome = replace(outcome, slot=status.slot, seconds=seconds, stderr=attempt.log)
+            outcome = replace(
+                outcome,
+                slot=status.slot,
+                seconds=seconds,
+                stdout=stdout,
+                stderr=stderr,
+                profile=status.profile,
+            )
         self.record(self.jobs[attempt.job], Ended(now, attempt.id, outcome))
         self.placement.reconsider(worker)
         self.more_work |= outcome.verdict != "done"

@@ -1,9 +1,11 @@
 """What follows from the end of an attempt, and from the loss of shuffle files or of a worker."""
 
 from collections.abc import Set
+from statistics import fmean
 from typing import Literal
 
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from asyncmr.master.scheduler import finishing, retries
 from asyncmr.master.scheduler.effects import SaveMember, Wake
@@ -20,6 +22,8 @@ _OUTDATED = "It read the output of a task that has since run again, and given so
 _LOG_BYTES = 16 * 2**20
 # The largest partitions that this many of a stage's first results report are started first.
 _RESULTS_ASKED = 16
+# A stage keeps the profiles of this many attempts, and ever fewer of the later ones.
+_PROFILES = 100
 
 
 def checked(job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> Outcome:
@@ -27,6 +31,8 @@ def checked(job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> Outcome:
     task = attempt.task
     if job.log_bytes > _LOG_BYTES * (1 if outcome.verdict == "done" else 2):
         outcome = replace(outcome, stdout="", stderr="")
+    if outcome.profile:
+        outcome = _with_thinned_profile(attempt, outcome)
     if outcome.verdict == "machine" and attempt.start.worker_name:
         return replace(outcome, error=f"On the worker {attempt.start.worker_name}: {outcome.error}")
     had_input = outcome.verdict in ("done", "user", "crash", "bad-records")
@@ -35,6 +41,23 @@ def checked(job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> Outcome:
     if outcome.verdict == "done" and task.suspicions:
         return outcome.with_tracebacks(task.suspicions.convicted)
     return outcome
+
+
+def _with_thinned_profile(attempt: Attempt, outcome: Outcome) -> Outcome:
+    """Keep a sample of a large stage's profiles, about a thousand of a million, and mostly the longer ones.
+
+    One that is kept against the odds weighs that much more.
+    """
+    stage = attempt.task.stage
+    if stage.done < _PROFILES:
+        return outcome
+    usual_seconds = fmean(each.seconds for each in stage.recent)
+    sampled_seconds = sum(seconds for _, seconds in outcome.profile)
+    weight = stage.done * usual_seconds / (_PROFILES * sampled_seconds or 1)
+    if weight <= 1:
+        return outcome
+    is_kept = weight * xxh3_64_intdigest(str(attempt.id).encode()) < 2**64
+    return replace(outcome, profile_weight=weight) if is_kept else replace(outcome, profile=())
 
 
 def finish(ledger: Ledger, attempt: Attempt, outcome: Outcome, now: float) -> None:

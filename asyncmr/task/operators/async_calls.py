@@ -108,7 +108,9 @@ class _Window:
         if not call.task.done():
             first, last = call.mark.position, self.pending[-1].mark.position
             self._attempt.crash_note.note_stretch(first, last + 1 - first)
+            self._attempt.awaited_calls = self.pending
             self._runner.wait([call.task])
+            self._attempt.awaited_calls = ()
         self.pending.popleft()
         self._input_bytes -= call.input_bytes
         self._output_bytes -= call.output_bytes

@@ -1,5 +1,6 @@
 """The way into a shuffle: combines, partitions, and appends to the slot's spill file for each reducer."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,18 +8,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from asyncmr.shuffle import partition, spill
+from asyncmr.columns.text import Numbers
+from asyncmr.shuffle import keys, partition, spill
 from asyncmr.shuffle.block import LARGE_VALUE_BYTES, MAX_FOOTPRINT_BYTES, Block
 from asyncmr.shuffle.buffer import Buffer
+from asyncmr.shuffle.common_keys import MOST_KEYS, common_keys
 from asyncmr.shuffle.hot_keys import HotKeys
 from asyncmr.shuffle.resizing import BlockResizer
-from asyncmr.task.attempt import KeyMark, RunningAttempt
+from asyncmr.task.attempt import KeyMark, RunningAttempt, show_key
 from asyncmr.task.batched import Partitioning, PerColumn
 from asyncmr.task.combining import ColumnCombiner, combine, fold_name
 from asyncmr.task.functions import function_name
 from asyncmr.task.origin import Origin
 from asyncmr.task.program import Sink, UserParts
 from asyncmr.task.streams import Stream
+from asyncmr.wire.attempts import Sent
 from asyncmr.wire.execution import spill_path
 
 # With nothing to combine, a buffer only has to make segments worth their overhead, and a small one
@@ -52,7 +56,7 @@ class ShuffleSink(Sink):
         for block in stream.blocks():
             buffer.add(block)
             del block  # Free it before the next one is made.
-        buffer.spill_all()
+        buffer.finish()
 
     def budget_bytes(self, attempt: RunningAttempt) -> int:
         """Half the budget in a stage that reads a shuffle, whose sort or join needs the rest."""
@@ -77,6 +81,8 @@ class ShuffleBuffer:
         self._fresh = BlockResizer(min(_COMBINED_AT_ONCE_BYTES, self._limit_bytes() // 8))
         self._hot: HotKeys | None = None
         self._tables_left = _MAX_TABLES
+        self._rows_sent = 0
+        self._rows_by_key: Counter[tuple[int, str]] = Counter()  # Of common keys, each with its partition.
 
     def _choose_partitioner(self) -> partition.Partitioner:
         chosen = self._sink.partition
@@ -120,6 +126,11 @@ class ShuffleBuffer:
                 self._tables_left -= 1
                 self._hot = HotKeys.for_block(name, block, self._limit_bytes() // 8)
             self._hold(block)
+
+    def finish(self) -> None:
+        self.spill_all()
+        common = tuple((*key, rows) for key, rows in self._rows_by_key.most_common(MOST_KEYS))
+        self._attempt.products.sent.append(Sent(self._first_partition, self._rows_sent, common))
 
     def spill_all(self) -> None:
         self._empty_hot_keys()
@@ -185,6 +196,7 @@ class ShuffleBuffer:
     def _spill(self, block: Block) -> None:
         attempt = self._attempt
         if self._reducers == 1 and not callable(self._sink.partition):
+            self._count_keys(block, None)
             self._append(0, block)
             return
         caller, attempt.function = (
@@ -195,6 +207,7 @@ class ShuffleBuffer:
         blamed, attempt.blamed = attempt.blamed, None
         numbers = self._partitioner(block.keys).astype(np.int64, copy=False)
         attempt.function, attempt.blamed = caller, blamed
+        self._count_keys(block, numbers)
         if len(block) == 1:
             self._append(int(numbers[0]), block)
             return
@@ -204,6 +217,12 @@ class ShuffleBuffer:
         ends = np.cumsum(counts)
         for number in np.flatnonzero(counts).tolist():
             self._append(number, take(order[ends[number] - counts[number] : ends[number]]))
+
+    def _count_keys(self, block: Block, partitions: Numbers | None) -> None:
+        self._rows_sent += len(block)
+        for row, rows in common_keys(block.keys, self._reducers):
+            number = 0 if partitions is None else int(partitions[row])
+            self._rows_by_key[number, show_key(keys.key_at(block.keys, row))] += round(rows)
 
     def _append(self, number: int, block: Block) -> None:
         append_segments(self._attempt, self._first_partition + number, block)

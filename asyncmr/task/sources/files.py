@@ -240,7 +240,10 @@ class SplitReader:
         split, chunk, iterator = self._split, self._chunk, self._iterator
         read = min(progress.current.read_bytes - self._read_bytes_before, split.stored_bytes) if split else 0
         seen = self._index + len(chunk)
-        unused = length_hint(iterator) / seen if iterator is not None and seen > 0 else 0.0
+        # The record or the batch in hand is not done yet.
+        unused = (len(chunk) if iterator is None else min(len(chunk), length_hint(iterator) + 1)) / max(
+            seen, 1
+        )
         return max(0.0, min(1.0, (self._done_bytes + read * (1 - unused)) / max(self.input_bytes, 1)))
 
     def marker(self) -> object:

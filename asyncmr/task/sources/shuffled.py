@@ -11,7 +11,7 @@ from asyncmr.shuffle import hash_order, spill
 from asyncmr.shuffle.block import Block
 from asyncmr.shuffle.external_sort import ExternalSort
 from asyncmr.shuffle.groups import GroupedBlock, GroupFinder, Groups
-from asyncmr.task.attempt import RunningAttempt, show
+from asyncmr.task.attempt import RunningAttempt, show_key
 from asyncmr.task.program import Source, UserParts
 from asyncmr.task.sources.grouped import GroupedStream
 from asyncmr.task.sources.key_cursor import KeyCursor
@@ -104,7 +104,7 @@ class SortedPartition(GroupedStream):
         self._attempt.count("reduce_input_groups", group_finder.groups)
         products.input_bytes += sum(segment.length for segment in self._segments)
         products.input_rows, products.sorted_runs = group_finder.rows, self._sort.runs_written
-        products.hot_keys = [(show(key)[:200], rows) for key, rows in group_finder.largest_groups()]
+        products.hot_keys = [(show_key(key), rows) for key, rows in group_finder.largest_groups()]
 
     def _noted(self, grouped: GroupedBlock) -> GroupedBlock:
         """Write the block's keys to the crash note, with the key before them, which may still be running."""
