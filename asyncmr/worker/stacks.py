@@ -30,7 +30,8 @@ class StackFrame(NamedTuple):
     @staticmethod
     def of(frame: FrameType) -> StackFrame:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        return StackFrame(code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_qualname, module)
+        function = code.co_qualname.rpartition("<locals>.")[2]
+        return StackFrame(code.co_filename, frame.f_lineno or code.co_firstlineno, function, module)
 
     @property
     def owner(self) -> Literal["user", "library", "asyncmr"]:
