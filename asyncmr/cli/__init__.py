@@ -8,28 +8,31 @@ A subcommand reports a problem by raising an `AsyncmrError`. Its message is prin
 and the exit code is 2 for a `UsageError` and 1 for any other. Text that comes from a user, a file or a task
 goes through `printable` before it is printed.
 
-`run` and `stream` share `startup`, `flags` and `session`. `jobs`, `status`, `logs` and `cancel` ask a
-running master, through `connection` and `documents`.
+`run` and `stream` share `startup`, `flags` and `session`. `jobs`, `status`, `logs`, `cancel` and `wait`
+ask a running master, through `connection` and `documents`.
 """
 
 import os
 import sys
 from importlib import import_module
 
+from asyncmr.cli.answer import answering
 from asyncmr.cli.startup import prepare_run, restart_with_fixed_hash_seed
 from asyncmr.client.terminal import printable as printable
-from asyncmr.errors import AsyncmrError, UsageError, first_cause
+from asyncmr.errors import AsyncmrError, first_cause
 
 _COMMANDS = {
     "run": "run a job file on files, folders or globs",
     "stream": "run programs in any language, by the Hadoop Streaming protocol",
     "check": "test a job on a sample for the mistakes that only show at scale",
+    "head": "print the first records of an input or an output",
     "verify": "check an output against its receipt",
     "commit": "finish an output whose commit failed",
-    "jobs": "list a master's jobs",
+    "jobs": "list a master's runs and jobs",
     "status": "show how a job is going, and why",
     "logs": "show what a job's attempts printed",
-    "cancel": "cancel a job",
+    "cancel": "cancel a run or a job",
+    "wait": "wait until a run has ended, and exit with its code",
 }
 
 _HELP = """\
@@ -61,7 +64,7 @@ def main(argv: list[str] | None = None) -> int:
         print(_help(), file=sys.stderr)
         return 2
     try:
-        return _run_command(command, arguments)
+        return _run_command(command, arguments, owns_process=argv is None)
     except KeyboardInterrupt:
         print("asyncmr: interrupted", file=sys.stderr)
         return 130
@@ -73,14 +76,19 @@ def main(argv: list[str] | None = None) -> int:
         if not isinstance(error, AsyncmrError):
             raise
         print(f"asyncmr: {printable(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
+        return error.exit_code
 
 
-def _run_command(command: str, arguments: list[str]) -> int:
+def _run_command(command: str, arguments: list[str], owns_process: bool) -> int:
     module = f"asyncmr.cli.{command}"
     if command in ("run", "stream"):
-        with prepare_run(arguments) as template:
-            return int(import_module(module).main(arguments, template))
+        if "--sequential" in arguments:
+            restart_with_fixed_hash_seed(arguments)
+        with answering(arguments, owns_process) as answer, prepare_run(arguments) as template:
+            return int(import_module(module).main(arguments, template, answer))
+    if command == "wait":
+        with answering(arguments, owns_process) as answer:
+            return int(import_module(module).main(arguments, answer))
     if command == "check":
         restart_with_fixed_hash_seed(arguments)
     return int(import_module(module).main(arguments))

@@ -2,21 +2,25 @@
 
 from asyncmr.cli.connection import add_connection_flags, ask_master
 from asyncmr.cli.flags import Parser
-from asyncmr.errors import UsageError
+from asyncmr.client.remote import Remote
 from asyncmr.wire.http.calling import Gone
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser("cancel", "Cancel a job. Its output folder is left as it was before the job.")
-    parser.add_argument("job", metavar="JOB", help="the job's id, as `asyncmr jobs` lists it")
+    parser = Parser("cancel", "Cancel a run or a job. The output folder is left as it was before the job.")
+    parser.add_argument("id", metavar="ID", help="the id of a run or a job, as `asyncmr jobs` lists it")
     add_connection_flags(parser)
     flags = parser.parse_args(argv)
-    try:
-        status = ask_master(flags, lambda remote: remote.cancel(flags.job))
-    except Gone as error:
-        raise UsageError(str(error)) from None
-    print(
-        f"job {status.id} "
-        + ("is cancelled" if status.state == "cancelled" else f"had already {status.state}")
-    )
+    kind, state = ask_master(flags, lambda remote: _cancel(remote, flags.id))
+    print(f"{kind} {flags.id} " + ("is cancelled" if state == "cancelled" else f"had already {state}"))
     return 0
+
+
+async def _cancel(remote: Remote, name: str) -> tuple[str, str]:
+    """Whether it is a run or a job, and how it has ended."""
+    try:
+        status = await remote.cancel_run(name)
+    except Gone:
+        return "job", (await remote.cancel(name)).state
+    assert status.outcome is not None
+    return "job" if status.step and status.step.id == name else "run", status.outcome.state

@@ -8,9 +8,10 @@ from asyncmr.api.cluster import Cluster, CommandContext
 from asyncmr.cli.flags import add_master_flags
 from asyncmr.client.remote import Remote
 from asyncmr.client.step import Step
+from asyncmr.errors import Reason, UsageError
 from asyncmr.plan.options import Options
 from asyncmr.wire.http.access import Access, require_token
-from asyncmr.wire.http.calling import DEFAULT_PORT
+from asyncmr.wire.http.calling import DEFAULT_PORT, Gone
 from asyncmr.wire.jobs import JobStatus
 
 _DEFAULT_MASTER = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -30,6 +31,8 @@ def ask_master[T](flags: argparse.Namespace, question: Callable[[Remote], Awaita
         await remote.start()
         try:
             return await question(remote)
+        except Gone as error:
+            raise UsageError(str(error), reason=Reason.UNKNOWN_RUN) from None
         finally:
             await remote.stop()
 

@@ -2,10 +2,12 @@
 
 import argparse
 import os
+import re
 from typing import Any, NoReturn
 
 from asyncmr.errors import UsageError
 from asyncmr.plan.options import OPTIONS
+from asyncmr.wire.jobs import RUN_ID_PATTERN
 
 _Section = argparse.ArgumentParser | argparse._ArgumentGroup
 
@@ -38,6 +40,19 @@ def add_master_flags(parser: _Section, default_help: str) -> None:
     )
 
 
+def add_json_flag(parser: _Section) -> None:
+    parser.add_argument("--json", action="store_true", help="print how the run ended as one JSON object")
+
+
+def run_id(text: str) -> str:
+    if not re.match(RUN_ID_PATTERN, text):
+        raise argparse.ArgumentTypeError(
+            f"{text[:80]!r} is not a run's id: use up to 200 letters, digits and _.:+=@-, with none of those "
+            "signs first"
+        )
+    return text
+
+
 def add_option_flag(parser: _Section, name: str, help: str | None = None) -> None:
     """Add the flag for one of a run's options. Its value is None if it is not given."""
     option, flag = OPTIONS[name], "--" + name.replace("_", "-")
@@ -67,6 +82,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report", metavar="FILE.html", help="keep the dashboard's page for this run, even if it fails"
     )
+    add_json_flag(parser)
 
     where = parser.add_argument_group("where to run")
     add_master_flags(where, "without one, the job runs on this machine")

@@ -26,7 +26,7 @@ from asyncmr.api.job import Job
 from asyncmr.cli.flags import Parser
 from asyncmr.cli.parameters import flag_of, value_of
 from asyncmr.client.local_modules import imports_of
-from asyncmr.errors import AsyncmrError, JobFailed, UsageError
+from asyncmr.errors import AsyncmrError, JobFailed, Reason, UsageError
 from asyncmr.process.inherited import pin_source
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import absolute
@@ -41,6 +41,10 @@ _RESERVED_NAMES = """
     help output overwrite resume include report master tls_ca detach slots sequential only_maps maps reducers
     memory temp_dir max_attempts task_timeout no_backups skip_bad_records sample
 """.split()  # noqa: SIM905
+
+
+class BadJobFile(UsageError):
+    reason = Reason.BAD_JOB_FILE
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,15 +81,27 @@ class JobFile:
             try:
                 group.add_argument(flag, dest=_DEST_PREFIX + parameter.name, **flag_of(parameter))
             except argparse.ArgumentError:
-                raise UsageError(
+                raise BadJobFile(
                     f"the parameter {parameter.name} of {self.entry.__name__}() in {self.name} would be "
                     f"the flag {flag}, which asyncmr has already: rename the parameter"
                 ) from None
             except NameError as error:
-                raise UsageError(
+                raise BadJobFile(
                     f"the type of the parameter {parameter.name} in {self.name}: {error}. "
                     "A flag is parsed by its type, so import that outside `if TYPE_CHECKING`"
                 ) from None
+
+    def parse(self, parser: Parser, argv: list[str]) -> argparse.Namespace:
+        if self.kind != "pipeline":
+            return parser.parse_intermixed_args(argv)
+        (inputs,) = (action for action in parser._actions if action.dest == "inputs")
+        inputs.nargs, inputs.required = "*", False
+        flags = parser.parse_intermixed_args(argv)
+        self._check_inputs(parser, flags.inputs)
+        return flags
+
+    def has_parameter(self, name: str) -> bool:
+        return any(each.name == name for each in self._parameters())
 
     def arguments(self, flags: argparse.Namespace) -> dict[str, Any]:
         parameters = self._parameters()
@@ -100,9 +116,11 @@ class JobFile:
         try:
             made = self.entry if isinstance(self.entry, Job) else self.entry(**self.arguments(flags))
         except Exception as error:
-            raise UsageError(f"job() in {self.name} failed\n{_explain(error)}") from None
+            raise BadJobFile(
+                f"job() in {self.name} failed\n{_explain(error)}", reason=_reason_of(error)
+            ) from None
         if not isinstance(made, Job):
-            raise UsageError(f"job() in {self.name} returned {made!r:.100}: return an mr.Job")
+            raise BadJobFile(f"job() in {self.name} returned {made!r:.100}: return an mr.Job")
         return made
 
     def pipeline(self, flags: argparse.Namespace) -> What:
@@ -115,16 +133,17 @@ class JobFile:
         except JobFailed, BdbQuit:
             raise
         except Exception as error:
-            raise UsageError(
-                f"pipeline() in {self.name} failed{_line_of(error, self.path)}\n{_explain(error)}"
+            raise BadJobFile(
+                f"pipeline() in {self.name} failed{_line_of(error, self.path)}\n{_explain(error)}",
+                reason=_reason_of(error),
             ) from None
         try:
             by_name(made)
         except UsageError as error:
-            raise UsageError(f"pipeline() in {self.name} returned the wrong thing: {error}") from None
+            raise BadJobFile(f"pipeline() in {self.name} returned the wrong thing: {error}") from None
         return made
 
-    def check_inputs(self, parser: Parser, inputs: list[str]) -> None:
+    def _check_inputs(self, parser: Parser, inputs: list[str]) -> None:
         """A pipeline takes inputs if it has that parameter, and needs them unless it has a default."""
         parameter = _parameters_of(self.entry).get("inputs")
         if inputs and parameter is None:
@@ -139,7 +158,7 @@ class JobFile:
             return []
         parameters = list(_parameters_of(self.entry).values())
         if self.is_driver and len(parameters) < _DRIVER_ARGUMENTS:
-            raise UsageError(f"main() in {self.name} must take (cluster, inputs, output) first")
+            raise BadJobFile(f"main() in {self.name} must take (cluster, inputs, output) first")
         if self.is_driver:
             parameters = parameters[_DRIVER_ARGUMENTS:]
         if self.kind == "pipeline":
@@ -168,6 +187,11 @@ def _may_replace_flag(name: str, parameter_names: set[str]) -> bool:
 
 
 def parse_with_job_file(parser: Parser, argv: list[str]) -> tuple[JobFile, argparse.Namespace]:
+    job_file = find_job_file(parser, argv)
+    return job_file, job_file.parse(parser, argv)
+
+
+def find_job_file(parser: Parser, argv: list[str]) -> JobFile:
     """Load the job file first, since its parameters are flags. The parser has the argument `job_file`."""
     if not argv:
         parser.parse_args(argv)  # Unlike the intermixed parser, it names everything that is missing.
@@ -182,13 +206,7 @@ def parse_with_job_file(parser: Parser, argv: list[str]) -> tuple[JobFile, argpa
     job_file = load_job_file(path)
     job_file.add_flags(parser)
     parser.prog += f" {path}"  # The --help that an error points to then lists the file's parameters.
-    if job_file.kind != "pipeline":
-        return job_file, parser.parse_intermixed_args(argv)
-    (inputs,) = (action for action in parser._actions if action.dest == "inputs")
-    inputs.nargs, inputs.required = "*", False
-    flags = parser.parse_intermixed_args(argv)
-    job_file.check_inputs(parser, flags.inputs)
-    return job_file, flags
+    return job_file
 
 
 def _is_data(path: str) -> bool:
@@ -200,7 +218,7 @@ def load_job_file(given: str) -> JobFile:
     try:
         source = Path(path).read_bytes()
     except OSError as error:
-        raise UsageError(f"cannot read the job file {given}: {error.strerror}") from None
+        raise BadJobFile(f"cannot read the job file {given}: {error.strerror}") from None
     # Last, so that a neighbour called csv.py or select.py cannot replace what asyncmr imports.
     folders = [os.path.dirname(os.path.realpath(path)), os.getcwd()]
     sys.path[:] = [entry for entry in sys.path if entry not in folders] + list(dict.fromkeys(folders))
@@ -221,20 +239,20 @@ def load_job_file(given: str) -> JobFile:
     if has_job:
         return JobFile(path, xxh3_64_hexdigest(source), module, job, "job")
     if inspect.iscoroutinefunction(pipeline):
-        raise UsageError(
+        raise BadJobFile(
             f"pipeline() in {given} only builds datasets, and awaits nothing: make it a plain `def`"
         )
     if callable(pipeline):
         return JobFile(path, xxh3_64_hexdigest(source), module, pipeline, "pipeline")
     if pipeline is not None and job is None:
-        raise UsageError(
+        raise BadJobFile(
             f"`pipeline` in {given} is no function: write `def pipeline(inputs):`, and return a dataset"
         )
     if job is not None:
-        raise UsageError(f"`job` in {given} is of type {type(job).__name__}: make it an mr.Job")
+        raise BadJobFile(f"`job` in {given} is of type {type(job).__name__}: make it an mr.Job")
     if inspect.isfunction(main) and _parameters_of(main):
-        raise UsageError(f"main() in {given} awaits its steps: make it `async def main`")
-    raise UsageError(
+        raise BadJobFile(f"main() in {given} awaits its steps: make it `async def main`")
+    raise BadJobFile(
         f"{given} has no job: define `job = mr.Job(...)`, `def job(...)`, `def pipeline(inputs)` "
         "or `async def main(cluster, inputs, output)`"
     )
@@ -249,7 +267,7 @@ def _execute(source: bytes, path: str, module: types.ModuleType, given: str) -> 
         _warn_of_hidden_files(code, path)
         exec(code, vars(module))
     except (Exception, SystemExit) as error:
-        raise UsageError(f"the job file {given} does not import\n{_explain(error)}") from None
+        raise BadJobFile(f"the job file {given} does not import\n{_explain(error)}") from None
     finally:
         sys.dont_write_bytecode = before
 
@@ -278,6 +296,10 @@ def _line_of(error: BaseException, path: str) -> str:
         line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path
     ]
     return f" at line {lines[-1]}" if lines and isinstance(error, AsyncmrError) else ""
+
+
+def _reason_of(error: BaseException) -> Reason:
+    return error.reason if isinstance(error, AsyncmrError) else Reason.BAD_JOB_FILE
 
 
 def _explain(error: BaseException) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 
 from asyncmr.cli import printable
 from asyncmr.cli.connection import ask_master
-from asyncmr.cli.documents import add_document_flags, fetch, job_path, print_json
+from asyncmr.cli.documents import add_document_flags, fetch, find_run, job_id, job_path, print_json
 from asyncmr.cli.flags import Parser
 from asyncmr.client.remote import Remote
+from asyncmr.errors import UsageError
 from asyncmr.units import duration
 
 
@@ -39,7 +40,23 @@ def _name(text: str) -> str:
 
 
 async def _attempts(remote: Remote, flags: argparse.Namespace) -> list[dict[str, Any]]:
-    path = f"{await job_path(remote, flags.job)}/attempts"
+    """For a run, those of all its steps. A task's name means the task of its latest step."""
+    name = await job_id(remote, flags.job)
+    run = await find_run(remote, name)
+    steps = [step["id"] for step in run["steps"]] if run else [name]
+    if flags.task or flags.attempt:
+        if not steps:
+            raise UsageError(f"the run {name} has no step yet")
+        steps = steps[-1:]
+    attempts = []
+    for step in steps:
+        prefix = {"job": step} if len(steps) > 1 else {}
+        attempts += [prefix | each for each in await _attempts_of(remote, step, flags)]
+    return attempts
+
+
+async def _attempts_of(remote: Remote, job: str, flags: argparse.Namespace) -> list[dict[str, Any]]:
+    path = f"{job_path(job)}/attempts"
     if flags.attempt:
         return [await fetch(remote, f"{path}/{flags.attempt}")]
     query = f"task={flags.task}" if flags.task else f"only={'failed' if flags.failed else 'printed'}"
@@ -60,5 +77,6 @@ def _text(attempt: dict[str, Any]) -> str:
         "record": bad and f"{bad['place']}: {bad['record']}",
         "error": attempt["error"],
     }
-    head = f"== {attempt['name']} on {attempt['worker']}: {attempt['state']}, {duration(attempt['seconds'])}"
+    name = f"{attempt['name']} of {attempt['job']}" if "job" in attempt else attempt["name"]
+    head = f"== {name} on {attempt['worker']}: {attempt['state']}, {duration(attempt['seconds'])}"
     return "\n".join([head, *(f"-- {title}\n{text.rstrip()}" for title, text in sections.items() if text)])

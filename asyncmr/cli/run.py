@@ -1,8 +1,9 @@
 """`asyncmr run`"""
 
 from asyncmr.api.cluster import Cluster
+from asyncmr.cli.answer import Answer
 from asyncmr.cli.flags import Parser, add_run_flags
-from asyncmr.cli.job_file import parse_with_job_file
+from asyncmr.cli.job_file import find_job_file
 from asyncmr.cli.session import Driver, run_driver
 from asyncmr.errors import UsageError
 from asyncmr.plan.inputs import check_apart
@@ -16,12 +17,15 @@ or `async def main(...)`. The function's parameters are flags too:
 `asyncmr run JOB.py --help` lists them."""
 
 
-def main(argv: list[str], template: TemplateProcess | None) -> int:
+def main(argv: list[str], template: TemplateProcess | None, answer: Answer) -> int:
     parser = Parser("run", _DESCRIPTION, usage="asyncmr run JOB.py INPUT... -o OUT [flags]")
     parser.add_argument("job_file", metavar="JOB.py", help="the job file")
     add_run_flags(parser)
     baseline = ProcessState.now()  # Tasks inherit what the job file changes from here on.
-    job_file, flags = parse_with_job_file(parser, argv)
+    job_file = find_job_file(parser, argv)
+    if job_file.has_parameter("json"):
+        answer.give_back_stdout()
+    flags = job_file.parse(parser, argv)
     job = job_file.job(flags) if job_file.kind == "job" else None
     if job_file.is_driver:
         # Each step checks its own inputs and output, but these may belong to different steps of a driver.
@@ -42,7 +46,7 @@ def main(argv: list[str], template: TemplateProcess | None) -> int:
     driver = Driver(
         job_file.name, drive, not job_file.is_driver, job_file.module.__name__, resume_checks, baseline
     )
-    return run_driver(flags, driver, template)
+    return run_driver(flags, driver, template, answer)
 
 
 def _is_path(given: str) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from asyncmr.api.cluster import MAX_SLOTS, Cluster, CommandContext
+from asyncmr.cli.answer import Answer
 from asyncmr.cli.flags import given_options
 from asyncmr.cli.report import check_report_path, save_report
 from asyncmr.client.cancelling import forget_cancellation
@@ -55,7 +56,9 @@ class Driver:
     baseline: ProcessState | None = None
 
 
-def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProcess | None) -> int:
+def run_driver(
+    flags: argparse.Namespace, driver: Driver, template: TemplateProcess | None, answer: Answer
+) -> int:
     started, output = time.monotonic(), output_path(flags.output)
     _check_flags(flags, driver)
     options = Options(**given_options(flags))
@@ -63,6 +66,7 @@ def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProc
     progress = ProgressDisplay(bars=not flags.sequential)
     group = None if driver.single_job else Group(output)
     run = Run(RunSpec(new_id(), driver.name, output, is_driver=not driver.single_job))
+    answer.id, answer.output = run.spec.id, output
     context = CommandContext(driver.name, driver.job_module, progress, driver.baseline, group, run)
     with ExitStack() as cleanup:
         cleanup.callback(progress.close)
@@ -77,6 +81,7 @@ def run_driver(flags: argparse.Namespace, driver: Driver, template: TemplateProc
             _check_output(output, options, driver)
         earlier = None if driver.single_job or flags.resume else _state_of(output)
         asyncio.run(_drive(cluster, driver, context, _dashboard_and_report(remote, flags, progress)))
+    answer.outcome = run.outcome(None)
     closing = f"Done in {duration(time.monotonic() - started)}"
     state = _state_of(output)
     is_untouched = (state == earlier) if state else _is_vacant(output)
@@ -213,7 +218,9 @@ def _check_output(output: str, options: Options, driver: Driver) -> None:
         )
         claim.check_contents(options.overwrite or (options.overwrite_partitions and not is_file))
     except OSError as error:
-        raise UsageError(f"cannot look at the output {output}: {error}") from error
+        raise UsageError(
+            f"cannot look at the output {output}: {error}", reason=Reason.OUTPUT_UNWRITABLE
+        ) from error
 
 
 def _is_vacant(output: str) -> bool:

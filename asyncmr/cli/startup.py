@@ -34,8 +34,6 @@ def prepare_run(argv: list[str]) -> Iterator[TemplateProcess | None]:
     gc.set_threshold(_GC_THRESHOLD)
     atexit.register(gc.freeze)
     names = {word.partition("=")[0] for word in argv}
-    if "--sequential" in names:
-        restart_with_fixed_hash_seed(argv)
     if names & {"--sequential", "--master", "--help", "-h"} or os.environ.get("ASYNCMR_MASTER"):
         yield None
         return

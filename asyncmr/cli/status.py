@@ -8,6 +8,9 @@ from asyncmr.cli.connection import ask_master
 from asyncmr.cli.documents import (
     add_document_flags,
     fetch,
+    find_run,
+    is_one_job,
+    job_id,
     job_path,
     print_json,
     print_table,
@@ -23,11 +26,33 @@ def main(argv: list[str]) -> int:
     add_document_flags(parser, job=True)
     flags = parser.parse_args(argv)
 
-    async def ask(remote: Remote) -> Any:
-        return await fetch(remote, await job_path(remote, flags.job))
-
-    (print_json if flags.json else _show)(ask_master(flags, ask))
+    run, job = ask_master(flags, lambda remote: _run_and_job(remote, flags.job))
+    if flags.json:
+        print_json(run if run["id"] == flags.job and not is_one_job(run) else job)
+        return 0
+    if not is_one_job(run):
+        _show_run(run, is_followed=job is not None)
+    if job:
+        _show(job)
     return 0
+
+
+async def _run_and_job(remote: Remote, given: str | None) -> tuple[Any, Any]:
+    """A job with its run, or a run with its latest step, if it has one."""
+    name = await job_id(remote, given)
+    if run := await find_run(remote, name):
+        return run, run["latest_step"] and await fetch(remote, job_path(run["latest_step"]))
+    job = await fetch(remote, job_path(name))
+    return await fetch(remote, f"/api/runs/{job['run']}"), job
+
+
+def _show_run(run: dict[str, Any], is_followed: bool) -> None:
+    head = f"{run['state']}, {duration(run['seconds'])}, {counted(run['step_count'], 'step')}"
+    print(printable(f"Run of {run['name']} ({run['id']}): {head}"))
+    if run["error"]:
+        print(printable(indent(run["error"].rstrip(), "  ")))
+    if is_followed:
+        print()
 
 
 def _show(job: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import argparse
 from typing import get_args
 
 from asyncmr.api.cluster import Cluster
+from asyncmr.cli.answer import Answer
 from asyncmr.cli.flags import Parser, add_run_flags
 from asyncmr.cli.session import Driver, run_driver
 from asyncmr.cli.streaming import properties as names
@@ -26,7 +27,7 @@ sorted by key. Without a reducer, what the mapper prints is the output.
   asyncmr stream logs/ -o hits/ --include map.py --include sum.rb --mapper map.py --reducer sum.rb"""
 
 
-def main(argv: list[str], template: TemplateProcess | None) -> int:
+def main(argv: list[str], template: TemplateProcess | None, answer: Answer) -> int:
     parser = Parser("stream", _DESCRIPTION, _USAGE)
     _add_flags(parser)
     add_run_flags(parser)
@@ -49,7 +50,9 @@ def main(argv: list[str], template: TemplateProcess | None) -> int:
         "commands": ascii(settings.commands),
         "parameters": ascii((settings.properties, flags.compress)),
     }
-    return run_driver(flags, Driver("stream", drive, single_job=True, resume_checks=resume_checks), template)
+    return run_driver(
+        flags, Driver("stream", drive, single_job=True, resume_checks=resume_checks), template, answer
+    )
 
 
 def _add_flags(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
-from asyncmr.errors import JobFailed
+from asyncmr.errors import JobFailed, Reason
 from asyncmr.wire.jobs import JobStatus
 
 
@@ -32,7 +32,8 @@ async def final_status(waiting: Awaitable[JobStatus], end: JobEnd, temporary: bo
         if end.master_unreachable:
             raise JobFailed(
                 f"the master cannot be reached to cancel job {end.job}, which may still write its "
-                f"output: once it is back, run `asyncmr cancel {end.job}`"
+                f"output: once it is back, run `asyncmr cancel {end.job}`",
+                reason=Reason.MASTER_UNREACHABLE,
             ) from None
         # A failed job is reported too, since it may have failed halfway through its commit.
         if end.status is None or end.status.state == "cancelled":

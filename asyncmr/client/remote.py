@@ -6,7 +6,6 @@ HTTP session, the heartbeats and, for an embedded cluster, the servers. If it fa
 """
 
 import asyncio
-import logging
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -15,16 +14,15 @@ from urllib.parse import quote
 
 from asyncmr.client.cancelling import JobEnd, final_status
 from asyncmr.client.engine import Watcher
+from asyncmr.client.outage import Outage
 from asyncmr.client.portal import Portal
 from asyncmr.client.step import Step
-from asyncmr.errors import AsyncmrError, JobFailed, UsageError, first_cause
+from asyncmr.errors import AsyncmrError, JobFailed, Reason, UsageError, first_cause
 from asyncmr.storage import absolute
 from asyncmr.wire.http.access import Access
 from asyncmr.wire.http.calling import Gone, MasterLink, Unreachable, open_session
 from asyncmr.wire.jobs import ENDED, ClusterInfo, JobSpec, JobStatus, Presence, RunSpec, temp_folder
 from asyncmr.wire.runs import BeginRun, EndRun, RunOutcome, RunStatus
-
-log = logging.getLogger("asyncmr.client")
 
 _FIRST_CONTACT_SECONDS = 3
 # How long a master may be away before its clients give up; their jobs go on when it is back.
@@ -44,6 +42,7 @@ class Remote:
         self._temp_dirs: set[str] = set()
         self._portal: Portal | None = None
         self._is_failing = self._is_master_away = False
+        self._outage = Outage()
         self._calls: set[asyncio.Task[Any]] = set()
 
     async def start(self) -> None:
@@ -114,6 +113,7 @@ class Remote:
                     path, None, RunStatus, wait_seconds=seconds, patience_seconds=_PATIENCE_SECONDS
                 )
             )
+            self._outage.note_contact()
             if watcher and status.step:
                 watcher(status.step)
             if status.outcome:
@@ -151,7 +151,8 @@ class Remote:
                 await asyncio.wait([self._serving])  # Its error is the cause of the task's.
             if self._serving.done() and (task.cancelled() or task.exception()):
                 raise JobFailed(
-                    str(first_cause(self._serving.exception() or AsyncmrError("the cluster closed")))
+                    str(first_cause(self._serving.exception() or AsyncmrError("the cluster closed"))),
+                    reason=Reason.MACHINE_FAILED,
                 )
             return task.result()
 
@@ -183,9 +184,7 @@ class Remote:
 
     async def _serve(self, ready: asyncio.Future[None]) -> None:
         async with asyncio.TaskGroup() as tasks, self._cluster(tasks), open_session(self.access) as session:
-            self._link = MasterLink(
-                self.url, session, lambda why: log.debug("waiting for the master: %s", why)
-            )
+            self._link = MasterLink(self.url, session, self._outage.note_trouble)
             self.url = self._link.url
             info = await self._announce(_FIRST_CONTACT_SECONDS)
             self._link.timeout_seconds = max(2.0, 3 * info.presence_seconds)
@@ -193,6 +192,7 @@ class Remote:
                 tasks.create_task(self._send_heartbeats(info.presence_seconds)),
                 tasks.create_task(self._hold_connection(info.presence_seconds)),
             ]
+            self._outage.watch(self.url, _PATIENCE_SECONDS)
             ready.set_result(None)
             try:
                 await self._closing.wait()
@@ -226,6 +226,7 @@ class Remote:
         presence = Presence(self.client, tuple(self._temp_dirs))
         info = await self._link.call("/v1/presence", presence, ClusterInfo, patience_seconds=patience_seconds)
         self._is_master_away = False
+        self._outage.note_contact()
         return info
 
     async def _send_heartbeats(self, seconds: float) -> None:
@@ -294,8 +295,10 @@ class Remote:
                 if not known:
                     raise
                 raise JobFailed(
-                    f"the master has forgotten job {job}: did it restart with another --state-dir?"
+                    f"the master has forgotten job {job}: did it restart with another --state-dir?",
+                    reason=Reason.UNKNOWN_RUN,
                 ) from None
+            self._outage.note_contact()
             if watcher:
                 watcher(status)
             prints_cursor = status.prints_cursor

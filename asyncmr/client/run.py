@@ -49,8 +49,11 @@ class Run:
         return failure(error) or RunOutcome("succeeded", counters=self.counters)
 
 
-def failure(error: BaseException | None) -> RunOutcome | None:
-    """The outcome of a run that this error ends, or None if that is no failure."""
+def failure(error: BaseException | None, otherwise: Reason = Reason.DRIVER_FAILED) -> RunOutcome | None:
+    """The outcome of a run that this error ends, or None if that is no failure.
+
+    `otherwise` is the reason for an exception that is not one of ours.
+    """
     if error is None:
         return None
     match cause := first_cause(error):
@@ -66,7 +69,7 @@ def failure(error: BaseException | None) -> RunOutcome | None:
             return RunOutcome("cancelled", cause.reason, _shortened(str(cause)), cause.exit_code)
         case AsyncmrError():
             return RunOutcome("failed", cause.reason, _shortened(str(cause)), cause.exit_code)
-    return RunOutcome("failed", Reason.DRIVER_FAILED, _shortened(format_user_frames(error)), 1)
+    return RunOutcome("failed", otherwise, _shortened(format_user_frames(error)), 1)
 
 
 def _shortened(text: str) -> str:

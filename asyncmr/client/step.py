@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from asyncmr.errors import InputError, JobFailed, UsageError
+from asyncmr.errors import InputError, JobFailed, Reason, UsageError
 from asyncmr.plan.default_reader import describe_reader
 from asyncmr.plan.graph import Plan
 from asyncmr.plan.inputs import check_apart, reader_of
@@ -51,7 +51,7 @@ class Step:
         except InputError as error:
             raise JobFailed(str(error), reason=error.reason) from None
         except OSError as error:
-            raise UsageError(f"cannot read the input: {error}") from error
+            raise UsageError(f"cannot read the input: {error}", reason=Reason.BAD_INPUT) from error
         for note in layout.notes:  # An embedded run's dashboard is gone before anybody wonders.
             # A file's name may hold control characters.
             log.warning("Note: %s: %s", note.title, repr(note.advice)[1:-1])

@@ -216,7 +216,8 @@ class Routes:
         return reply(None)
 
     async def run_status(self, request: web.Request) -> web.Response:
-        run = self._run(request)
+        job = self._scheduler.jobs.get(request.match_info["run"])
+        run = self._scheduler.runs[job.spec.run_id] if job else self._run(request)
         if not run.ended:
             await self._master.wait(("run", run.id), _wait_seconds(request))
         self._master.check()

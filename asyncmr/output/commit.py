@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from asyncmr.errors import MachineError, UsageError
+from asyncmr.errors import MachineError, Reason, UsageError
 from asyncmr.output import receipt as receipts
 from asyncmr.output.commit_plan import (
     PLAN,
@@ -89,7 +89,8 @@ class Claim:
             self.release()
             raise UsageError(
                 f"cannot write the output {self._name_for_user}: {error.strerror or error}. "
-                "The master and every worker need it at that path"
+                "The master and every worker need it at that path",
+                reason=Reason.OUTPUT_UNWRITABLE,
             ) from error
 
     def retake(self) -> None:
@@ -165,7 +166,10 @@ class Claim:
 
     def _contents(self) -> Contents:
         if self._store.find(self._output):
-            raise UsageError(f"the output {self._output} is a file: choose a folder, or pass --single-file")
+            raise UsageError(
+                f"the output {self._output} is a file: choose a folder, or pass --single-file",
+                reason=Reason.OUTPUT_EXISTS,
+            )
         return Contents.read(self._output)
 
     def _check_contents(self, contents: Contents, overwrite: bool) -> None:

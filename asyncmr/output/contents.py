@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from asyncmr.errors import UsageError
+from asyncmr.errors import Reason, UsageError
 from asyncmr.output.staging import MARKER, TEMPORARY
 from asyncmr.storage import is_url, store_for
 from asyncmr.storage.base import Entries
@@ -97,13 +97,17 @@ class Contents:
     def _check_writable(self, folders: set[str]) -> None:
         for path in (self.output, *(f"{self.output}/{name}" for name in sorted(folders))):
             if os.path.isdir(path) and not os.access(path, os.W_OK | os.X_OK):
-                raise UsageError(f"cannot write in {path}: change its permissions, or choose another output")
+                raise UsageError(
+                    f"cannot write in {path}: change its permissions, or choose another output",
+                    reason=Reason.OUTPUT_UNWRITABLE,
+                )
 
     def not_ours(self, name: str) -> UsageError:
         """The error for something of the user's that is in the way."""
         return UsageError(
             f"asyncmr did not write {self.output}/{name} and will not replace it: "
-            "move it, or choose another output"
+            "move it, or choose another output",
+            reason=Reason.OUTPUT_EXISTS,
         )
 
 

@@ -11,7 +11,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from asyncmr.errors import JobFailed
+from asyncmr.errors import JobFailed, Reason
 from asyncmr.output import receipt as receipts
 from asyncmr.output.contents import UNFINISHED
 from asyncmr.output.receipt import Entry, Member, Receipt, read_receipt
@@ -50,7 +50,8 @@ class Group:
             self._finish()
         except OSError as fault:
             raise JobFailed(
-                f"cannot write the receipt of {self._folder}: {fault.strerror or fault}"
+                f"cannot write the receipt of {self._folder}: {fault.strerror or fault}",
+                reason=Reason.COMMIT_FAILED,
             ) from fault
 
     def begin(self, output: str, is_file: bool) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from asyncmr.errors import UsageError
+from asyncmr.errors import Reason, UsageError
 from asyncmr.output import receipt as receipts
 from asyncmr.output.commit_plan import is_cut_short, planned_jobs
 from asyncmr.output.contents import UNFINISHED, Contents
@@ -13,17 +13,25 @@ from asyncmr.storage.listing import is_hidden
 class OutputExists(UsageError):
     """The output is there already, and `--overwrite` was not given."""
 
+    reason = Reason.OUTPUT_EXISTS
+
 
 class InterruptedRun(UsageError):
     """A run that was killed, or failed between its steps, left the output half-written."""
+
+    reason = Reason.OUTPUT_UNFINISHED
 
 
 class InterruptedCommit(UsageError):
     """All of a job's tasks are done, but its commit was cut short. `asyncmr commit` can finish it."""
 
+    reason = Reason.OUTPUT_UNFINISHED
+
 
 class OutputBusy(UsageError):
     """Another job holds the output's lock."""
+
+    reason = Reason.OUTPUT_BUSY
 
 
 def exists(output: str) -> OutputExists:

@@ -7,7 +7,7 @@ the job has side files or skipped records, they are committed to that folder. Ot
 import os
 from collections.abc import Mapping, Sequence
 
-from asyncmr.errors import MachineError, UsageError
+from asyncmr.errors import MachineError, Reason, UsageError
 from asyncmr.output import receipt as receipts
 from asyncmr.output.commit import Claim
 from asyncmr.output.contents import delete_names
@@ -50,7 +50,10 @@ class FileClaim(Claim):
         try:
             self._check_path(overwrite)
         except OSError as error:
-            raise UsageError(f"cannot write the output {self._path}: {error.strerror or error}") from error
+            raise UsageError(
+                f"cannot write the output {self._path}: {error.strerror or error}",
+                reason=Reason.OUTPUT_UNWRITABLE,
+            ) from error
         super().take(overwrite=True)
 
     def check_contents(self, overwrite: bool) -> None:
@@ -105,5 +108,6 @@ class FileClaim(Claim):
         elif store.entries(self._path) is not None or (not is_url(self._path) and os.path.exists(self._path)):
             raise UsageError(
                 f"the output {self._path} is a folder or a device, which --single-file will not replace: "
-                "give a file's name"
+                "give a file's name",
+                reason=Reason.OUTPUT_EXISTS,
             )

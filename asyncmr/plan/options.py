@@ -116,6 +116,17 @@ class Keywords(TypedDict, total=False):
         ),
     ]
     single_file: Annotated[bool, Option(False, "write OUT as one file, not as a folder")]
+    priority: Annotated[
+        int,
+        Option(
+            0,
+            "a free slot goes to the highest; equals share (default 0)",
+            "N",
+            parse=int,
+            limits=(-1000, 1000),
+            setting="priority",
+        ),
+    ]
     max_attempts: Annotated[
         int,
         Option(

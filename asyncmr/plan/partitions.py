@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from asyncmr.errors import InputError, UsageError
+from asyncmr.errors import InputError, Reason, UsageError
 from asyncmr.formats.base import Reader, brief
 from asyncmr.formats.hive import where
 from asyncmr.formats.hive.columns import Column, PartitionFile, column_of, fields_of
@@ -107,14 +107,16 @@ class Outputs:
         if name in self._incomplete_names[whole]:
             raise UsageError(
                 f"{path} is one of the outputs in {whole}, whose job has not finished: {whole} has no "
-                f"_SUCCESS. Wait for that job, or if it failed in its commit, run `asyncmr commit {whole}`"
+                f"_SUCCESS. Wait for that job, or if it failed in its commit, run `asyncmr commit {whole}`",
+                reason=Reason.INPUT_MISSING,
             )
         # The commit may have finished since the folder was listed, and the list would then lack parts.
         lacked_receipt = (seen := listed.get(path)) and receipts.NAME not in seen
         if lacked_receipt and (output := self.at(whole, {})) and name in output.output_names:
             raise UsageError(
                 f"{path} had no _SUCCESS when it was listed, so it was not complete. "
-                f"If a job has just written {whole}, try again"
+                f"If a job has just written {whole}, try again",
+                reason=Reason.INPUT_MISSING,
             )
 
 
@@ -149,7 +151,9 @@ def listing_errors(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UsageError(f"cannot list the input {name}: {error.strerror or error}") from error
+        raise UsageError(
+            f"cannot list the input {name}: {error.strerror or error}", reason=Reason.BAD_INPUT
+        ) from error
 
 
 def find_input(source: str, reader: Reader, outputs: Outputs) -> Found:

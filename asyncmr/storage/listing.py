@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from operator import attrgetter
 
-from asyncmr.errors import UsageError
+from asyncmr.errors import Reason, UsageError
 from asyncmr.storage import absolute, is_url, store_for
 from asyncmr.storage.base import Entries, File, Store, join
 from asyncmr.storage.braces import alternatives
@@ -77,13 +77,13 @@ class Listing:
             matches = self._search() if choose is None else self._search_among(choose)
             if not matches and not self.passed_over:
                 if _WILDCARD.search(path) or "{" in path:
-                    raise UsageError(f"No file matches the input {path}.")
-                raise UsageError(f"The input {path} does not exist.")
+                    raise UsageError(f"No file matches the input {path}.", reason=Reason.INPUT_MISSING)
+                raise UsageError(f"The input {path} does not exist.", reason=Reason.INPUT_MISSING)
             found = {file.path: file for match in matches for file in match}
             folders = {name.rpartition("/")[0] for name in found}
             refuse_versioned_tables(self._store, folders | self._whole_folders, self.listed)
         except OSError as error:
-            raise UsageError(f"Cannot list the input {path}: {error}") from error
+            raise UsageError(f"Cannot list the input {path}: {error}", reason=Reason.BAD_INPUT) from error
         return sorted(found.values(), key=attrgetter("path"))
 
     def _search(self) -> list[list[File]]:
@@ -217,13 +217,16 @@ def refuse_unfinished(folder: str, entries: Entries) -> None:
         raise UsageError(
             f"{folder} is the output of a job that has not finished: it has _temporary and no _SUCCESS. "
             "Wait for that job, or finish it by running it again with --resume. "
-            "If it failed in its commit, use `asyncmr commit`."
+            "If it failed in its commit, use `asyncmr commit`.",
+            reason=Reason.INPUT_MISSING,
         )
 
 
 def _not_a_file(path: str) -> UsageError:
     if not os.path.exists(path):
-        return UsageError(f"The input {path} is a link to something that does not exist.")
+        return UsageError(
+            f"The input {path} is a link to something that does not exist.", reason=Reason.INPUT_MISSING
+        )
     return UsageError(
         f"The input {path} is a pipe or a device, which cannot be split or read again after a failure. "
         "Save its data to a file first."

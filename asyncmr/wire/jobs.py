@@ -48,6 +48,7 @@ class Settings(Message, frozen=True, omit_defaults=False):
     overwrite: bool = False
     overwrite_partitions: bool = False
     single_file: str = ""
+    priority: int = 0
 
 
 class Code(Message, frozen=True):

@@ -9,6 +9,7 @@ import msgspec
 
 PROTOCOL_VERSION = 2
 PROTOCOL_HEADER = "Asyncmr-Protocol"
+REASON_HEADER = "Asyncmr-Reason"
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 MAX_CODE_BYTES = 256 * 2**20

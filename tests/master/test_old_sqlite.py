@@ -9,11 +9,11 @@ from asyncmr.master.scheduler.effects import ForgetJob, SaveMember
 from tests.master.driver import Driver
 
 # Each of these was tried on 3.26. Try a new one there before you add it.
-OLD_ENOUGH = """if exists conflict do excluded
-    
+OLD_ENOUGH = """
     BEGIN BLOB BY COMMIT CREATE DELETE EXCLUSIVE FROM FULL INSERT INTEGER INTO KEY NORMAL NOT NULL OR
     ORDER PRAGMA PRIMARY REAL REPLACE ROWID SELECT SET TABLE TEXT UNIQUE UPDATE VALUES WAL WHERE WITHOUT
     coalesce max journal_mode locking_mode synchronous user_version ON secure_delete TRUNCATE wal_checkpoint
+    IF EXISTS CONFLICT DO excluded
 """
 OUR_NAMES = "runs at body boots code facts id job jobs kind members number serial spec"
 

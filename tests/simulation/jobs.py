@@ -53,7 +53,9 @@ class Job:
             name,
             stages,
             [self._random_inputs(stage) for stage in stages],
-            settings=Settings(skip_bad_records=limit, backups=random.random() < 0.9),
+            settings=Settings(
+                skip_bad_records=limit, backups=random.random() < 0.9, priority=len(stages) % 2
+            ),
             outputs=dict.fromkeys(outputs, ""),
         )
         self.read, self.made = {}, {}  # By attempt, for those that have succeeded.

@@ -37,7 +37,7 @@ def help_stragglers(ledger: Ledger, now: float, heartbeat_seconds: float) -> Non
     placement = ledger.placement
     unreserved = (worker for worker in placement.candidates.values() if not _is_making_room(worker))
     free = {worker.id: worker for worker in unreserved if placement.has_room(worker)}
-    for job in ledger.running_jobs.values() if free else ():
+    for job in sorted(ledger.running_jobs.values(), key=lambda job: -job.settings.priority) if free else ():
         needy: dict[Attempt, bool] = {}
         for stage in job.active:
             if job.settings.backups:

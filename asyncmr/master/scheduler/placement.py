@@ -1,6 +1,8 @@
 """Which task a worker runs next.
 
-The job that takes the fewest slots goes first, and equals take turns, which shares the slots fairly.
+The job with the highest priority goes first. Among equals it is the one that takes the fewest slots, and
+then they take turns, which shares the slots fairly. No slot is taken away from a task.
+
 Within a job, the earliest stage goes first. A task that still waits for an earlier stage takes no slot, so
 it can fetch early and never starves the tasks that it needs.
 
@@ -111,6 +113,9 @@ class Placement:
         busy, jobs = self.busy(worker), list(self._jobs.values())
         if len(jobs) > 1:
             jobs.sort(key=_share)
+            if local_only:  # Local input must not put a job ahead of a more urgent one.
+                top = next((job.settings.priority for job in jobs if _has_ready_task(job)), 0)
+                jobs = [job for job in jobs if job.settings.priority == top]
         if choice := self._next_for_a_slot(jobs, worker, busy, now, local_only):
             worker.filling_with = choice[1].stage
             return choice
@@ -239,9 +244,13 @@ def _waits_for_sources(attempt: Attempt) -> bool:
     return attempt.task.stage.supply != "all" and attempt.is_fetching
 
 
-def _share(job: ScheduledJob) -> tuple[int, int]:
-    """The key by which jobs are served: the fewest slots first, and then the longest since its last start."""
-    return slots_taken(job), job.last_attempt
+def _share(job: ScheduledJob) -> tuple[int, int, int]:
+    """Jobs are served by priority, then by the fewest slots, then by the longest since their last start."""
+    return -job.settings.priority, slots_taken(job), job.last_attempt
+
+
+def _has_ready_task(job: ScheduledJob) -> bool:
+    return any(stage.supply == "all" and stage.idle and stage.should_run for stage in job.active)
 
 
 def _barred(job: ScheduledJob, stage: Stage, now: float) -> set[str]:

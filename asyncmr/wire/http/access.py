@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from asyncmr.errors import UsageError
+from asyncmr.errors import Reason, UsageError
 from asyncmr.wire.http.identity import Identity, trusting_only
 from asyncmr.wire.http.secrecy import TOKEN_VARIABLE as TOKEN_VARIABLE
 
@@ -123,7 +123,10 @@ def find_token() -> str | None:
 def require_token() -> str:
     if token := find_token():
         return token
-    raise UsageError(f"no token: set {TOKEN_VARIABLE} to the master's, or start a master as this user first")
+    raise UsageError(
+        f"no token: set {TOKEN_VARIABLE} to the master's, or start a master as this user first",
+        reason=Reason.ACCESS_DENIED,
+    )
 
 
 def find_or_make_token() -> str:

@@ -12,11 +12,18 @@ from typing import Any, cast
 import aiohttp
 from yarl import URL
 
-from asyncmr.errors import AsyncmrError, UsageError
+from asyncmr.errors import AsyncmrError, Reason, UsageError
 from asyncmr.process.forks import withheld_socket
 from asyncmr.wire.http.access import TOKEN_VARIABLE, Access
 from asyncmr.wire.http.bodies import MESSAGE_SIZE_HEADER, Body, read_with_code
-from asyncmr.wire.messages import MAX_JOB_BYTES, PROTOCOL_HEADER, PROTOCOL_VERSION, Malformed, unpack
+from asyncmr.wire.messages import (
+    MAX_JOB_BYTES,
+    PROTOCOL_HEADER,
+    PROTOCOL_VERSION,
+    REASON_HEADER,
+    Malformed,
+    unpack,
+)
 
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError, OSError)
 DEFAULT_PORT = 7420
@@ -24,14 +31,19 @@ DEFAULT_PORT = 7420
 _SLOWEST_BYTES_PER_SECOND = 2**20
 # A generator of its own: drawing from `random` would change the numbers of a driver that seeded it.
 _JITTER = random.Random()
+_REASONS = {401: Reason.ACCESS_DENIED, 403: Reason.ACCESS_DENIED, 404: Reason.UNKNOWN_RUN}
 
 
 class Unreachable(UsageError):
     """The master did not answer in time."""
 
+    reason = Reason.MASTER_UNREACHABLE
+
 
 class Gone(AsyncmrError):
     """The master does not know the worker or the job, or not any more."""
+
+    reason = Reason.UNKNOWN_RUN
 
 
 def open_session(access: Access) -> aiohttp.ClientSession:
@@ -130,7 +142,9 @@ class MasterLink:
                 return cast(T, await self._try_once(path, body, answer, timeout))
             except NETWORK_ERRORS as error:
                 if _is_distrust(error):
-                    raise UsageError(self._distrust(error)) from None
+                    is_refused = isinstance(error, aiohttp.ClientConnectorCertificateError)
+                    why = Reason.ACCESS_DENIED if is_refused else Reason.MASTER_UNREACHABLE
+                    raise UsageError(self._distrust(error), reason=why) from None
                 # One try cannot use up a patience longer than its timeout, unless this process was
                 # suspended. That is not the master's fault, so it gets another try.
                 if clock() >= deadline and (tries or patience_seconds <= silence_seconds):
@@ -179,11 +193,17 @@ class MasterLink:
                 return content if answer is bytes else unpack(content, answer)
             except Malformed:
                 raise UsageError(
-                    f"{self.url} does not answer like an asyncmr master: check the address"
+                    f"{self.url} does not answer like an asyncmr master: check the address",
+                    reason=Reason.MASTER_UNREACHABLE,
                 ) from None
         text = content.decode(errors="replace")
         if response.status >= 500:
             raise aiohttp.ClientError(f"{response.status} {text:.200}")
         if response.status == 410:
             raise Gone(text)
-        raise UsageError(text if response.status == 422 else f"the master at {self.url} refused: {text:.300}")
+        if response.status == 422:
+            named = response.headers.get(REASON_HEADER, "")
+            raise UsageError(text, reason=Reason(named) if named in Reason else None)
+        raise UsageError(
+            f"the master at {self.url} refused: {text:.300}", reason=_REASONS.get(response.status)
+        )

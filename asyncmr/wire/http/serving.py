@@ -19,6 +19,7 @@ from asyncmr.wire.messages import (
     MAX_REQUEST_BYTES,
     PROTOCOL_HEADER,
     PROTOCOL_VERSION,
+    REASON_HEADER,
     Malformed,
     unpack,
 )
@@ -71,7 +72,9 @@ def application(
         try:
             return await handler(request)
         except UsageError as error:
-            raise web.HTTPUnprocessableEntity(text=_sendable(error)) from None
+            raise web.HTTPUnprocessableEntity(
+                text=_sendable(error), headers={REASON_HEADER: error.reason}
+            ) from None
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text=f"ok {identity()}".strip())
