@@ -108,14 +108,24 @@ class Cluster:
 
     @staticmethod
     def connect(
-        url: str, *, token: str | None = None, tls_ca: str | None = None, **keywords: Unpack[Keywords]
+        url: str,
+        *,
+        token: str | None = None,
+        tls_ca: str | None = None,
+        serve_files: bool = False,
+        **keywords: Unpack[Keywords],
     ) -> Cluster:
-        """A running master. The token and the authority default to `ASYNCMR_TOKEN` and `ASYNCMR_TLS_CA`."""
-        from asyncmr.client.remote import Remote
+        """A running master. The token and the authority default to `ASYNCMR_TOKEN` and `ASYNCMR_TLS_CA`.
+
+        With `serve_files`, workers read the inputs from this machine's disk, and write the outputs there.
+        """
+        from asyncmr.client.remote import Remote, files_for
 
         access = Access(token or require_token(), tls_ca=tls_ca or os.environ.get("ASYNCMR_TLS_CA"))
         context = CommandContext(baseline=ProcessState(at_import.VARIABLES, at_import.FOLDER))
-        return Cluster(Remote(url, access), Options().updated(keywords), context)
+        return Cluster(
+            Remote(url, access, files=files_for(url, serve_files)), Options().updated(keywords), context
+        )
 
     @staticmethod
     def sequential(
@@ -344,6 +354,7 @@ def run(
     output: PathName,
     *,
     master: str | None = None,
+    serve_files: bool = False,
     slots: int | None = None,
     sequential: bool = False,
     **keywords: Unpack[Keywords],
@@ -360,7 +371,11 @@ def run(
         if sequential:
             cluster = Cluster.sequential(slots=slots, **keywords)
         else:
-            cluster = Cluster.connect(master, **keywords) if master else Cluster.local(slots, **keywords)
+            cluster = (
+                Cluster.connect(master, serve_files=serve_files, **keywords)
+                if master
+                else Cluster.local(slots, **keywords)
+            )
         await cluster._start()  # Not `async with`, or other threads' actions could land on it.
         try:
             result = await cluster.run(job, inputs, output)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from asyncmr.api.cluster import Cluster, CommandContext
 from asyncmr.cli.flags import add_master_flags
-from asyncmr.client.remote import Remote
+from asyncmr.client.remote import Remote, files_for
 from asyncmr.client.step import Step
 from asyncmr.errors import Reason, UsageError
 from asyncmr.plan.options import Options
@@ -22,7 +22,8 @@ def add_connection_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def remote_engine(flags: argparse.Namespace) -> Remote:
-    return Remote(flags.master or _DEFAULT_MASTER, Access(require_token(), tls_ca=flags.tls_ca))
+    url, access = flags.master or _DEFAULT_MASTER, Access(require_token(), tls_ca=flags.tls_ca)
+    return Remote(url, access, files=files_for(url, getattr(flags, "serve_files", False)))
 
 
 def ask_master[T](flags: argparse.Namespace, question: Callable[[Remote], Awaitable[T]]) -> T:

@@ -87,6 +87,11 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     where = parser.add_argument_group("where to run")
     add_master_flags(where, "without one, the job runs on this machine")
     where.add_argument(
+        "--serve-files",
+        action="store_true",
+        help="workers read the inputs from this machine's disk, and write the output there",
+    )
+    where.add_argument(
         "--detach", action="store_true", help="hand the job to the master, print its id and return"
     )
     where.add_argument(

@@ -185,6 +185,10 @@ def _check_flags(flags: argparse.Namespace, driver: Driver) -> None:
             "--report does not work with --sequential, which has no dashboard",
         ),
         (flags.report and flags.detach, "--report does not work with --detach: use Save on the job's page"),
+        (
+            flags.detach and flags.serve_files,
+            "--detach does not work with --serve-files, which needs this process: use nohup",
+        ),
         (flags.only_maps and not flags.sequential, "--only-maps needs --sequential"),
         (flags.gpus and is_remote, "--gpus is for a run on this machine: give it to each worker instead"),
         (flags.slots and is_remote, "--slots is for a run on this machine: give it to each worker instead"),

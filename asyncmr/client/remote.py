@@ -9,8 +9,10 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
+
+from msgspec.structs import replace
 
 from asyncmr.client.cancelling import JobEnd, final_status
 from asyncmr.client.engine import Watcher
@@ -18,11 +20,14 @@ from asyncmr.client.outage import Outage
 from asyncmr.client.portal import Portal
 from asyncmr.client.step import Step
 from asyncmr.errors import AsyncmrError, JobFailed, Reason, UsageError, first_cause
-from asyncmr.storage import absolute
+from asyncmr.storage import absolute, is_url
 from asyncmr.wire.http.access import Access
 from asyncmr.wire.http.calling import Gone, MasterLink, Unreachable, open_session
 from asyncmr.wire.jobs import ENDED, ClusterInfo, JobSpec, JobStatus, Presence, RunSpec, temp_folder
 from asyncmr.wire.runs import BeginRun, EndRun, RunOutcome, RunStatus
+
+if TYPE_CHECKING:
+    from asyncmr.client.file_server import FileServer
 
 _FIRST_CONTACT_SECONDS = 3
 # How long a master may be away before its clients give up; their jobs go on when it is back.
@@ -33,11 +38,22 @@ _WATCH_SECONDS, _QUIET_WAIT_SECONDS = 0.25, 5
 _LEAST_PLANNED_SLOTS = 2
 
 
+def files_for(master: str, serve_files: bool) -> FileServer | None:
+    if not serve_files:
+        return None
+    from asyncmr.client.file_server import FileServer
+
+    return FileServer.for_master(master)
+
+
 class Remote:
     is_sequential = False
 
-    def __init__(self, url: str, access: Access, client: str | None = None) -> None:
-        self.url, self.access = url, access
+    def __init__(
+        self, url: str, access: Access, client: str | None = None, files: FileServer | None = None
+    ) -> None:
+        """With `files`, local paths are those of this machine. It is started and stopped with this engine."""
+        self.url, self.access, self._files = url, access, files
         self.client = client or os.urandom(6).hex()
         self._temp_dirs: set[str] = set()
         self._portal: Portal | None = None
@@ -48,9 +64,12 @@ class Remote:
     async def start(self) -> None:
         self._portal = Portal()
         try:
+            if self._files:
+                self._files.start()
             await self._portal.call(self._open())
         except BaseException:
             self._portal.close()
+            await self._stop_serving_files()
             raise
 
     async def stop(self) -> None:
@@ -60,6 +79,11 @@ class Remote:
                 await portal.call(self._close())
             finally:
                 portal.close()
+                await self._stop_serving_files()
+
+    async def _stop_serving_files(self) -> None:
+        if self._files:
+            await asyncio.to_thread(self._files.stop)
 
     async def specify(self, step: Step) -> JobSpec:
         return await asyncio.to_thread(step.specify, self.client, await self.slots())
@@ -69,7 +93,9 @@ class Remote:
 
     async def temp_folder(self, temp_dir: str | None) -> str:
         parent = absolute(temp_dir or ".")
-        if parent not in self._temp_dirs:
+        if self._files and not is_url(parent):
+            await asyncio.to_thread(self._files.delete_at_exit, temp_folder(parent, self.client))
+        elif parent not in self._temp_dirs:
             self._temp_dirs = self._temp_dirs | {parent}
             await self._call(self._announce)
         return temp_folder(parent, self.client)
@@ -79,7 +105,14 @@ class Remote:
 
     async def run(self, spec: JobSpec, step: Step, watcher: Watcher | None) -> JobStatus:
         end = JobEnd(spec.id)
-        return await final_status(self._call(lambda: self._run(spec, watcher, end)), end, spec.temporary)
+        try:
+            if self._files:
+                spec = replace(spec, served=await asyncio.to_thread(self._files.admit, spec, step))
+            return await final_status(self._call(lambda: self._run(spec, watcher, end)), end, spec.temporary)
+        finally:
+            if self._files:
+                has_succeeded = end.status is not None and end.status.state == "succeeded"
+                await asyncio.to_thread(self._files.dismiss, spec.id, has_succeeded)
 
     async def follow(self, job: str, watcher: Watcher | None, temporary: bool) -> JobStatus | None:
         """Wait for a job that was submitted before; None if the master knows none of that id."""

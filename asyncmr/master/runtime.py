@@ -18,9 +18,10 @@ from asyncmr.master.scheduler.finishing import files_to_commit
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.output.commit import Claim, commit_failure
 from asyncmr.output.single_file import claim_for
-from asyncmr.storage import store_for
+from asyncmr.served.choosing import disk_of
+from asyncmr.storage import local_paths_in, store_for
 from asyncmr.storage.base import Unavailable
-from asyncmr.wire.jobs import JobSpec, temp_folder
+from asyncmr.wire.jobs import JobSpec, ServedFiles, temp_folder
 from asyncmr.wire.workers import Join
 
 log = logging.getLogger("asyncmr.master")
@@ -170,9 +171,9 @@ class Master:
         claim = claim_for(spec.output, spec.id, spec.settings, spec.outputs)
         try:
             try:
-                await self._in_thread(claim.take, spec.settings.overwrite)
+                await self._in_thread(spec.served, claim.take, spec.settings.overwrite)
             except Exception as error:
-                await self._in_thread(claim.release)
+                await self._in_thread(spec.served, claim.release)
                 if isinstance(error, AsyncmrError):
                     return UsageError(str(error), reason=error.reason)
                 problem = f"cannot write the output {spec.output}: {error}"
@@ -203,7 +204,7 @@ class Master:
 
     async def _retake(self, job: ScheduledJob) -> str:
         try:
-            await self._with_retries(job.id, self._claims[job.id].retake)
+            await self._with_retries(job.spec, self._claims[job.id].retake)
         except Exception as error:
             return str(error)
         return ""
@@ -222,7 +223,7 @@ class Master:
         else:
             contents = files_to_commit(job), job.final_counters(), job.skipped_records()
             try:
-                await self._with_retries(job.id, claim.commit, *contents)
+                await self._with_retries(job.spec, claim.commit, *contents)
             except Exception as failure:
                 error = commit_failure(job.spec.output, failure, claim.has_plan)
         if error:
@@ -233,7 +234,7 @@ class Master:
 
     async def _abort(self, claim: Claim, spec: JobSpec) -> None:
         try:
-            await self._in_thread(claim.abort)
+            await self._in_thread(spec.served, claim.abort)
         except Exception as error:
             log.error("cannot delete the staged files in %s: %s", spec.output, error, extra={"job": spec.id})
 
@@ -241,25 +242,31 @@ class Master:
         for temp_dir in sweep.temp_dirs:
             folder = temp_folder(temp_dir, sweep.client)
             try:
-                await self._in_thread(_delete_tree, folder)
+                await self._in_thread(None, _delete_tree, folder)
             except Exception as error:
                 log.error("cannot delete the temporary results in %s: %s", folder, error)
         self.decide(self.scheduler.swept, sweep.client)
         self.notify(("swept", sweep.client))
 
-    async def _with_retries(self, job_id: str, call: Callable[..., None], *arguments: Any) -> None:
+    async def _with_retries(self, spec: JobSpec, call: Callable[..., None], *arguments: Any) -> None:
         deadline, pauses = self.now() + PATIENCE_SECONDS, list(_RETRY_PAUSES_SECONDS)
         while True:
             try:
-                return await self._in_thread(call, *arguments)
+                return await self._in_thread(spec.served, call, *arguments)
             except OSError as error:
                 if not pauses and not (isinstance(error, Unavailable) and self.now() < deadline):
                     raise
-                log.info("trying the output's store again: %s", error, extra={"job": job_id})
+                log.info("trying the output's store again: %s", error, extra={"job": spec.id})
             await asyncio.sleep(pauses.pop(0) if pauses else _RETRY_PAUSES_SECONDS[-1])
 
-    async def _in_thread(self, call: Callable[..., None], *arguments: Any) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._store_threads, call, *arguments)
+    async def _in_thread(
+        self, served: ServedFiles | None, call: Callable[..., None], *arguments: Any
+    ) -> None:
+        def work() -> None:
+            with local_paths_in(disk_of(served)):
+                call(*arguments)
+
+        await asyncio.get_running_loop().run_in_executor(self._store_threads, work)
 
 
 def _delete_tree(folder: str) -> None:

@@ -27,12 +27,14 @@ from asyncmr.output.receipt import read_receipt
 from asyncmr.output.refusals import OutputBusy, check_no_job_inside, check_partitions_known, occupied
 from asyncmr.output.staging import EXTRA, MARKER, TEMPORARY, StagedStream, make_durable, staging_folder
 from asyncmr.output.written import WRITTEN, WrittenFiles, own_files, read_written
-from asyncmr.storage import Lock, Store, store_for
+from asyncmr.storage import Lock, Store, is_served, store_for
 from asyncmr.wire.attempts import BadRecord, StagedFile
 from asyncmr.wire.jobs import Counters
 from asyncmr.wire.tables import OutputFiles
 
 log = logging.getLogger("asyncmr.output")
+
+_NOT_SHARED = ". The master and every worker need it at that path, unless the run has --serve-files"
 
 
 class Claim:
@@ -87,9 +89,9 @@ class Claim:
             self._store.put(f"{self._staging}/{MARKER}", b"")
         except OSError as error:
             self.release()
+            advice = "" if is_served(self._output) else _NOT_SHARED
             raise UsageError(
-                f"cannot write the output {self._name_for_user}: {error.strerror or error}. "
-                "The master and every worker need it at that path",
+                f"cannot write the output {self._name_for_user}: {error.strerror or error}{advice}",
                 reason=Reason.OUTPUT_UNWRITABLE,
             ) from error
 

@@ -3,14 +3,13 @@
 Links to folders are never followed, so nothing outside the output can be taken for a part of it.
 """
 
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from asyncmr.errors import Reason, UsageError
 from asyncmr.output.staging import MARKER, TEMPORARY
-from asyncmr.storage import is_url, store_for
+from asyncmr.storage import store_for
 from asyncmr.storage.base import Entries
 
 UNFINISHED = f"{TEMPORARY}/_unfinished"
@@ -91,12 +90,11 @@ class Contents:
         in_the_way |= self.folders.keys() & old
         if in_the_way:
             raise self.not_ours(min(in_the_way))
-        if not is_url(self.output):
-            self._check_writable(emptied | (needed_folders & self.folders.keys()))
+        self._check_writable(emptied | (needed_folders & self.folders.keys()))
 
     def _check_writable(self, folders: set[str]) -> None:
         for path in (self.output, *(f"{self.output}/{name}" for name in sorted(folders))):
-            if os.path.isdir(path) and not os.access(path, os.W_OK | os.X_OK):
+            if not store_for(path).is_writable(path):
                 raise UsageError(
                     f"cannot write in {path}: change its permissions, or choose another output",
                     reason=Reason.OUTPUT_UNWRITABLE,

@@ -4,7 +4,6 @@ The job claims a hidden folder beside the file, which holds the lock and the sta
 the job has side files or skipped records, they are committed to that folder. Otherwise it is deleted.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 
 from asyncmr.errors import MachineError, Reason, UsageError
@@ -14,7 +13,7 @@ from asyncmr.output.contents import delete_names
 from asyncmr.output.refusals import exists
 from asyncmr.output.staging import checksum_of, staging_folder
 from asyncmr.output.written import own_files
-from asyncmr.storage import is_url, store_for
+from asyncmr.storage import store_for
 from asyncmr.wire.attempts import BadRecord, StagedFile
 from asyncmr.wire.jobs import Counters, Settings
 from asyncmr.wire.tables import OutputFiles, is_part
@@ -105,7 +104,7 @@ class FileClaim(Claim):
         if store.stat(self._path):
             if not overwrite:
                 raise exists(self._path)
-        elif store.entries(self._path) is not None or (not is_url(self._path) and os.path.exists(self._path)):
+        elif store.exists(self._path):
             raise UsageError(
                 f"the output {self._path} is a folder or a device, which --single-file will not replace: "
                 "give a file's name",

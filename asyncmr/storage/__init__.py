@@ -4,6 +4,9 @@ A path is a string: an absolute local path, or a URL such as `s3://bucket/key`. 
 gave into that form, and `store_for` gives the store that holds it. Inputs and outputs go through a store, so
 formats and the commit work the same on all of them. Every method blocks, so async code calls it in a thread.
 
+Under `--serve-files`, a local path is one on the client's machine: see `asyncmr.served`. So the master and
+tasks never hand an input's or an output's path to `os` or `open`.
+
 To add a store that obstore supports, add its scheme to `_SCHEMES` here and the prefix of its environment
 variables to `bucket.py`. For any other, subclass `Store` (`base.py`) in a new module, add the scheme, and
 return the store from `store_for`, importing the module only there. Either way, name the scheme in the error
@@ -33,17 +36,32 @@ that `absolute` raises, and in `docs/storage.md`. The rest of asyncmr relies on 
 
 import os
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from asyncmr.errors import UsageError
 from asyncmr.storage.base import File, Lock, Store
 from asyncmr.storage.local import LocalStore
 
-__all__ = ["File", "Lock", "Store", "absolute", "is_url", "store_for"]
+__all__ = [
+    "File",
+    "Lock",
+    "Store",
+    "absolute",
+    "is_served",
+    "is_url",
+    "local_paths_in",
+    "local_paths_in_process",
+    "store_for",
+]
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/]*)(.*)", re.DOTALL)
 _SCHEMES = ("s3", "gs", "az")
 _HADOOP_NAMES_FOR_S3 = ("s3a", "s3n")
 _LOCAL = LocalStore()
+_disk_of_thread = ContextVar[Store | None]("disk", default=None)
+_disk_of_process: Callable[[], Store | None] = lambda: None  # noqa: E731
 
 
 def is_url(path: str) -> bool:
@@ -88,7 +106,25 @@ def store_for(path: str) -> Store:
     """The store that holds a path given by `absolute`."""
     url = _URL.match(path)
     if url is None:
-        return _LOCAL
+        return _disk_of_thread.get() or _disk_of_process() or _LOCAL
     from asyncmr.storage.objects import bucket_store
 
     return bucket_store(f"{url[1]}://{url[2]}")
+
+
+def is_served(path: str) -> bool:
+    """Whether a path is on the disk of a client elsewhere."""
+    return not is_url(path) and store_for(path) is not _LOCAL
+
+
+@contextmanager
+def local_paths_in(disk: Store | None) -> Iterator[None]:
+    """In this block, and in what it runs by `asyncio.to_thread`, `disk` holds the local paths."""
+    with _disk_of_thread.set(disk):
+        yield
+
+
+def local_paths_in_process(disk: Callable[[], Store | None]) -> None:
+    """The same from now on for all threads, such as a task's own, and for forked children."""
+    global _disk_of_process
+    _disk_of_process = disk

@@ -81,6 +81,14 @@ class Store(ABC):
         """`stat` for a path that a user gave. An empty object that only marks a folder gives None."""
         return self.stat(path)
 
+    def exists(self, path: str) -> bool:
+        """Whether anything is at `path`: a file, a folder or a device."""
+        return self.stat(path) is not None or self.entries(path) is not None
+
+    def is_writable(self, folder: str) -> bool:
+        """False if the folder exists, and its permissions keep this process from writing in it."""
+        return True
+
     def folders_among(self, paths: Sequence[str]) -> set[str]:
         """Those of the paths that are folders. One that this process may not look at is left out.
 

@@ -2,21 +2,29 @@
 
 import io
 from collections import deque
-from concurrent.futures import Future
-from typing import Any
+from collections.abc import Buffer
+from concurrent.futures import Executor, Future
+from typing import Any, Protocol
 
 from asyncmr.process import progress
 from asyncmr.storage.base import READ_BUFFER_BYTES, Conflict, File, changed
-from asyncmr.storage.bucket import Bucket
 
 _MIN_WINDOW_BYTES = 64 << 10
 _MAX_WINDOW_BYTES = 4 << 20
 _WINDOWS_AHEAD = 2
 
 
+class RangeSource(Protocol):
+    @property
+    def threads(self) -> Executor: ...
+
+    def get_range(self, path: str, start: int, end: int, version: str, /) -> tuple[Buffer, int]:
+        """Those bytes, and the size of the whole file. Raises `Conflict` if it is another version."""
+
+
 class ObjectReader(io.BufferedReader):
-    def __init__(self, bucket: Bucket, file: File, read_ahead: bool = True) -> None:
-        self._ranges = _RangeReader(bucket, file, _WINDOWS_AHEAD if read_ahead else 0)
+    def __init__(self, source: RangeSource, file: File, read_ahead: bool = True) -> None:
+        self._ranges = _RangeReader(source, file, _WINDOWS_AHEAD if read_ahead else 0)
         super().__init__(self._ranges, READ_BUFFER_BYTES)
 
     def expect(self, count_bytes: int) -> None:
@@ -31,9 +39,9 @@ class _RangeReader(io.RawIOBase):
     been read since the last seek, so a long scan gets large requests and a short read stays cheap.
     """
 
-    def __init__(self, bucket: Bucket, file: File, windows_ahead: int) -> None:
+    def __init__(self, source: RangeSource, file: File, windows_ahead: int) -> None:
         self.expected_end = 0
-        self._bucket = bucket
+        self._source = source
         self._file = file
         self._windows_ahead = windows_ahead
         self._position = 0
@@ -87,7 +95,7 @@ class _RangeReader(io.RawIOBase):
         prefetched = self._ahead.popleft() if self._ahead else None
         span = None if prefetched else self._next_range(fetch_end)
         while len(self._ahead) < self._windows_ahead and self._requested_end < fetch_end:
-            self._ahead.append(self._bucket.threads.submit(self._fetch, self._next_range(fetch_end)))
+            self._ahead.append(self._source.threads.submit(self._fetch, self._next_range(fetch_end)))
         try:
             self._window = prefetched.result() if prefetched else self._fetch(span)
         except BaseException:
@@ -103,7 +111,7 @@ class _RangeReader(io.RawIOBase):
     def _fetch(self, span: Any) -> memoryview:
         file = self._file
         try:
-            data, size_bytes = self._bucket.get_range(file.path, span[0], span[1], file.version)
+            data, size_bytes = self._source.get_range(file.path, span[0], span[1], file.version)
         except Conflict:
             raise changed(file) from None
         if size_bytes != file.size_bytes:

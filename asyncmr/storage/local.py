@@ -30,6 +30,12 @@ class LocalStore(Store):
             raise
         return _file(path, status) if stat.S_ISREG(status.st_mode) else None
 
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def is_writable(self, folder: str) -> bool:
+        return not os.path.isdir(folder) or os.access(folder, os.W_OK | os.X_OK)
+
     def entries(self, folder: str) -> Entries | None:
         try:
             names = _retrying_for_nfs(os.listdir, folder)

@@ -3,7 +3,7 @@
 import struct
 
 from asyncmr.wire.attempts import Assignment, Outcome
-from asyncmr.wire.jobs import Settings
+from asyncmr.wire.jobs import ServedFiles, Settings
 from asyncmr.wire.messages import Message
 
 # A segment of a task's shuffle files: its partition, offset, length and checksum.
@@ -43,6 +43,7 @@ class RunAttempt(Message, frozen=True, tag=True):
     work_dir: str = ""
     inputs: tuple[EdgeInput, ...] = ()
     gpus: tuple[str, ...] = ()
+    served: ServedFiles | None = None
 
 
 class Finished(Message, frozen=True, tag=True):

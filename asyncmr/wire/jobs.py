@@ -130,6 +130,17 @@ class RunSpec(Message, frozen=True):
     command: str = ""
 
 
+class ServedFiles(Message, frozen=True):
+    """How to reach the client's file server, which holds the job's local paths: see `asyncmr.served`."""
+
+    address: str
+    certificate: str
+    secret: str
+
+    def __repr__(self) -> str:
+        return f"ServedFiles({self.address!r})"
+
+
 class JobSpec(Message, frozen=True):
     """A whole plan. Its stages are in an order in which they could run.
 
@@ -154,6 +165,7 @@ class JobSpec(Message, frozen=True):
     run: RunSpec | None = None
     is_last: bool = False
     step: int = 1
+    served: ServedFiles | None = None
 
     def __post_init__(self) -> None:
         if sum(stage.tasks for stage in self.stages) > MAX_TASKS:

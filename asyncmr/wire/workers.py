@@ -11,7 +11,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome
-from asyncmr.wire.jobs import Code, Count, Id, Settings
+from asyncmr.wire.jobs import Code, Count, Id, ServedFiles, Settings
 from asyncmr.wire.messages import Message
 
 # An entry in the log of where shuffle files are: the stage, the task, the attempt that wrote them (0 if they
@@ -116,6 +116,7 @@ class JobBrief(Message, frozen=True):
     code: Code
     output: str
     settings: Settings
+    served: ServedFiles | None = None
 
 
 class Summaries(Message, frozen=True):

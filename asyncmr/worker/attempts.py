@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from asyncmr.errors import AsyncmrError, MachineError, first_cause
 from asyncmr.output.staging import make_durable
-from asyncmr.storage import is_url
+from asyncmr.served.choosing import disk_of
+from asyncmr.storage import is_url, local_paths_in
 from asyncmr.wire.attempts import Assignment, AttemptStatus, Outcome, sum_of_digests
 from asyncmr.wire.execution import EdgeInput, RunAttempt, stage_folder
 from asyncmr.wire.http.calling import Gone, MasterLink
@@ -188,6 +189,7 @@ class HeldAttempt:
                 work_dir=job.code_dir if brief.code.includes else "",
                 inputs=inputs,
                 gpus=self._slot.purpose.gpus,
+                served=brief.served,
             )
             finished = await self._slot.run(run, self._advance)
         outcome, self._slot = finished.outcome, None
@@ -230,7 +232,8 @@ class HeldAttempt:
         started = clock()
         try:
             async with asyncio.timeout(limit):
-                await asyncio.to_thread(make_durable, brief.output, self.job.id, outcome.files)
+                with local_paths_in(disk_of(brief.served)):
+                    await asyncio.to_thread(make_durable, brief.output, self.job.id, outcome.files)
         except TimeoutError:
             raise MachineError(
                 f"cannot write {brief.output}: its disk took over {limit:g} s, see --task-timeout"

@@ -9,12 +9,15 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
 from asyncmr.process.tracebacks import format_user_frames
+from asyncmr.served.choosing import disk_of
+from asyncmr.storage import local_paths_in_process
 from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.crash_note import CrashNote as CrashNote
 from asyncmr.task.execute import execute, missing_module
@@ -60,6 +63,7 @@ class _AttemptRunner:
 
     def _run(self, run: RunAttempt) -> Finished:
         name = run.assignment.job
+        local_paths_in_process(partial(disk_of, run.served))
         with ExitStack() as stack:
             try:
                 if name not in self._jobs:

@@ -6,7 +6,17 @@ import pytest
 
 from asyncmr.errors import InputError
 from asyncmr.process import progress
-from asyncmr.storage import store_for
+from asyncmr.storage import is_served, local_paths_in, store_for
+from tests.served.serving import serving
+
+
+@pytest.fixture(params=["local", "s3", "served"])
+def root(request, tmp_path):
+    if request.param == "served":
+        with serving(folders=[tmp_path]) as client, local_paths_in(client.store):
+            yield str(tmp_path)
+    else:
+        yield str(tmp_path) if request.param == "local" else request.getfixturevalue("s3_folder")
 
 
 @pytest.fixture
@@ -47,7 +57,8 @@ def test_a_stream_reads_back_from_any_offset(store, root, size_bytes):
     before = progress.current.read_bytes
     with store.open(store.stat(f"{root}/f")) as stream:
         assert b"".join(iter(lambda: stream.read(300_000), b"")) == data
-        assert progress.current.read_bytes - before == size_bytes
+        readers = 2 if is_served(root) else 1  # The test's file server is in this process too.
+        assert progress.current.read_bytes - before == readers * size_bytes
         for _ in range(8):
             start, count = rng.randint(0, size_bytes), rng.choice([1, 70_000, 5_000_000])
             stream.seek(start)

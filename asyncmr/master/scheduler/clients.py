@@ -32,8 +32,8 @@ class Clients:
             self._ledger.effects.append(SaveMember(name, client.presence))
 
     def dismiss_silent(self, patience_seconds: float, now: float) -> None:
-        for run in self._runs.awaiting_clients():
-            name = run.record.client
+        serving = (job.spec.client for job in self._ledger.running_jobs.values() if job.spec.served)
+        for name in (*(run.record.client for run in self._runs.awaiting_clients()), *serving):
             if name not in self.known:  # The journal has only the clients with temporary results.
                 self.known[name] = KnownClient(Presence(name), now)
         for client in list(self.known.values()):
@@ -54,11 +54,11 @@ class Clients:
             self._ledger.effects.append(SaveMember(name, None))
 
     def _dismiss(self, client: KnownClient, now: float) -> None:
-        """A job with a real output goes on without its client; a temporary one has no reader left."""
+        """A job goes on without its client, unless that was to read its result, or was serving its files."""
         client.gone, name = True, client.presence.client
         self._ledger.effects.append(SaveMember(name, replace(client.presence, leaving=True)))
         self._runs.stop(name, now)
         for job in list(self._ledger.running_jobs.values()):
-            if job.spec.client == name and job.spec.temporary:
+            if job.spec.client == name and (job.spec.temporary or job.spec.served):
                 self._ledger.close(job, "cancelled", "its client is gone", now)
         self.sweep()

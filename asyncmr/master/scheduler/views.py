@@ -55,7 +55,9 @@ def assignment(attempt: Attempt) -> Assignment:
 
 
 def brief(job: ScheduledJob) -> JobBrief:
-    return JobBrief(job.id, job.spec.client, job.spec.code, job.spec.output, job.settings)
+    return JobBrief(
+        job.id, job.spec.client, job.spec.code, job.spec.output, job.settings, served=job.spec.served
+    )
 
 
 def summaries(stage: Stage) -> Summaries:

@@ -262,7 +262,8 @@ class _Row:
 def _blame_machine(error: Exception, split: Split) -> Exception:
     if isinstance(error, FileNotFoundError):
         return MachineError(
-            f"cannot see the input {split.path}: it was deleted, or this machine lacks it at that path"
+            f"cannot see the input {split.path}: it was deleted, or this machine lacks it at that path. "
+            "If only the client has it, run with --serve-files"
         )
     if isinstance(error, OSError):
         return MachineError(f"cannot read the input {split.path}: {error.strerror or error}")
