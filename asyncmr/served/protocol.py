@@ -1,8 +1,8 @@
 """What a `ServedStore` asks of the file server. Every request is safe to repeat.
 
-A frame is a length and that many bytes. A request is one frame, and so is its reply: a `DiskFailure` or None, and
-a value. File contents follow as frames of their own. Messages are JSON, which unlike msgpack can hold a file
-name that is not UTF-8.
+A frame is a length and that many bytes. A request is one frame, and so is its reply: a `DiskFailure` or
+None, and a value. File contents follow as frames of their own. Messages are JSON, which unlike msgpack can
+hold a file name that is not UTF-8.
 """
 
 import json
