@@ -2,9 +2,7 @@
 
 import dis
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -15,6 +13,7 @@ from traceback import walk_stack
 from types import CodeType
 
 from asyncmr.errors import UsageError
+from asyncmr.process.software import is_installed
 
 # A package's data travels with it up to this size a file; `--include` takes any.
 _DATA_FILE_BYTES = 2**20
@@ -88,7 +87,7 @@ def _local_spec(name: str) -> ModuleSpec | None:
             inner.name = f"{spec.name}.{rest.pop(0)}"
         spec = inner
     if spec and spec.has_location and spec.origin and os.path.isfile(spec.origin):
-        return None if os.path.realpath(spec.origin).startswith(_installed_folders(*sys.path)) else spec
+        return None if is_installed(os.path.realpath(spec.origin)) else spec
     return None
 
 
@@ -123,13 +122,3 @@ def _imports_in(source: bytes, package: str) -> tuple[str, ...]:
         return tuple(imports_of(compile(source, "", "exec", dont_inherit=True), package))
     except SyntaxError, ValueError:
         return ()
-
-
-@lru_cache(maxsize=1)
-def _installed_folders(*search_path: str) -> tuple[str, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages()]
-    folders += [
-        entry for entry in search_path if os.path.basename(entry) in ("site-packages", "dist-packages")
-    ]
-    return tuple(os.path.realpath(folder) + os.sep for folder in folders)

@@ -1,9 +1,11 @@
-"""Digests of the software that this process runs. They are the same wherever it is installed."""
+"""The software that this process runs: where it is, and digests that are the same wherever that is."""
 
 import os
+import site
 import sys
+import sysconfig
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 from xxhash import xxh3_64
 
@@ -46,3 +48,18 @@ def _contents(metadata: str) -> str:
         # The others hold the paths of this installation.
         lines = [line for line in record if not line.startswith(("..", "__editable__")) and "=" in line]
     return "".join(sorted(line for line in lines if ".dist-info/" not in line and ".pth," not in line))
+
+
+def is_installed(path: str) -> bool:
+    """Whether an absolute path is inside Python's own library, or an installed package."""
+    return path.startswith(_installed_folders(*sys.path))
+
+
+@lru_cache(maxsize=1)
+def _installed_folders(*search_path: str) -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    folders += [
+        entry for entry in search_path if os.path.basename(entry) in ("site-packages", "dist-packages")
+    ]
+    return tuple({each + os.sep for folder in folders for each in (folder, os.path.realpath(folder))})

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from asyncmr.errors import ContractError, UsageError
-from asyncmr.process import progress
+from asyncmr.process import progress, reads
 from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.wire.attempts import Assignment
 from asyncmr.wire.jobs import BUILT_IN_COUNTERS, Counters
@@ -75,10 +75,26 @@ class CurrentTask:
 
     job: str
     phase: str
-    number: int
+    _number: int
     attempt: int
-    reducers: int
-    _progress: AttemptProgress = field(repr=False, compare=False)
+    _reducers: int
+    _progress: AttemptProgress = field(compare=False)
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}={getattr(self, name)!r}" for name in ("job", "phase", "number", "attempt", "reducers")
+        )
+        return f"CurrentTask({', '.join(shown)})"
+
+    @property
+    def number(self) -> int:
+        reads.tell("task", "number")
+        return self._number
+
+    @property
+    def reducers(self) -> int:
+        reads.tell("task", "reducers")
+        return self._reducers
 
     @property
     def path(self) -> str | None:
@@ -164,7 +180,7 @@ class PerSlot[T]:
     def _build(self) -> Any:
         seeded: AbstractContextManager[None] = nullcontext()
         if attempt := running_attempt():
-            task = f"{attempt.task.phase} {attempt.task.number}"
+            task = f"{attempt.task.phase} {attempt.task._number}"
             seeded = attempt.seeding.for_factory(self, _origin(self.factory), task)
         with _building(), seeded:
             value: Any = self.factory()

@@ -27,6 +27,7 @@ from asyncmr.task.bad_records import (
 from asyncmr.task.job_code import code_of
 from asyncmr.task.job_stages import JobStage
 from asyncmr.task.mending import TableWork
+from asyncmr.task.observing.recording import note_roots
 from asyncmr.task.products import Products
 from asyncmr.task.program import Program, Work
 from asyncmr.task.sinks.writing import stage_side_files
@@ -40,6 +41,7 @@ _GC_THRESHOLD = 50_000
 def execute(program: Program, attempt: RunningAttempt, interactive: bool = False) -> Finished:
     """In an `interactive` run, Ctrl-C and quitting the debugger pass through."""
     started, work = time.perf_counter(), _work_of(program, attempt.run.assignment.stage)
+    note_roots([work, *attempt.writers], attempt.progress.slot_values)
     try:
         with _running(attempt):
             finished = _run(work, attempt)

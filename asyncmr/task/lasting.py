@@ -9,18 +9,19 @@ job takes it over if building it anew would give the same. That is so if
 """
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import chain, islice
+from types import FrameType
 from typing import Any
 
 from asyncmr.process.inherited.definitions import attributes_of
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.process.inherited.surroundings import ClassIdentity
+from asyncmr.process.reads import Access, listeners
 from asyncmr.task.context import CLOSERS, PerSlot, slot_values
+from asyncmr.task.observing import watching
 
 MAX_INSTANCES = 4
 _MAX_FILES_IN_FOLDER = 1000
@@ -60,7 +61,6 @@ class _Built:
 
 
 _kept: dict[str, _Built] = {}  # By fingerprint, the least recently used first.
-_recordings: list[_Opened] = []
 
 
 class LastingInstance(PerSlot[Any]):
@@ -116,6 +116,10 @@ def identify(factories: Sequence[object], identities: Mapping[int, ClassIdentity
             del _kept[fingerprint]
 
 
+def instances() -> list[object]:
+    return [each.instance for each in _kept.values()]
+
+
 def _holds_any(path: str, others: Iterable[str]) -> bool:
     return any(f"{other}/".startswith(f"{path}/") for other in others)
 
@@ -135,22 +139,15 @@ def _versions(paths: Iterable[str]) -> dict[str, _Version]:
 
 @contextmanager
 def _recording_opens() -> Iterator[_Opened]:
-    _install_audit_hook()
-    _recordings.append(opened := _Opened())
-    try:
-        yield opened
-    finally:
-        _recordings.pop()
+    opened = _Opened()
 
+    def note(access: Access, path: Any, _: FrameType) -> None:
+        if access in ("read", "database", "table", "write"):
+            (opened.written if access == "write" else opened.read).add(os.path.abspath(path))
 
-@cache
-def _install_audit_hook() -> None:
-    """Python cannot remove a hook, so only a slot that builds such an instance gets one."""
-
-    def note_open(event: str, arguments: tuple[Any, ...]) -> None:
-        if _recordings and event == "open" and not isinstance(arguments[0], int):
-            path, _, flags = arguments
-            paths = _recordings[-1].written if flags & (os.O_WRONLY | os.O_RDWR) else _recordings[-1].read
-            paths.add(os.path.abspath(os.fsdecode(path)))
-
-    sys.addaudithook(note_open)
+    with watching.watched():
+        listeners.append(note)
+        try:
+            yield opened
+        finally:
+            listeners.remove(note)

@@ -27,12 +27,30 @@ class Fingerprint(Message, frozen=True):
     feeds: tuple[str, ...] = ()
 
 
-class Observation(Message, frozen=True, array_like=True):
-    """Something that a task has read. `state` is equal later only if reading it would give the same.
+type ObservationKind = Literal[
+    "file",  # Its content.
+    "presence",  # Whether a path exists, and as what.
+    "size",
+    "status",  # Its size and the time of its last change.
+    "folder",  # The names in it.
+    "statuses",  # The status of each entry of a folder.
+    "tree",  # The content of a file, or of all below a folder.
+    "database",  # The content of SQLite's files.
+    "variable",
+    "environment",  # All variables.
+    "working folder",
+    "packages",  # The versions of those installed where the task ran.
+    "task",
+]
 
-    A "task" observation is an attribute of `mr.current_task()`, such as its number.
+
+class Observation(Message, frozen=True, array_like=True):
+    """Something that a task has read. Only `task.observing` can tell whether its `state` still holds.
+
+    A "task" observation is an attribute of `mr.current_task()`, such as its number. `name` is bytes,
+    since a path may be in no encoding.
     """
 
-    kind: Literal["file", "folder", "variable", "task"]
-    name: str
+    kind: ObservationKind
+    name: bytes
     state: str

@@ -18,9 +18,12 @@ from msgspec.structs import replace
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.served.choosing import disk_of
 from asyncmr.storage import local_paths_in_process
+from asyncmr.task import lasting
 from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.crash_note import CrashNote as CrashNote
 from asyncmr.task.execute import execute, missing_module
+from asyncmr.task.observing.recording import kept, observing
+from asyncmr.task.observing.watching import watch
 from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.execution import Finished, RunAttempt
 from asyncmr.wire.messages import StreamDecoder, pack
@@ -50,6 +53,7 @@ class _AttemptRunner:
             for message in decoder.feed(data):
                 if isinstance(message, Forget):
                     self._jobs.pop(message.job, None)
+                    kept.forget(message.job, lasting.instances())
                     continue
                 self._running = message
                 finished = self._run(message)
@@ -72,6 +76,8 @@ class _AttemptRunner:
                         _use_threads_and_gpus(run)
                     self._jobs[name] = LoadedJob(run.scratch)
                 job = self._jobs[name]
+                # What any attempt reads, or the job's code as it loads, a later one with a cache may inherit.
+                stack.enter_context(observing(run, is_wanted=False))
                 stack.enter_context(job.in_place(run))
             except ModuleNotFoundError as error:
                 return Finished(Outcome("machine", missing_module(error)))
@@ -105,6 +111,7 @@ class _AttemptRunner:
 def warm_up() -> None:
     """Make Arrow do the imports that it leaves to its first use, so that no slot has to repeat them."""
     pa.array(np.zeros(1))
+    watch()
 
 
 def _use_threads_and_gpus(run: RunAttempt) -> None:

@@ -1,5 +1,6 @@
 """The classes and functions that a script defines, in a slot that never imported the script."""
 
+import gc
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,15 @@ _AUTOMATIC = frozenset(["__dict__", "__weakref__", "__slotnames__", "_abc_impl"]
 
 def attributes_of(kind: type) -> dict[str, Any]:
     return {name: value for name, value in vars(kind).items() if name not in _AUTOMATIC}
+
+
+def cached_results(cached: Any) -> list[Any]:
+    """The arguments and the results that a function under `functools.cache` has kept."""
+    members = gc.get_referents(cached)[1:]
+    if cached.cache_parameters()["maxsize"] is None:
+        return [each for pair in list(members[0].items()) for each in pair]
+    # Each entry is its key, its result and its own type.
+    return [each for place, each in enumerate(members[: 3 * cached.cache_info().currsize]) if place % 3 < 2]
 
 
 class Definitions:
