@@ -32,6 +32,11 @@ def number(value: float | None) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:,.10g}"
 
 
+def roughly(count: int) -> str:
+    """An estimate, to two digits."""
+    return f"{round(count, 2 - len(str(count))):,}"
+
+
 def percent(fraction: float) -> str:
     """A fraction below 1 is never rounded up to 100%."""
     return f"{min(fraction, 0.99) if fraction < 1 else 1:.0%}"

@@ -74,6 +74,7 @@ def _text(attempt: dict[str, Any]) -> str:
         "stdout": attempt["stdout"],
         "stderr": attempt["stderr"],
         "output so far": attempt["output_tail"],
+        "where it stands": attempt["stack"],
         "record": bad and f"{bad['place']}: {bad['record']}",
         "error": attempt["error"],
     }

@@ -18,7 +18,7 @@ from asyncmr.cli.documents import (
 )
 from asyncmr.cli.flags import Parser
 from asyncmr.client.remote import Remote
-from asyncmr.units import counted, duration, number, percent, size
+from asyncmr.units import counted, duration, number, percent, roughly, size
 
 
 def main(argv: list[str]) -> int:
@@ -75,8 +75,9 @@ def _show(job: dict[str, Any]) -> None:
             for name, phase in phases.items()
             if any(phase["stage_seconds"].values())
         ],
+        "Functions and lines, estimated from samples": [_site(site) for site in job["profile"][:5]],
         "Hottest keys, after any combining": [
-            (hot["key"][:60], counted(hot["records"], "record"), _partition(hot, bool(plan)))
+            (hot["key"][:60], _records(hot), _partition(hot, bool(plan)))
             for hot in job["hot_keys"][:5]
             if hot["records"] > 1
         ],
@@ -101,6 +102,17 @@ def _phase(name: str, phase: dict[str, Any]) -> tuple[str, ...]:
         ", ".join(f"{phase[state]:,} {state}" for state in ("done", "running", "idle")),
         f"median {duration(times[2])}, slowest {duration(times[4])}" if times else "",
         phase["operators"][:100],
+    )
+
+
+def _site(site: dict[str, Any]) -> tuple[str, ...]:
+    place = site["function"] and f"{site['function']}, {site['file'].rpartition('/')[2]}:{site['line']}"
+    return percent(site["share"]), ", in ".join(filter(None, [place, site["beneath"]])), site["source"][:60]
+
+
+def _records(hot: dict[str, Any]) -> str:
+    return (
+        f"about {roughly(hot['records'])} records" if hot["estimated"] else counted(hot["records"], "record")
     )
 
 

@@ -30,6 +30,7 @@ from asyncmr.master.scheduler.effects import (
 )
 from asyncmr.master.scheduler.facts import Closed, Closing, Fact, RunRecord
 from asyncmr.master.scheduler.job import without_code
+from asyncmr.master.scheduler.members import LostWorker, Member
 from asyncmr.process.forks import Descriptor
 from asyncmr.wire.jobs import JobSpec, Presence
 from asyncmr.wire.messages import Malformed, pack, unpack
@@ -50,6 +51,7 @@ _SAVE_RUN = "INSERT INTO runs VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET body 
 # Larger code is stored in pieces of this size, since SQLite copies each value that it is given.
 _PIECE_BYTES = 2**20
 _FACTS_AT_ONCE = 100
+_MEMBERS = {"worker": Join, "client": Presence, "lost worker": LostWorker}
 
 
 class JournalError(AsyncmrError):
@@ -113,9 +115,9 @@ class Journal:
         ((number,),) = self._rows("SELECT number FROM boots")
         return int(number)
 
-    def members(self) -> list[Join | Presence]:
+    def members(self) -> list[Member]:
         rows = self._rows("SELECT kind, body FROM members ORDER BY rowid")
-        return [self._decode(body, Join if kind == "worker" else Presence) for kind, body in rows]
+        return [self._decode(body, _MEMBERS[kind]) for kind, body in rows]
 
     def runs(self) -> list[RunRecord]:
         return [
@@ -208,7 +210,7 @@ class Journal:
             case SaveMember(name, None):
                 run("DELETE FROM members WHERE id = ?", (name,))
             case SaveMember(name, member):
-                kind = "worker" if isinstance(member, Join) else "client"
+                kind = next(kind for kind, each in _MEMBERS.items() if each is type(member))
                 run("INSERT OR REPLACE INTO members VALUES (?, ?, ?)", (name, kind, pack(member)))
 
     def _store_job(self, spec: JobSpec, at: float) -> None:

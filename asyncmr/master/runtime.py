@@ -16,6 +16,7 @@ from asyncmr.master.scheduler.effects import Close, Effect, Record, SaveMember, 
 from asyncmr.master.scheduler.facts import Closed, Fact
 from asyncmr.master.scheduler.finishing import files_to_commit
 from asyncmr.master.scheduler.job import ScheduledJob
+from asyncmr.master.scheduler.members import LostWorker
 from asyncmr.output.commit import Claim, commit_failure
 from asyncmr.output.single_file import claim_for
 from asyncmr.served.choosing import disk_of
@@ -140,14 +141,10 @@ class Master:
                     self.start(self._sweep(effect))
                 case SaveMember(_, Join() as join):
                     log.info("worker %s joined with %d slots", join.name, join.slots)
-                case SaveMember(name, None):
-                    for lost in self.scheduler.lost_workers:
-                        if lost.join.id == name:
-                            log.warning(
-                                "worker %s %s",
-                                lost.join.name,
-                                "left" if lost.left else f"is lost: it {lost.why}",
-                            )
+                case SaveMember(_, LostWorker() as lost):
+                    log.warning(
+                        "worker %s %s", lost.join.name, "left" if lost.left else f"is lost: it {lost.why}"
+                    )
 
     def _announce(self, job_id: str, fact: Fact) -> None:
         """Wake the requests that wait for the job's end, or for news of its shuffle files."""

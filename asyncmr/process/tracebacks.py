@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import traceback
 
 from asyncmr.errors import AsyncmrError, ContractError
@@ -9,7 +10,9 @@ from asyncmr.errors import AsyncmrError, ContractError
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # An error that is raised as a `with` block of ours ends passes through contextlib.
 _NOT_THE_USERS = (PACKAGE_FOLDER, contextlib.__file__)
-_MAX_CHARACTERS = 8000
+_MAX_CHARACTERS, _LINE_CHARACTERS = 8000, 300
+# In a traceback, the line after a frame and its indented source. Those of an exception group have a margin.
+_EXCEPTION_LINE = re.compile(r'^( *\| |)  File ".*\n(?:\1 .*\n)*\1(\w.*)', re.MULTILINE)
 
 
 def has_user_frames(error: BaseException) -> bool:
@@ -33,6 +36,13 @@ def user_traceback(error: BaseException, function: str, code_dir: str) -> str:
         text = text.replace(f"{code_dir}/", "")
     half = _MAX_CHARACTERS // 2
     return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+def exception_line(error: str) -> str:
+    """Of a traceback, the line that names the last exception. Of any other text, the first line."""
+    found = _EXCEPTION_LINE.findall(error)
+    line: str = found[-1][1] if found else error.strip().partition("\n")[0]
+    return line[:_LINE_CHARACTERS]
 
 
 def format_user_frames(error: BaseException) -> str:

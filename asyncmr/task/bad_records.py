@@ -19,6 +19,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from asyncmr.errors import InputError, JobFailed, MachineError
+from asyncmr.process.tracebacks import exception_line
 from asyncmr.task.attempt import Mark, RunningAttempt
 from asyncmr.task.context import is_from_a_factory
 from asyncmr.task.spool import UNCHANGING, is_unchanging
@@ -148,8 +149,8 @@ def _listed(attempt: RunningAttempt, record: BadRecord) -> BadRecord:
         )
     if count < _MAX_IN_FULL:
         return record
-    last_line = record.traceback.rpartition("\n")[2]
-    return replace(record, record=record.record[:_SHORT_CHARACTERS], traceback=last_line[:_SHORT_CHARACTERS])
+    reason = exception_line(record.traceback)
+    return replace(record, record=record.record[:_SHORT_CHARACTERS], traceback=reason[:_SHORT_CHARACTERS])
 
 
 def watched_calls(

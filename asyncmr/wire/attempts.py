@@ -199,6 +199,7 @@ class Outcome(Message, frozen=True):
     more_slots: tuple[int, ...] = ()
     stdout: str = ""
     stderr: str = ""
+    reused: bool = False
 
     @property
     def files(self) -> list[StagedFile]:

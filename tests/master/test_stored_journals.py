@@ -104,6 +104,8 @@ def test_a_job_of_version_1_has_the_history_that_it_had(name, upgraded):
     expected["findings"] = [
         {key: each[key] for key in ("kind", "attempt", "record")} for each in old["findings"]
     ]
+    if old["state"] != "succeeded" and "shuffle" in old["data"]:  # These were of only some of its reducers.
+        expected["data"]["shuffle"]["reduced_records"], expected["hot_keys"] = None, []
     assert without_additions(new, expected) == expected
     new, old = answers(f"jobs/{upgraded.ids[name]}/attempts")
     assert without_additions(new, old) == old

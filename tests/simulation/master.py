@@ -52,7 +52,10 @@ class Master:
             {name: remembered(job) for name, job in jobs.items()} for jobs in (self.scheduler.jobs, replayed)
         )
         assert kept == known, "the journal does not hold what was known"
-        assert set(self.journal.members()) == {worker.join for worker in self.scheduler.workers.values()}
+        assert set(self.journal.members()) == {
+            *self.scheduler.lost_workers,
+            *(worker.join for worker in self.scheduler.workers.values()),
+        }
 
     def decide(self, event, *arguments, answering=None):
         scheduler = self.scheduler

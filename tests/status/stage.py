@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.status.jobs import job_document
 from asyncmr.master.status.statistics import Statistics
-from asyncmr.wire.attempts import AttemptStatus, Outcome, StagedFile, Written
+from asyncmr.wire.attempts import AttemptStatus, Outcome, Sent, StagedFile, Written
 from asyncmr.wire.messages import PYTHON_VERSION
 from asyncmr.wire.stages import TaskInput
 from asyncmr.wire.workers import Heartbeat, Join, Report
@@ -53,7 +53,7 @@ class Stage:
             verdict, input_bytes=MB, input_digest=stage.input_digest, seconds=self.now - attempt.start.at
         )
         if stage.readers:
-            usual = replace(usual, shuffle_bytes=MB)
+            usual = replace(usual, shuffle_bytes=MB, sent=(Sent(0, 20),))
         else:
             usual = replace(usual, written=(Written(files=(StagedFile("staged", "part", MB, 1, ""),)),))
         self.decide(self.scheduler.report, Report(attempt.worker, 0, attempt.id, replace(usual, **fields)))

@@ -39,11 +39,14 @@ def test_skew_shows_while_the_reducer_runs_and_names_the_key_once_it_ends():
     assert stage.findings()["skew"]["title"] == "Partition 2 holds 62% of the data"
     stage.finish(heavy, input_bytes=int(6.2 * MB), input_rows=100, hot_keys=(("'the'", 90), ("'a'", 5)))
     assert stage.findings()["skew"]["title"] == "Partition 2 holds 62% of the data, mostly key 'the'"
+    stage.finish_all("reduce", fields=lambda _: {"input_rows": 0})
     assert stage.document()["hot_keys"][0] == {
         "key": "'the'",
         "records": 90,
         "phase": "reduce",
         "partition": 2,
+        "share": 0.9,
+        "estimated": False,
     }
 
 
@@ -61,7 +64,7 @@ def test_a_failure_has_its_record_and_traceback_and_points_to_the_attempt():
     stage.submit(maps=1, reducers=0)
     failure = {
         "verdict": "user",
-        "error": "Traceback\nKeyError: 1",
+        "error": 'Traceback\n  File "job.py", line 1, in f\n    d[1]\nKeyError: 1',
         "culprit": BadRecord(3, "a, line 4", "'x'"),
     }
     stage.finish(stage.running("map")[0], **failure)
@@ -95,8 +98,8 @@ def test_a_straggler_and_the_backup_that_overtakes_it():
 def test_a_task_that_never_gets_going_and_a_fetch_that_never_ends():
     stage = Stage()
     stage.submit(maps=1, reducers=1)
-    stage.advance(stage.running("map")[0])
     stage.now += 40
+    stage.advance(stage.running("map")[0], quiet_seconds=40)
     assert set(stage.findings()) == {"stuck"}
     stage.finish_all("map")
     stage.now += 40

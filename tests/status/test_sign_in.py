@@ -41,7 +41,7 @@ async def test_nothing_but_health_is_open(site, ask):
 
 async def test_the_printed_link_trades_its_key_for_a_cookie_and_neither_has_the_token(site, ask):
     response = await ask(f"/status?{urlsplit(site.link).query}")
-    assert (response.status, response.headers["Location"]) == (303, "/status")
+    assert (response.status, response.headers["Location"]) == (303, "./status")
     assert re.search(r"HttpOnly.*SameSite=Lax", response.headers["Set-Cookie"])
     by_token = await ask("/status/sign-in", "POST", data={"key": TOKEN})
     assert by_token.headers["Set-Cookie"] == response.headers["Set-Cookie"]
@@ -59,7 +59,7 @@ async def test_the_key_views_but_does_not_reach_the_protocol(site, ask, cookie):
 @pytest.mark.parametrize("target", ["//127.0.0.1:1/status", "http://127.0.0.1:1", "/status\r\nX: y", ""])
 async def test_signing_in_leads_only_to_the_dashboard(ask, target):
     response = await ask("/status/sign-in", "POST", data={"key": KEY, "next": target})
-    assert response.headers["Location"] == "/status"
+    assert response.headers["Location"] == "../status"
 
 
 async def test_a_form_that_makes_no_sense_is_refused(ask):

@@ -43,7 +43,7 @@ def test_a_map_that_runs_again_counts_once_and_keeps_both_attempts():
     data = stage.document()["data"]
     assert data["input"]["bytes"] == data["shuffle"]["bytes"] == 4 * MB
     assert [each.number for each in stage.statistics.attempts_at(first.task)] == [1, 2]
-    assert stage.findings()["lost"]["title"] == "1 finished map task ran again for lost output"
+    assert stage.findings()["lost"]["title"] == "Worker w0: 1 finished map task ran again for lost output"
 
 
 @pytest.mark.parametrize("workers", [1, 40])
@@ -86,7 +86,7 @@ def test_time_left_follows_running_tasks_and_then_the_pace_of_finished_ones():
     stage.submit(maps=30, reducers=0)
     assert stage.document()["phase_seconds_left"] is None
     stage.now += 1
-    stage.advance(stage.running("map")[0], fraction=0.5, seconds=1)
+    stage.advance(stage.running("map")[0], fraction=0.5, seconds=1, recent_rate=0.5)
     assert stage.document()["phase_seconds_left"] == pytest.approx(59)
     for number in range(10):
         stage.now += 2 if number else 1

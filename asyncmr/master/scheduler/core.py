@@ -16,7 +16,7 @@ from asyncmr.master.scheduler.effects import Close, Effect, SaveJob, SaveMember
 from asyncmr.master.scheduler.facts import Closed, Closing, Fact, RunRecord
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
-from asyncmr.master.scheduler.members import KnownClient, KnownWorker, LostWorker
+from asyncmr.master.scheduler.members import KnownClient, KnownWorker, LostWorker, Member
 from asyncmr.master.scheduler.runs import KnownRun, Runs
 from asyncmr.master.scheduler.stage import Attempt
 from asyncmr.wire.attempts import AttemptStatus, Outcome
@@ -54,7 +54,7 @@ class Scheduler:
 
     def restore(
         self,
-        members: Iterable[Join | Presence],
+        members: Iterable[Member],
         jobs: Iterable[tuple[SaveJob, Iterable[Fact]]],
         runs: Iterable[RunRecord],
         now: float,
@@ -63,6 +63,8 @@ class Scheduler:
         for member in members:
             if isinstance(member, Join):
                 self._add_worker(member, now)
+            elif isinstance(member, LostWorker):
+                self.lost_workers.append(member)
             else:
                 self.clients[member.client] = KnownClient(member, now, gone=member.leaving)
         for saved, facts in jobs:
@@ -237,6 +239,8 @@ class Scheduler:
         self.placement.add(worker)
 
     def _lose(self, worker: KnownWorker, why: str, now: float, planned: bool = False) -> None:
+        if len(self.lost_workers) == self.lost_workers.maxlen:
+            self._ledger.effects.append(SaveMember(self.lost_workers[0].join.id, None))
         self.lost_workers.append(recovery.lose(self._ledger, worker, why, now, planned))
 
     def _advance(self, attempt: Attempt, status: AttemptStatus, now: float) -> None:

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from asyncmr.master.scheduler.facts import Fact, RunRecord
-from asyncmr.wire.jobs import JobSpec, Presence
-from asyncmr.wire.workers import Join
+from asyncmr.master.scheduler.members import Member
+from asyncmr.wire.jobs import JobSpec
 
 
 class SaveJob(Struct, frozen=True):
@@ -30,10 +30,10 @@ class ForgetRun(Struct, frozen=True):
 
 
 class SaveMember(Struct, frozen=True):
-    """Store a worker or a client under its `id`. With no `member`, delete it."""
+    """Store a worker, a lost worker or a client under its `id`. With no `member`, delete it."""
 
     id: str
-    member: Join | Presence | None
+    member: Member | None
 
 
 class Wake(Struct, frozen=True):

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from msgspec import Struct
-
 from asyncmr.master.scheduler.stage import Attempt, Stage
 from asyncmr.wire.jobs import Presence
+from asyncmr.wire.messages import Message
 from asyncmr.wire.workers import Heartbeat, Join
 
 
@@ -40,15 +39,22 @@ class KnownWorker:
         return self.join.gpus
 
 
-class LostWorker(Struct, frozen=True):
-    """With the attempts that it ran, and the number of finished tasks whose shuffle files it held."""
+class LostWorker(Message, frozen=True):
+    """With the number of attempts that it ran, and of finished tasks whose shuffle files it held.
+
+    `attempts` has the job and the name of the first few. The journal stores this.
+    """
 
     join: Join
     at: float
     left: bool
-    attempts: tuple[Attempt, ...]
+    attempts: tuple[tuple[str, str], ...]
+    attempt_count: int
     map_outputs: int
     why: str = ""
+
+
+type Member = Join | Presence | LostWorker
 
 
 @dataclass(slots=True, eq=False)

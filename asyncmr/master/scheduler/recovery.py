@@ -22,6 +22,7 @@ _OUTDATED = "It read the output of a task that has since run again, and given so
 _LOG_BYTES = 16 * 2**20
 # The largest partitions that this many of a stage's first results report are started first.
 _RESULTS_ASKED = 16
+_NAMED_ATTEMPTS = 16
 # A stage keeps the profiles of this many attempts, and ever fewer of the later ones.
 _PROFILES = 100
 
@@ -143,9 +144,11 @@ def lose(ledger: Ledger, worker: KnownWorker, why: str, now: float, planned: boo
             held += 1
             _drop(ledger, job, task, "left" if planned else "lost", error, now)
     del ledger.workers[worker.id]
-    ledger.effects += [SaveMember(worker.id, None), Wake(worker.id)]
+    named = tuple((each.job, each.name) for each in attempts[:_NAMED_ATTEMPTS])
+    lost = LostWorker(worker.join, now, planned, named, len(attempts), held, why)
+    ledger.effects += [SaveMember(worker.id, lost), Wake(worker.id)]
     ledger.more_work = True  # A task may have been kept for this worker.
-    return LostWorker(worker.join, now, planned, attempts, held, why)
+    return lost
 
 
 def drop_damaged(ledger: Ledger, job: ScheduledJob, attempts: Set[int], error: str, now: float) -> None:

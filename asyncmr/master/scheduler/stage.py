@@ -91,6 +91,11 @@ class Attempt:
     skips: tuple[int, ...] = ()
     is_fetching: bool = False
 
+    @property
+    def name(self) -> str:
+        """`map-12-2` is the second attempt at map task 12."""
+        return f"{self.task.stage.name}-{self.task.number}-{self.number}"
+
 
 class Stage:
     """Its queues may hold tasks that are no longer idle, which are dropped as they reach the front.

@@ -14,6 +14,9 @@ from asyncmr.wire.jobs import Counters, JobStatus, Obstacle, Printed, StageStatu
 from asyncmr.wire.runs import RunStatus
 from asyncmr.wire.workers import JobBrief, Orders, Summaries
 
+UNFINISHED = 0.99
+"""The most that counts as done of an attempt that still runs. It may have read all its input long ago."""
+
 _PRINTED_CHARACTERS = 128 * 1024
 # Less than a worker sends, so that a line which the worker has cut is always left out.
 _LATEST_CHARACTERS = 3500
@@ -86,7 +89,8 @@ def run_status(scheduler: Scheduler, run: KnownRun, now: float) -> RunStatus:
 
 def stage_status(stage: Stage) -> StageStatus:
     total = len(stage.tasks)
-    partly = sum(attempt.status.fraction for attempt in _leaders(stage.running.values()) if attempt.status)
+    statuses = (attempt.status for attempt in _leaders(stage.running.values()))
+    partly = sum(min(status.fraction, UNFINISHED) for status in statuses if status)
     fraction = (stage.done + partly) / total if total else 1.0
     running = total - stage.done - stage.idle
     return StageStatus(stage.name, total, running, stage.done, fraction, stage.spec.operators)

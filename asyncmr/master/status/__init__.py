@@ -5,8 +5,9 @@ A request goes through these steps:
     routes, sign_in                  find the handler, and check the token or the browser's key
     statistics_cache, statistics     bring the totals over the job's ended attempts up to date
     jobs, stages, attempts, workers  make a *document*: plain dicts and lists
-    findings                         add to it, in words, why the job failed, is stuck or is slow
+    findings, slowness               add to it, in words, why the job failed, is stuck or is slow
     handlers, pages, metrics         send the document as JSON, as a page or as metrics
+    relative_links                   make a page's links work behind a proxy
 
 The rules:
 

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.stage import Attempt, Stage, Task
-from asyncmr.wire.attempts import BadRecord
+from asyncmr.master.status.profiles import profile_document
+from asyncmr.process.tracebacks import exception_line
+from asyncmr.wire.attempts import BadRecord, Outcome
 
 _SHADES = 3
+_STUCK_SECONDS = 30.0
 _STATES = {"done": "succeeded", "withdrawn": "withdrawn", "lost": "lost"}
 _CAUSES = {
     "user": "the job's code raised an error",
@@ -26,14 +30,6 @@ def colour(stage: Stage) -> str:
     return f"shade-{stage.number % _SHADES}" if stage.spec.operators else stage.name
 
 
-def task_name(task: Task) -> str:
-    return f"{task.stage.name}-{task.number}"
-
-
-def attempt_name(attempt: Attempt) -> str:
-    return f"{task_name(attempt.task)}-{attempt.number}"
-
-
 def find_task(job: ScheduledJob, name: str) -> Task | None:
     stage, _, number = name.rpartition("-")
     tasks = job.stage_named[stage].tasks if stage in job.stage_named else []
@@ -49,6 +45,16 @@ def is_in_slot(attempt: Attempt) -> bool:
     return attempt.status is not None and attempt.status.state == "running"
 
 
+def stalled_seconds(job: ScheduledJob, attempt: Attempt) -> float:
+    """How long it has made no progress, if that is long enough to call it stuck. Otherwise 0."""
+    quiet = attempt.status.quiet_seconds if attempt.status else 0.0
+    return quiet if quiet >= min(_STUCK_SECONDS, job.settings.task_timeout_seconds / 4) else 0.0
+
+
+def seconds_to_timeout(job: ScheduledJob, attempt: Attempt) -> float:
+    return max(0.0, job.settings.task_timeout_seconds - stalled_seconds(job, attempt))
+
+
 def attempt_summary(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str, Any]:
     task, outcome, status = attempt.task, attempt.outcome, attempt.status
     if outcome:
@@ -56,9 +62,13 @@ def attempt_summary(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str
         seconds, fraction = outcome.seconds, float(outcome.verdict == "done")
     else:
         state = status.state if status else "starting"
-        seconds, fraction = now - attempt.state_since, status.fraction if status else 0.0
+        seconds, fraction = (
+            now - attempt.state_since,
+            min(status.fraction, views.UNFINISHED) if status else 0.0,
+        )
+    stalled = stalled_seconds(job, attempt)
     return {
-        "name": attempt_name(attempt),
+        "name": attempt.name,
         "phase": task.stage.name,
         "operators": task.stage.spec.operators,
         "colour": colour(task.stage),
@@ -67,14 +77,27 @@ def attempt_summary(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str
         "state": state,
         "ended": outcome is not None,
         "cause": _CAUSES.get(outcome.verdict, "") if outcome else "",
-        "reason": last_line(outcome.error) if outcome else "",
+        "reason": reason_of(outcome) if outcome else "",
         "backup": attempt.start.backup,
         "worker": attempt.start.worker_name,
         "started_at": attempt.start.at,
         "seconds": seconds,
         "fraction": fraction,
-        "input": task.input.path if task.input and task.stage.spec.counted else None,
+        "stalled_seconds": stalled or None,
+        "seconds_to_timeout": seconds_to_timeout(job, attempt) if stalled else None,
+        "input": _file_of(attempt) if task.stage.spec.counted else None,
+        "input_files": task.input.files if task.input and task.stage.spec.counted else 0,
     }
+
+
+def _file_of(attempt: Attempt) -> str | None:
+    """The file on which it failed, or that it is reading, or else its only one."""
+    given, outcome, status = attempt.task.input, attempt.outcome, attempt.status
+    if outcome and outcome.culprit and outcome.culprit.path:
+        return outcome.culprit.path
+    if status and status.path:
+        return status.path
+    return given.path if given and given.files == 1 else None
 
 
 def attempt_document(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str, Any]:
@@ -91,13 +114,15 @@ def attempt_document(job: ScheduledJob, attempt: Attempt, now: float) -> dict[st
         "stdout": outcome.stdout if outcome else "",
         "stderr": outcome.stderr if outcome else "",
         "output_tail": attempt.log,
+        "stack": attempt.status.stack if attempt.status else "",
+        "profile": profile_document(dict(measured.profile)) if measured else [],
     }
 
 
 def record_document(bad: BadRecord) -> dict[str, str]:
-    return {"place": bad.place, "record": bad.record, "reason": last_line(bad.traceback)}
+    return {"place": bad.place, "record": bad.record, "reason": exception_line(bad.traceback)}
 
 
-def last_line(error: str) -> str:
-    """Of a traceback, the exception."""
-    return error.strip().rpartition("\n")[2].strip()[:300]
+def reason_of(outcome: Outcome) -> str:
+    """Its error in one line. A crash's begins with how the slot died, and goes on with what it printed."""
+    return exception_line(outcome.error.partition("\n")[0] if outcome.verdict == "crash" else outcome.error)

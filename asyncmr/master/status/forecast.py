@@ -3,11 +3,13 @@
 from statistics import fmean
 
 from asyncmr.master.scheduler.job import ScheduledJob
-from asyncmr.master.scheduler.stage import Stage
-from asyncmr.master.status.attempts import is_in_slot
+from asyncmr.master.scheduler.stage import Attempt, Stage
+from asyncmr.master.status.attempts import is_in_slot, stalled_seconds
 
 _RECENT_ATTEMPTS = 256
 _LEAST_FRACTION = 0.02
+# An attempt that has run this many times as long as any recent one is not like them.
+_UNLIKE_FACTOR = 1.5
 
 
 def current_stage(job: ScheduledJob) -> Stage:
@@ -25,28 +27,39 @@ def waiting_tasks(job: ScheduledJob) -> int:
 
 
 def seconds_left(job: ScheduledJob, now: float) -> float | None:
-    """An estimate for the current stage only, since nothing tells how long later stages will take."""
+    """An estimate for the current stage only, since nothing tells how long later stages will take.
+
+    There is none while the end of any running attempt cannot be told.
+    """
     stage = current_stage(job)
-    if not stage.running:
+    in_slots = [each for each in stage.running.values() if is_in_slot(each)]
+    recent = [outcome.seconds for outcome in stage.recent if not outcome.reused]
+    rests = [rest for each in in_slots if (rest := _rest_seconds(job, each, recent)) is not None]
+    if not stage.running or len(rests) < len(in_slots):
         return None
     ends = [
         each.ended_at
         for each in job.history[-_RECENT_ATTEMPTS:]
-        if each.task.stage is stage and each.task.winner is each
+        if each.task.stage is stage and each.task.winner is each and each.outcome and not each.outcome.reused
     ]
     if stage.idle and len(ends) > 4 * len(stage.running) and now > ends[0]:
         # Many short tasks: their pace includes the time between them.
-        return (len(stage.tasks) - stage.done) * (now - ends[0]) / (len(ends) - 1)
-    paces = [
-        (max(0.0, each.status_at - each.state_since) / each.status.fraction, each.status.fraction)
-        for each in stage.running.values()
-        if each.status and is_in_slot(each) and each.status.fraction >= _LEAST_FRACTION
-    ]
-    whole = [outcome.seconds for outcome in stage.recent] or [seconds for seconds, _ in paces]
-    # A task that has read all its input may still work on it for any length of time.
-    if not whole or not (stage.idle or any(fraction < 1 for _, fraction in paces)):
+        return max([*rests, (len(stage.tasks) - stage.done) * (now - ends[0]) / (len(ends) - 1)])
+    whole = recent or [now - each.state_since + rest for each, rest in zip(in_slots, rests, strict=True)]
+    if not whole or not (stage.idle or rests):
         return None
-    rests = [seconds * (1 - fraction) for seconds, fraction in paces]
-    slots = sum(map(is_in_slot, stage.running.values())) or len(stage.running)
-    unstarted = stage.idle + len(stage.running) - len(paces)
-    return max([*rests, (sum(rests) + unstarted * fmean(whole)) / slots])
+    unstarted = stage.idle + len(stage.running) - len(in_slots)
+    return max([*rests, (sum(rests) + unstarted * fmean(whole)) / len(in_slots or stage.running)])
+
+
+def _rest_seconds(job: ScheduledJob, attempt: Attempt, recent: list[float]) -> float | None:
+    """By the slower of its recent and its overall pace. If it shows no pace, by the `recent` tasks' times."""
+    status, elapsed = attempt.status, max(0.0, attempt.status_at - attempt.state_since)
+    if status is None or stalled_seconds(job, attempt):
+        return None
+    # A task that has read all its input may still work on it for any length of time.
+    if status.recent_rate and _LEAST_FRACTION <= status.fraction < 1:
+        return (1 - status.fraction) * max(1 / status.recent_rate, elapsed / status.fraction)
+    if recent and elapsed <= _UNLIKE_FACTOR * max(recent):
+        return max(0.0, fmean(recent) - elapsed)
+    return None

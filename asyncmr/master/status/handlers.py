@@ -8,7 +8,7 @@ from aiohttp import web
 from asyncmr.master.runtime import Master
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.runs import KnownRun
-from asyncmr.master.status.attempts import attempt_document, attempt_name, attempt_summary, find_task
+from asyncmr.master.status.attempts import attempt_document, attempt_summary, find_task
 from asyncmr.master.status.encoding import json_bytes, utf8
 from asyncmr.master.status.jobs import job_document, job_summary, steps_of
 from asyncmr.master.status.pages import PRIVATE_HEADERS, compile_templates, page
@@ -111,7 +111,7 @@ class Handlers:
         statistics, now = await self._statistics.read(job), self._master.now()
         task = find_task(job, name.rpartition("-")[0])
         siblings = statistics.attempts_at(task) if task else []
-        attempt = next((each for each in siblings if attempt_name(each) == name), None)
+        attempt = next((each for each in siblings if each.name == name), None)
         if attempt is None:
             raise _missing(request, f"job {job.id} has no attempt {name[:50]!r}: name one like map-0-1")
         document = attempt_document(job, attempt, now)

@@ -13,7 +13,10 @@ from asyncmr.master.status import stages
 from asyncmr.master.status.attempts import attempt_summary, is_in_slot, record_document
 from asyncmr.master.status.findings import findings
 from asyncmr.master.status.forecast import current_stage, seconds_left
+from asyncmr.master.status.hot_keys import hottest_keys
+from asyncmr.master.status.occupancy import attempts_in_slots
 from asyncmr.master.status.partitions import partitions_document
+from asyncmr.master.status.profiles import profile_document
 from asyncmr.master.status.rates import Rates
 from asyncmr.master.status.statistics import Statistics
 from asyncmr.master.status.timeline import Timeline
@@ -28,6 +31,7 @@ def job_summary(scheduler: Scheduler, job: ScheduledJob, now: float) -> dict[str
     running, obstacle = job.state == "running", views.obstacle(scheduler, job)
     left = seconds_left(job, now) if running else None
     outlook = "" if left is None else f"about {duration(max(1, left))} left in {current_stage(job).name}"
+    in_slots = attempts_in_slots(scheduler, job)
     return {
         "id": job.id,
         "name": job.spec.name,
@@ -43,7 +47,7 @@ def job_summary(scheduler: Scheduler, job: ScheduledJob, now: float) -> dict[str
         "seconds": _seconds(job, now),
         "phase": current_stage(job).name if running else None,
         "phase_seconds_left": left,
-        "phases": {stage.name: stages.stage_summary(stage) for stage in stages.nearby_stages(job)},
+        "phases": {stage.name: stages.stage_summary(stage, in_slots) for stage in stages.nearby_stages(job)},
         "plan": stages.plan_summary(job),
         "input_bytes": job.input_bytes,
         "output": job.settings.single_file or job.spec.output,
@@ -63,9 +67,10 @@ def job_document(
     skipped = (
         record_document(bad) for outcome in statistics.skipping.values() for bad in outcome.bad_records
     )
-    longest = sorted(job.running.values(), key=lambda each: (each.is_fetching, each.state_since))
+    in_slots = attempts_in_slots(scheduler, job)
+    longest = sorted(job.running.values(), key=lambda each: (each not in in_slots, each.state_since))
     return document | {
-        "phases": {stage.name: stages.stage_document(stage, statistics) for stage in listed},
+        "phases": {stage.name: stages.stage_document(stage, statistics, in_slots) for stage in listed},
         "notable_phases": [stage.name for stage in notable],
         "stage_seconds": dict(stages.activity_seconds(job, statistics)),
         "findings": [asdict(each) for each in findings(scheduler, job, statistics, now)],
@@ -73,15 +78,14 @@ def job_document(
         "rates": {"bin_seconds": rates.bin_seconds, "bytes_per_second": per_second},
         "timeline": timeline.lanes(),
         "partitions": partitions_document(job, statistics, now),
-        "hot_keys": [
-            {"key": key, "records": rows, "phase": job.stages[stage].name, "partition": partition}
-            for (stage, partition, key), rows in statistics.hot_keys()
-        ],
+        "hot_keys": [asdict(each) for each in hottest_keys(job, statistics)],
+        "profile": profile_document(statistics.site_seconds(job.stages)),
         "counters": dict(sorted(counters.items())),
         "settings": msgspec.to_builtins(job.settings),
         "skipped_records": list(islice(skipped, _LISTED)),
         "attempts": {
-            "running": len(job.running),
+            "running": len(in_slots),
+            "waiting": len(job.running) - len(in_slots),
             "ended": len(job.history),
             "counted": statistics.seen,
             "failed": len(statistics.failed),
@@ -93,9 +97,7 @@ def job_document(
     }
 
 
-def data_document(
-    job: ScheduledJob, statistics: Statistics, counters: Counters
-) -> dict[str, dict[str, float]]:
+def data_document(job: ScheduledJob, statistics: Statistics, counters: Counters) -> dict[str, dict[str, Any]]:
     """The shuffle's `records` are counted before combining, and its `reduced_records` after."""
     totals = {stage: statistics.of(stage) for stage in job.counted_stages}
     partly_read = sum(
@@ -104,7 +106,7 @@ def data_document(
         if each.status and each.task.input and each.task.stage.spec.counted
         if each is each.task.running[0] and each.task.winner is None
     )
-    data = {
+    data: dict[str, dict[str, Any]] = {
         "input": {
             "bytes": sum(each.input_bytes for stage, each in totals.items() if stage.inputs)
             + round(partly_read),
@@ -113,7 +115,7 @@ def data_document(
         "shuffle": {
             "bytes": sum(each.shuffle_bytes for each in totals.values()),
             "records": counters.get("map_output_records", 0),
-            "reduced_records": sum(each.input_rows for each in totals.values()),
+            "reduced_records": _combined_records(job, statistics),
         },
         "output": {
             "bytes": sum(each.written_bytes for each in totals.values()),
@@ -123,6 +125,15 @@ def data_document(
     if not any(stage.readers for stage in job.stages):
         del data["shuffle"]
     return data
+
+
+def _combined_records(job: ScheduledJob, statistics: Statistics) -> int | None:
+    """None until every task has run, since the count before combining runs ahead of this one."""
+    if job.unfinished:
+        return None
+    totals = [statistics.of(stage) for stage in job.counted_stages]
+    # Tasks in an older journal do not say what they have sent.
+    return sum(each.sent_rows.total() for each in totals) or sum(each.input_rows for each in totals)
 
 
 def steps_of(scheduler: Scheduler, driver: str) -> list[ScheduledJob]:
@@ -146,7 +157,7 @@ def _with_running_attempts(job: ScheduledJob, statistics: Statistics, now: float
             continue
         start = min(end, max(0.0, attempt.state_since - job.submitted_at))
         for slot in (status.slot, *status.more_slots):
-            timeline.add(attempt, slot, start, end)
+            timeline.add(attempt, slot, start, end, statistics.is_retry(attempt))
         if attempt.task.input and attempt.task.stage.spec.counted:
             rates.add("input", start, end, status.fraction * attempt.task.input.size_bytes)
     return rates, timeline

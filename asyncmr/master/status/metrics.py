@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any, get_args
+from typing import get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -13,6 +13,7 @@ from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.status.encoding import utf8
 from asyncmr.master.status.jobs import data_document, job_summary
+from asyncmr.master.status.occupancy import attempts_in_slots
 from asyncmr.master.status.stages import shown_stages, stage_summary
 from asyncmr.master.status.statistics import Statistics
 from asyncmr.master.status.workers import workers_document
@@ -73,17 +74,20 @@ def exposition(scheduler: Scheduler, jobs: Mapping[ScheduledJob, Statistics], no
             if f"worker_{name}" in _HELP:
                 gauges.set(f"worker_{name}", value, worker=worker["name"], address=worker["address"])
     for job, statistics in jobs.items():
-        _set_job(gauges, job, statistics, job_summary(scheduler, job, now))
+        _set_job(gauges, scheduler, job, statistics, now)
     return generate_latest(gauges)
 
 
-def _set_job(gauges: _Gauges, job: ScheduledJob, statistics: Statistics, summary: dict[str, Any]) -> None:
+def _set_job(
+    gauges: _Gauges, scheduler: Scheduler, job: ScheduledJob, statistics: Statistics, now: float
+) -> None:
+    summary, in_slots = job_summary(scheduler, job, now), attempts_in_slots(scheduler, job)
     # Prometheus keeps the label `job` for its own use.
     labels, counters = {"job_id": job.id, "job_name": job.spec.name[:200]}, views.counters(job)
     gauges.set("job_seconds", summary["seconds"], **labels)
     gauges.set("job_failed_attempts", len(statistics.failed), **labels)
     for stage in shown_stages(job)[:_STAGES_PER_JOB]:
-        phase, tasks = stage.name, stage_summary(stage)
+        phase, tasks = stage.name, stage_summary(stage, in_slots)
         gauges.set("job_progress_ratio", tasks["fraction"], phase=phase, **labels)
         for state in ("idle", "running", "done"):
             gauges.set("job_tasks", tasks[state], phase=phase, state=state, **labels)

@@ -25,6 +25,8 @@ PRIVATE_HEADERS = {
 }
 # Splitting on this puts commands and flags at the odd places.
 _CODE = re.compile(r"(`[^`]+`|(?<!\S)--[a-z][a-z-]+)")
+# What a program prints to colour its text, move the cursor, or make a link or a title in a terminal.
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?")
 
 
 def page(template: str, **values: Any) -> web.Response:
@@ -62,8 +64,10 @@ def _environment() -> Environment:
         "duration": units.duration,
         "counted": units.counted,
         "number": units.number,
+        "roughly": units.roughly,
         "percent": units.percent,
         "clip": _clip,
+        "plain": lambda text: _TERMINAL_CODE.sub("", text),
         "around_code": _CODE.split,
         "utc": lambda at: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at)),
     }

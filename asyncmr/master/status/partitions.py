@@ -1,11 +1,14 @@
 """How the shuffled data is spread over the reducers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
-from typing import Any
+from typing import Any, Literal
 
 from asyncmr.master.scheduler.job import ScheduledJob
-from asyncmr.master.scheduler.stage import Stage
+from asyncmr.master.scheduler.stage import Stage, Task
+from asyncmr.master.status.attempts import is_in_slot
+from asyncmr.master.status.hot_keys import HotKey, hot_keys_of
 from asyncmr.master.status.statistics import Statistics
 
 _BARS = 100
@@ -15,17 +18,17 @@ _NOTABLE_BYTES, _NOTABLE_SECONDS = 2**20, 1.0
 
 @dataclass(frozen=True, slots=True)
 class Skew:
-    """A partition that is far larger than the others of its stage.
+    """A partition that is far larger than the others of its stage, or a key that has most of its records.
 
-    It has this `share` of the stage's "data" or "records", as `of` says. `key` is a key that has most of the
-    partition's records, if there is one.
+    The partition has this `share` of the stage's "data" or "records", as `of` says, and `key` has most of its
+    records, if any does. If `of` is "key", the share is that key's of the stage's records.
     """
 
     stage: Stage
     partition: int
     share: float
-    of: str
-    key: str | None
+    of: Literal["data", "records", "key"]
+    key: HotKey | None
 
 
 def partition_sizes(stage: Stage, statistics: Statistics) -> list[int]:
@@ -39,32 +42,55 @@ def partition_sizes(stage: Stage, statistics: Statistics) -> list[int]:
 
 def find_skew(job: ScheduledJob, statistics: Statistics, now: float) -> Skew | None:
     """In the first stage that has any."""
-    stages = (stage for stage in job.stages if stage.spec.reads_partitions and len(stage.tasks) > 1)
+    stages = (
+        stage for stage in job.stages if stage.spec.reads_partitions and (stage.running or stage.standing)
+    )
     return next(filter(None, (_skew_in(stage, statistics, now) for stage in stages)), None)
 
 
 def _skew_in(stage: Stage, statistics: Statistics, now: float) -> Skew | None:
-    count, sizes, totals = len(stage.tasks), partition_sizes(stage, statistics), statistics.of(stage)
+    hot_keys, count = hot_keys_of(stage, statistics), len(stage.tasks)
+    heavy_share = (2 if count <= 8 else 3) / count
+    sizes = partition_sizes(stage, statistics)
+    for of, number, share in _largest_partitions(stage, sizes, statistics) if count > 1 else ():
+        task = stage.tasks[number]
+        is_large = sizes[number] >= _NOTABLE_BYTES and not (task.result and task.result.reused)
+        if share >= min(0.8, heavy_share) and (is_large or _is_slow(task, now)):
+            rows = task.result.input_rows if task.result else None
+            dominant = (
+                hot
+                for hot in hot_keys
+                if hot.partition == number
+                # Until its reducer ends, the partition's other keys are taken to have an even share.
+                and (2 * hot.records > rows if rows else hot.share > (1 - hot.share) / count)
+            )
+            return Skew(stage, number, share, of, next(dominant, None))
+    for hot in hot_keys[:1]:
+        if hot.share >= min(0.5, heavy_share) and _is_slow(stage.tasks[hot.partition], now):
+            return Skew(stage, hot.partition, hot.share, "key", hot)
+    return None
+
+
+def _largest_partitions(
+    stage: Stage, sizes: list[int], statistics: Statistics
+) -> Iterator[tuple[Literal["data", "records"], int, float]]:
+    """By each measure whose total is known: the largest partition, and its share."""
     # An earlier stage's shuffled bytes all come here only if no other stage reads from it.
     sent_bytes = sum(
         statistics.of(each).shuffle_bytes for each in set(stage.sources) if len(each.readers) == 1
     )
-    measures = [("data", sizes, max(sent_bytes, sum(sizes)))] if sent_bytes or stage.complete else []
+    if sent_bytes or stage.complete:
+        yield "data", sizes.index(max(sizes)), max(sizes) / max(1, sent_bytes, sum(sizes))
     # Repeated keys are stored once, so a partition can be heavy in records and light in bytes.
     if stage.complete:
-        measures.append(("records", totals.partition_rows, totals.input_rows))
-    for of, amounts, total in measures:
-        number = amounts.index(max(amounts))
-        share, task = amounts[number] / (total or 1), stage.tasks[number]
-        outcome = task.winner.outcome if task.winner else None
-        seconds = (
-            outcome.seconds if outcome else max((now - it.state_since for it in task.running), default=0)
-        )
-        is_notable = sizes[number] >= _NOTABLE_BYTES or seconds >= _NOTABLE_SECONDS
-        if is_notable and share >= min(0.8, (2 if count <= 8 else 3) / count):
-            hot = (key for key, rows in outcome.hot_keys if 2 * rows > outcome.input_rows) if outcome else ()
-            return Skew(stage, number, share, of, next(iter(hot), None))
-    return None
+        rows = statistics.of(stage).partition_rows
+        yield "records", rows.index(max(rows)), max(rows) / max(1, sum(rows))
+
+
+def _is_slow(task: Task, now: float) -> bool:
+    if task.result:
+        return task.result.seconds >= _NOTABLE_SECONDS and not task.result.reused
+    return any(is_in_slot(each) and now - each.state_since >= _NOTABLE_SECONDS for each in task.running)
 
 
 def partitions_document(job: ScheduledJob, statistics: Statistics, now: float) -> dict[str, Any]:

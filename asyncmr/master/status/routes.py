@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from asyncmr.master.runtime import Master
+from asyncmr.master.status.relative_links import relative_links
 from asyncmr.master.status.sign_in import SIGN_IN_PATH, SignIn
 from asyncmr.wire.http.access import Access
 
@@ -46,6 +47,7 @@ class Dashboard:
                 web.get(root + "/jobs/{job}/attempts/{attempt}", self._handler("attempt")),
             ]
         app.add_routes(routes)
+        app.middlewares.insert(0, relative_links)
 
     async def follow_large_jobs(self) -> None:
         """Keep large jobs' statistics up to date until cancelled, or their first page would be slow."""

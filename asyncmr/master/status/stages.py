@@ -6,15 +6,17 @@ which are only numbered. So a page lists a few of them, each with its operators,
 
 import heapq
 from collections import Counter
+from collections.abc import Set
 from typing import Any
 
 import msgspec
 
 from asyncmr.master.scheduler import views
 from asyncmr.master.scheduler.job import ScheduledJob
-from asyncmr.master.scheduler.stage import Stage
-from asyncmr.master.status.attempts import attempt_name, colour
+from asyncmr.master.scheduler.stage import Attempt, Stage
+from asyncmr.master.status.attempts import colour
 from asyncmr.master.status.forecast import current_stage
+from asyncmr.master.status.profiles import profile_document
 from asyncmr.master.status.statistics import Statistics
 
 _NEARBY, _SLOWEST = 12, 8
@@ -66,19 +68,28 @@ def plan_summary(job: ScheduledJob) -> dict[str, Any] | None:
     return {"stages": len(stages), "stages_done": done, "fraction": (done + partly) / len(stages)}
 
 
-def stage_summary(stage: Stage) -> dict[str, Any]:
+def stage_summary(stage: Stage, in_slots: Set[Attempt]) -> dict[str, Any]:
+    """A task is `running` only if an attempt of it is among those `in_slots`. Until then it is `idle`."""
+    running = len({each.task for each in stage.running.values() if each in in_slots and not each.task.done})
     status = msgspec.structs.asdict(views.stage_status(stage))
     del status["name"]
-    spec = stage.spec
-    return status | {"idle": stage.idle, "cpus": spec.cpus, "gpus": spec.gpus, "colour": colour(stage)}
+    spec, idle = stage.spec, len(stage.tasks) - stage.done - running
+    return status | {
+        "running": running,
+        "idle": idle,
+        "cpus": spec.cpus,
+        "gpus": spec.gpus,
+        "colour": colour(stage),
+    }
 
 
-def stage_document(stage: Stage, statistics: Statistics) -> dict[str, Any]:
+def stage_document(stage: Stage, statistics: Statistics, in_slots: Set[Attempt]) -> dict[str, Any]:
     totals = statistics.of(stage)
-    return stage_summary(stage) | {
+    return stage_summary(stage, in_slots) | {
         "quartile_seconds": totals.quartiles(),
-        "slowest": attempt_name(totals.slowest) if totals.slowest else None,
+        "slowest": totals.slowest.name if totals.slowest else None,
         "stage_seconds": dict(totals.activity_seconds),
+        "profile": profile_document(statistics.site_seconds([stage])),
     }
 
 

@@ -1,7 +1,8 @@
 """Totals over a job's ended attempts. Its history only grows, so each attempt is added just once."""
 
-import heapq
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import chain
 
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.stage import Attempt, Stage, Task
@@ -9,13 +10,23 @@ from asyncmr.master.status.attempts import has_failed
 from asyncmr.master.status.rates import Rates
 from asyncmr.master.status.timeline import Timeline
 from asyncmr.wire.attempts import Outcome
+from asyncmr.wire.profiles import Site, largest_sites
 
-_HOT_KEYS = 10
+# A table that has grown to twice this is cut back to its largest entries.
+_KEPT_KEYS, _KEPT_SITES = 20, 100
 _UNSORTED_TIMES = 20_000
 
 
 class StageStatistics:
-    """The totals of one stage. Each task counts once, by its latest successful attempt, kept in `counted`."""
+    """The totals of one stage. Each task counts once, by its latest successful attempt, kept in `counted`.
+
+    A task that was reused counts for the amounts of data alone.
+
+    key_rows       the rows of its hottest keys, by partition and key
+    sent_rows      the rows that it has sent to each shuffle, which goes by its first partition
+    sent_key_rows  an estimate of the rows of common keys, by shuffle, partition and key
+    site_seconds   the profile of its attempts
+    """
 
     def __init__(self, stage: Stage) -> None:
         tasks = len(stage.tasks)
@@ -28,30 +39,52 @@ class StageStatistics:
         self._sorted_seconds: list[float] = []
         self._new_seconds: list[float] = []
         self.slowest: Attempt | None = None
-        self._slowest_seconds = -1.0
+        self.slowest_seconds = -1.0
+        self.first_start, self.last_end = float("inf"), 0.0
+        self.key_rows: Counter[tuple[int, str]] = Counter()
+        self.sent_rows: Counter[int] = Counter()
+        self.sent_key_rows: Counter[tuple[int, int, str]] = Counter()
+        self.site_seconds: dict[Site, float] = {}
 
     def count(self, attempt: Attempt, outcome: Outcome) -> Attempt | None:
         """Returns the attempt that this one replaces."""
         replaced, self.counted[attempt.task.number] = self.counted[attempt.task.number], attempt
         if replaced and replaced.outcome:
-            self.reruns += 1
+            self.reruns += not outcome.reused
             self._add(replaced.outcome, -1)
         self._add(outcome, 1)
         if self.partition_bytes:
             self.partition_bytes[attempt.task.number] = outcome.input_bytes
             self.partition_rows[attempt.task.number] = outcome.input_rows
-        self._new_seconds.append(outcome.seconds)
-        if len(self._new_seconds) >= _UNSORTED_TIMES:
-            self._sort_times()
-        if outcome.seconds > self._slowest_seconds:
-            self.slowest, self._slowest_seconds = attempt, outcome.seconds
+        for key, rows in outcome.hot_keys:
+            self.key_rows[attempt.task.number, key] = rows
+        _trim(self.key_rows)
+        if not outcome.reused:
+            self._time(attempt, outcome.seconds)
         return replaced
+
+    def add_time_spent(self, outcome: Outcome) -> None:
+        """Of any attempt, whether it has succeeded or not."""
+        for activity, seconds in outcome.activity_seconds.items():
+            self.activity_seconds[activity] += seconds
+        for site, seconds in outcome.profile:
+            self.site_seconds[site] = self.site_seconds.get(site, 0.0) + seconds * outcome.profile_weight
+        if len(self.site_seconds) >= 2 * _KEPT_SITES:
+            self.site_seconds = dict(largest_sites(self.site_seconds, _KEPT_SITES))
 
     def quartiles(self) -> list[float]:
         """The least time of a successful attempt, the three quartiles and the most; empty before any."""
         self._sort_times()
         times = self._sorted_seconds
         return [times[round((len(times) - 1) * quarter / 4)] for quarter in range(5)] if times else []
+
+    def _time(self, attempt: Attempt, seconds: float) -> None:
+        self._new_seconds.append(seconds)
+        if len(self._new_seconds) >= _UNSORTED_TIMES:
+            self._sort_times()
+        if seconds > self.slowest_seconds:
+            self.slowest, self.slowest_seconds = attempt, seconds
+        self.first_start, self.last_end = min(self.first_start, attempt.ended_at - seconds), attempt.ended_at
 
     def _sort_times(self) -> None:
         if self._new_seconds:
@@ -64,7 +97,18 @@ class StageStatistics:
         self.shuffle_bytes += sign * outcome.shuffle_bytes
         self.written_bytes += sign * outcome.written_bytes
         self.input_rows += sign * outcome.input_rows
-        self.tasks_on_disk += sign * (outcome.sorted_runs > 0)
+        self.tasks_on_disk += sign * (outcome.sorted_runs > 0 and not outcome.reused)
+        for sent in outcome.sent:
+            self.sent_rows[sent.first_partition] += sign * sent.rows
+            for partition, key, rows in sent.common_keys:
+                self.sent_key_rows[sent.first_partition, partition, key] += sign * rows
+            _trim(self.sent_key_rows)
+
+
+def _trim[K](rows: Counter[K]) -> None:
+    if len(rows) >= 2 * _KEPT_KEYS:
+        for key, _ in rows.most_common()[_KEPT_KEYS:]:
+            del rows[key]
 
 
 class Statistics:
@@ -79,7 +123,9 @@ class Statistics:
         self.failed: list[Attempt] = []
         self.printed: list[Attempt] = []
         self.skipping: dict[Task, Outcome] = {}
-        self._hot_keys: dict[tuple[int, int, str], int] = {}
+        # The names, by id, of the workers on which an attempt was lost, or whose result was made again.
+        self.workers_of_lost: dict[str, str] = {}
+        self.workers_of_rerun: dict[str, str] = {}
         self._uncounted: dict[Task, list[Attempt]] = defaultdict(list)
 
     def of(self, stage: Stage) -> StageStatistics:
@@ -98,43 +144,56 @@ class Statistics:
         found = {*self._uncounted.get(task, ()), counted, task.winner, *task.running}
         return sorted(filter(None, found), key=lambda attempt: attempt.number)
 
-    def hot_keys(self) -> list[tuple[tuple[int, int, str], int]]:
-        """The keys with the most values, each as (stage, partition, key) with its number of values."""
-        return heapq.nlargest(_HOT_KEYS, self._hot_keys.items(), key=lambda item: item[1])
+    def is_retry(self, attempt: Attempt) -> bool:
+        """Not so if the earlier attempts were only withdrawn, as when a task moves to a free slot."""
+        earlier = self.attempts_at(attempt.task) if attempt.number > 1 else ()
+        return any(
+            each.number < attempt.number and each.outcome and each.outcome.verdict != "withdrawn"
+            for each in earlier
+        )
+
+    def site_seconds(self, stages: Iterable[Stage]) -> dict[Site, float]:
+        """The profile of these stages' ended attempts, and of those that run now."""
+        seconds: dict[Site, float] = defaultdict(float)
+        for stage in stages:
+            running = (each.status.profile for each in stage.running.values() if each.status)
+            for site, took in chain(self.of(stage).site_seconds.items(), *running):
+                seconds[site] += took
+        return seconds
 
     def _add(self, job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> None:
-        task, totals = attempt.task, self.of(attempt.task.stage)
+        task = attempt.task
+        if not outcome.reused:
+            self._add_work(job, attempt, outcome)
+        if outcome.verdict != "done":
+            self._uncounted[task].append(attempt)
+            if has_failed(attempt):
+                self.failed.append(attempt)
+            if outcome.verdict == "lost":
+                self.workers_of_lost[attempt.worker] = attempt.start.worker_name
+            return
+        if replaced := self.of(task.stage).count(attempt, outcome):
+            self._uncounted[task].append(replaced)
+            self.workers_of_rerun[replaced.worker] = replaced.start.worker_name
+            self.skipping.pop(task, None)
+        if outcome.bad_records:
+            self.skipping[task] = outcome
+
+    def _add_work(self, job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> None:
+        task = attempt.task
         # A master that restarts under a clock that was set back has times before the job's own.
         end = max(0.0, attempt.ended_at - job.submitted_at)
         start = end - outcome.seconds if 0 <= outcome.seconds < end else 0.0
         self.verdicts[outcome.verdict] += 1
         self.backups += attempt.start.backup
-        for activity, seconds in outcome.activity_seconds.items():
-            totals.activity_seconds[activity] += seconds
+        self.backups_won += attempt.start.backup and outcome.verdict == "done"
+        self.of(task.stage).add_time_spent(outcome)
         if outcome.seconds or outcome.verdict != "withdrawn":
             for slot in (outcome.slot, *outcome.more_slots):
-                self.timeline.add(attempt, slot, start, end)
+                self.timeline.add(attempt, slot, start, end, self.is_retry(attempt))
         if outcome.stdout or outcome.stderr or has_failed(attempt):
             self.printed.append(attempt)
-        if outcome.verdict != "done":
-            self._uncounted[task].append(attempt)
-            if has_failed(attempt):
-                self.failed.append(attempt)
-            return
-        self.backups_won += attempt.start.backup
-        if replaced := totals.count(attempt, outcome):
-            self._uncounted[task].append(replaced)
-            self.skipping.pop(task, None)
-        if outcome.bad_records:
-            self.skipping[task] = outcome
-        if task.stage.spec.counted:
+        if outcome.verdict == "done" and task.stage.spec.counted:
             self.rates.add("input", start, end, outcome.input_bytes if task.input else 0)
             self.rates.add("shuffle", start, end, outcome.shuffle_bytes)
             self.rates.add("output", start, end, outcome.written_bytes)
-            self._add_hot_keys(task, outcome)
-
-    def _add_hot_keys(self, task: Task, outcome: Outcome) -> None:
-        for key, rows in outcome.hot_keys:
-            self._hot_keys[task.stage.number, task.number, key] = rows
-        if len(self._hot_keys) > 20 * _HOT_KEYS:
-            self._hot_keys = dict(self.hot_keys())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from asyncmr.master.scheduler.stage import Attempt
-from asyncmr.master.status.attempts import attempt_name, colour, has_failed
+from asyncmr.master.status.attempts import colour, has_failed
 
 MAX_LANES = 64
 # Merging can always get below this: it leaves each lane one bar of each colour, and there are ten at most.
@@ -44,13 +44,13 @@ class Timeline:
         other._bars = {key: replace(bar) for key, bar in self._bars.items()}
         return other
 
-    def add(self, attempt: Attempt, slot: int, start: float, end: float) -> None:
+    def add(self, attempt: Attempt, slot: int, start: float, end: float, is_retry: bool) -> None:
         lane = attempt.start.worker_name, attempt.start.worker, slot
         if lane not in self._lanes:
             if len(self._lanes) >= MAX_LANES:
                 return
             self._lanes.add(lane)
-        kind = _kind(attempt)
+        kind = _kind(attempt, is_retry)
         key = (
             lane,
             int(start / self._cell_seconds),
@@ -75,7 +75,7 @@ class Timeline:
                     "colour": ink,
                     "kind": kind,
                     "attempts": bar.count,
-                    "attempt": attempt_name(bar.attempt),
+                    "attempt": bar.attempt.name,
                     "running": bar.attempt.outcome is None,
                 }
             )
@@ -89,11 +89,11 @@ class Timeline:
                 known.seconds += bar.seconds
 
 
-def _kind(attempt: Attempt) -> str:
+def _kind(attempt: Attempt, is_retry: bool) -> str:
     if has_failed(attempt):
         return "failed"
     if attempt.start.backup:
         return "backup"
     if attempt.outcome and attempt.outcome.verdict == "withdrawn":
         return "withdrawn"
-    return "retry" if attempt.number > 1 else "first"
+    return "retry" if is_retry else "first"

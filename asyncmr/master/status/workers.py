@@ -4,10 +4,7 @@ from typing import Any
 
 from asyncmr.master.scheduler.core import Scheduler
 from asyncmr.master.scheduler.members import KnownWorker, LostWorker
-from asyncmr.master.status.attempts import attempt_name
 from asyncmr.master.status.forecast import waiting_tasks
-
-_LISTED_ATTEMPTS = 16
 
 
 def workers_document(scheduler: Scheduler, now: float) -> dict[str, Any]:
@@ -50,8 +47,6 @@ def _lost(worker: LostWorker) -> dict[str, Any]:
         "left": worker.left,
         "why": worker.why,
         "map_outputs": worker.map_outputs,
-        "attempt_count": len(worker.attempts),
-        "attempts": [
-            {"job": each.job, "name": attempt_name(each)} for each in worker.attempts[:_LISTED_ATTEMPTS]
-        ],
+        "attempt_count": worker.attempt_count,
+        "attempts": [{"job": job, "name": name} for job, name in worker.attempts],
     }

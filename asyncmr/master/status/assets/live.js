@@ -8,11 +8,25 @@ const connection = document.getElementById("connection");
 
 const identity = (node) => `${node.nodeName} ${node.id || node.dataset?.part || ""}`;
 
+// Whether a change was put off, since it would have taken the selection away.
+let isBehind = false;
+
+function isHeld(node) {
+  const selection = getSelection();
+  const log = selection.isCollapsed ? null : selection.anchorNode.parentElement?.closest("pre");
+  const held = Boolean(log) && (node.contains(log) || log.contains(node));
+  isBehind ||= held;
+  return held;
+}
+
+function patchText(old, text) {
+  if (old.data === text) return;
+  if (text.startsWith(old.data)) old.appendData(text.slice(old.length));
+  else if (!isHeld(old)) old.data = text;
+}
+
 function patch(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-    return;
-  }
+  if (old.nodeType !== Node.ELEMENT_NODE) return patchText(old, fresh.data);
   for (const name of old.getAttributeNames()) {
     if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -39,8 +53,19 @@ function patch(old, fresh) {
 
 function removed(node) {
   const next = node.nextSibling;
-  node.remove();
+  if (!isHeld(node)) node.remove();
   return next;
+}
+
+// A link that has the focus keeps it when its row moves, even to another table.
+function patchKeepingFocus(fresh) {
+  const href = document.activeElement?.getAttribute("href");
+  isBehind = false;
+  patch(main, fresh);
+  if (href && document.activeElement.getAttribute("href") !== href) {
+    document.activeElement.blur();
+    main.querySelector(`a[href="${CSS.escape(href)}"]`)?.focus({ preventScroll: true });
+  }
 }
 
 function show(state, text) {
@@ -59,16 +84,24 @@ async function refresh() {
       const text = await response.text();
       pause = Math.min(MOST_PAUSE_MS, Math.max(pause, PAUSE_FACTOR * (performance.now() - began)));
       const fresh = new DOMParser().parseFromString(text, "text/html");
-      patch(main, fresh.querySelector("main"));
+      patchKeepingFocus(fresh.querySelector("main"));
       document.title = fresh.title;
       show("live", "Live");
     } catch {
       show("bad", "The master does not answer");
     }
   }
-  if (main.hasAttribute("data-live")) setTimeout(refresh, pause);
+  if (main.hasAttribute("data-live") || isBehind) setTimeout(refresh, pause);
   else show("", "");
 }
+
+addEventListener("keydown", (event) => {
+  const menu = main.querySelector(".actions details[open]");
+  if (event.key === "Escape" && menu) {
+    menu.open = false;
+    menu.querySelector("summary").focus();
+  }
+});
 
 if (main.hasAttribute("data-live")) {
   show("live", "Live");
