@@ -4,6 +4,7 @@ import ctypes
 import faulthandler
 import io
 import os
+import signal
 import socket
 import sys
 import threading
@@ -48,6 +49,8 @@ class _AttemptRunner:
     def serve(self) -> None:
         threading.Thread(target=self._report_progress, daemon=True).start()
         threading.Thread(target=self._profiler.run, daemon=True).start()
+        # Those threads take the signal, so that it interrupts no system call of a task's.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [DUMP_STACK])
         decoder = StreamDecoder[RunAttempt | Forget](RunAttempt | Forget)
         while data := self._control.recv(2**16):
             for message in decoder.feed(data):
@@ -136,7 +139,7 @@ def serve(control: socket.socket, crash_note: CrashNote, stack_pipe: int) -> Non
         stream.reconfigure(line_buffering=True)  # So that a crash loses little.
     sys.dont_write_bytecode = True
     faulthandler.enable(all_threads=False)
-    faulthandler.register(DUMP_STACK, stack_pipe, all_threads=False)
+    faulthandler.register(DUMP_STACK, stack_pipe, all_threads=True)
     pa.set_cpu_count(1)
     allow_process_pools()
     if "numpy.random" in sys.modules:

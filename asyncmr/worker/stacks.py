@@ -76,7 +76,8 @@ def _awaiting_frames(awaitable: object) -> Iterator[FrameType | None]:
 
 
 def dumped_stack(dump: str) -> list[StackFrame]:
-    """The stack in what `faulthandler` has written."""
+    """The main thread's stack in what `faulthandler` has written. It comes last."""
+    dump = dump.rpartition("(most recent call first):")[2]
     return [StackFrame(file, int(line), function) for file, line, function in _DUMPED_FRAME.findall(dump)]
 
 

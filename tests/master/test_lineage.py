@@ -162,6 +162,7 @@ def test_a_job_ends_although_a_worker_that_it_lost_has_come_back_after_a_restart
     cluster.join("x")
     cluster.lose("w")
     cluster.restart()
+    cluster.scheduler.lost_workers.clear()  # As it is forgotten after many later losses.
     cluster.join("w")
     cluster.event("cancel", "job", "on request")
     assert cluster.job.state == "aborting"
