@@ -25,7 +25,7 @@ SECTIONS = (
         "filters",
         "storage",
     ),
-    *("streaming", "failures", "dashboard", "scale", "slow_link"),
+    *("streaming", "failures", "dashboard", "scale", "slow_link", "remote"),
 )
 
 

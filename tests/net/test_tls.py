@@ -15,6 +15,7 @@ from asyncmr.wire.http.access import Access
 from asyncmr.wire.http.calling import MasterLink, open_session
 from asyncmr.wire.http.identity import Identity
 from asyncmr.wire.http.serving import application, listening
+from tests.faults.proxy import Proxy
 from tests.fleet import command
 from tests.worker.gated import GatedJob
 
@@ -57,6 +58,20 @@ def test_a_job_runs_with_tls_to_the_master_and_in_the_shuffle(fleet, tmp_path, p
     assert client.process.wait(120) == 0, client.log
     job.check_output()
     assert len(job.starts()) == job.maps
+
+
+@pytest.mark.long
+def test_a_tls_proxy_may_stand_before_a_master_that_has_no_certificate(fleet, tmp_path, pem):
+    job = GatedJob(tmp_path / "job")
+    job.open_gate()
+    fleet.env["ASYNCMR_TLS_CA"] = pem["ca"]
+    fleet.start_master()
+    with Proxy(lambda path: None, tls=Access("token", pem["master"]).server_tls()) as proxy:
+        proxy.target, fleet.url = fleet.url, proxy.url
+        fleet.start_worker()
+        done = fleet.cli("run", *job.arguments)
+    assert done.returncode == 0, done.stderr
+    job.check_output()
 
 
 @pytest.mark.parametrize(
