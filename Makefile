@@ -4,7 +4,7 @@ NEWEST_PYTHON ?= python3.15
 NEWEST_TESTS := tests/client/test_new_python.py tests/client/test_shipping.py tests/client/test_same_world.py \
 	tests/shuffle/test_keys.py tests/task/test_promises.py
 
-.PHONY: demo test test-long test-newest test-browsers lint bench simulate chaos clean
+.PHONY: demo test test-long test-clusters test-newest test-browsers lint bench simulate chaos clean
 
 demo: .venv/installed
 	$(BIN)/asyncmr run workloads/wordcount.py README.md docs/*.md -o build/demo --overwrite
@@ -29,6 +29,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Real sshd, Slurm and Kubernetes in private namespaces. ONLY=ssh runs one of them.
+test-clusters: .venv/installed-dev
+	$(BIN)/pytest -q tests/clusters $(if $(ONLY),-k '$(ONLY)')
 
 # ONLY="wordcount sort" runs those sections or workloads alone.
 bench: build/bench-venv/installed

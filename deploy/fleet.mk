@@ -1,4 +1,4 @@
-# A fleet on Docker Compose: see docs/operations.md. The script reads make's variables from its
+# A fleet on Docker Compose: see docs/deploying.md. The script reads make's variables from its
 # environment, so no value is pasted into a command.
 .PHONY: fleet fleet-run fleet-down test-fleet
 

@@ -33,6 +33,8 @@ _COMMANDS = {
     "logs": "show what a job's attempts printed",
     "cancel": "cancel a run or a job",
     "wait": "wait until a run has ended, and exit with its code",
+    "up": "start a cluster that stays, with ssh, Slurm or Kubernetes",
+    "down": "remove that cluster",
 }
 
 _HELP = """\
@@ -43,8 +45,8 @@ MapReduce in plain Python, on this machine or on a cluster.
 commands:
 {commands}
 
-`asyncmr COMMAND --help` says more. A cluster is `python -m asyncmr.master` and any number of
-`python -m asyncmr.worker`. Exit codes: 0 done, 1 the job failed, 2 wrong use."""
+`asyncmr COMMAND --help` says more. A cluster comes from --on, or is `python -m asyncmr.master` and any
+number of `python -m asyncmr.worker`. Exit codes: 0 done, 1 the job failed, 2 wrong use."""
 
 
 def main(argv: list[str] | None = None) -> int:

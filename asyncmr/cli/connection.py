@@ -9,6 +9,7 @@ from asyncmr.cli.flags import add_master_flags
 from asyncmr.client.remote import Remote, files_for
 from asyncmr.client.step import Step
 from asyncmr.errors import Reason, UsageError
+from asyncmr.launch import standing
 from asyncmr.plan.options import Options
 from asyncmr.wire.http.access import Access, require_token
 from asyncmr.wire.http.calling import DEFAULT_PORT, Gone
@@ -18,10 +19,13 @@ _DEFAULT_MASTER = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 
 def add_connection_flags(parser: argparse.ArgumentParser) -> None:
-    add_master_flags(parser, f"by default {_DEFAULT_MASTER}")
+    add_master_flags(parser, f"by default that of `asyncmr up`, or {_DEFAULT_MASTER}")
 
 
 def remote_engine(flags: argparse.Namespace) -> Remote:
+    if not flags.master and (record := standing.find()):
+        standing.require_keeper(record).close()
+        return Remote(record.url, Access(record.token))
     url, access = flags.master or _DEFAULT_MASTER, Access(require_token(), tls_ca=flags.tls_ca)
     return Remote(url, access, files=files_for(url, getattr(flags, "serve_files", False)))
 

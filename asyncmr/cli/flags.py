@@ -40,6 +40,21 @@ def add_master_flags(parser: _Section, default_help: str) -> None:
     )
 
 
+def add_launch_flags(parser: _Section, required: bool = False) -> None:
+    where = "start workers on ssh://HOST,HOST, slurm or kubernetes"
+    parser.add_argument("--on", metavar="WHERE", required=required, help=where)
+    parser.add_argument(
+        "--workers", metavar="N", type=int, help="with --on: how many (default 1, or every host)"
+    )
+    parser.add_argument("--image", help="with --on kubernetes: the image, which has this version of asyncmr")
+    parser.add_argument(
+        "--on-option",
+        metavar="NAME=VALUE",
+        action="append",
+        help="a setting for ssh, sbatch or the pods, such as partition=short; may be repeated",
+    )
+
+
 def add_json_flag(parser: _Section) -> None:
     parser.add_argument("--json", action="store_true", help="print how the run ended as one JSON object")
 
@@ -86,6 +101,7 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
 
     where = parser.add_argument_group("where to run")
     add_master_flags(where, "without one, the job runs on this machine")
+    add_launch_flags(where)
     where.add_argument(
         "--serve-files",
         action="store_true",
@@ -95,13 +111,13 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
         "--detach", action="store_true", help="hand the job to the master, print its id and return"
     )
     where.add_argument(
-        "--slots", metavar="N", type=int, help="tasks at once on this machine (default: one a core)"
+        "--slots", metavar="N", type=int, help="tasks at once on this machine, or on each worker of --on"
     )
     where.add_argument(
         "--gpus",
         metavar="N",
         type=int,
-        help="GPUs on this machine for tasks with gpus= (default: those found)",
+        help="GPUs for tasks with gpus=, on this machine or on each worker of --on",
     )
     where.add_argument(
         "--sequential", action="store_true", help="one process and no servers, for pdb and profilers"

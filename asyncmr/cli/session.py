@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from asyncmr.api.cluster import MAX_SLOTS, Cluster, CommandContext
 from asyncmr.cli.answer import Answer
 from asyncmr.cli.flags import given_options
+from asyncmr.cli.place import Place, place_of
 from asyncmr.cli.report import check_report_path, save_report
 from asyncmr.client.cancelling import forget_cancellation
 from asyncmr.client.progress import ProgressDisplay
@@ -60,7 +61,8 @@ def run_driver(
     flags: argparse.Namespace, driver: Driver, template: TemplateProcess | None, answer: Answer
 ) -> int:
     started, output = time.monotonic(), output_path(flags.output)
-    _check_flags(flags, driver)
+    place = place_of(flags)
+    _check_flags(flags, driver, place)
     options = Options(**given_options(flags))
     options = replace(options, temp_dir=absolute(options.temp_dir or _parent_folder(output)))
     progress = ProgressDisplay(bars=not flags.sequential)
@@ -71,10 +73,12 @@ def run_driver(
     with ExitStack() as cleanup:
         cleanup.callback(progress.close)
         remote = None
-        if flags.sequential:
+        if place == "sequential":
             cluster = _sequential_cluster(flags, options, context)
-        elif flags.master:
-            cluster, remote = _remote_cluster(flags, options, context)
+        elif place != "embedded":
+            if place == "launched":  # Before a cluster is started for nothing.
+                _check_output(output, options, driver)
+            cluster, remote = _remote_cluster(flags, options, context, place)
         else:
             cluster, remote = _embedded_cluster(flags, options, context, driver, template, cleanup)
         if not (driver.single_job or flags.resume):
@@ -158,7 +162,7 @@ async def _dashboard_and_report(
     remote: Remote | None, flags: argparse.Namespace, progress: ProgressDisplay
 ) -> AsyncIterator[None]:
     """Print the address of an embedded cluster's dashboard, and save `--report` when the run ends."""
-    if remote and not flags.master:
+    if remote and (flags.on or not flags.master):
         from asyncmr.master.status.sign_in import link
 
         say(f"Dashboard: {link(remote.url, remote.access.token)}")
@@ -170,12 +174,15 @@ async def _dashboard_and_report(
             await save_report(remote, flags.report)
 
 
-def _check_flags(flags: argparse.Namespace, driver: Driver) -> None:
+def _check_flags(flags: argparse.Namespace, driver: Driver, place: Place) -> None:
     if flags.slots is not None:
         check_whole("slots", flags.slots, 1, MAX_SLOTS)
-    is_remote = bool(flags.master) and not flags.sequential
+    is_remote = place in ("master", "standing")
     for wrong, message in (
-        (flags.detach and not is_remote, "--detach needs --master, which goes on running the job"),
+        (
+            flags.detach and not is_remote,
+            "--detach needs --master or `asyncmr up`, which goes on running the job",
+        ),
         (
             flags.detach and not driver.single_job,
             "--detach cannot run main(), which needs this process: use nohup",
@@ -254,11 +261,16 @@ def _sequential_cluster(flags: argparse.Namespace, options: Options, context: Co
 
 
 def _remote_cluster(
-    flags: argparse.Namespace, options: Options, context: CommandContext
+    flags: argparse.Namespace, options: Options, context: CommandContext, place: Place
 ) -> tuple[Cluster, Remote]:
     from asyncmr.cli.connection import DetachingCluster, remote_engine
 
-    engine = remote_engine(flags)
+    if place == "master":
+        engine = remote_engine(flags)
+    else:
+        from asyncmr.cli.launching import launched_engine
+
+        engine = launched_engine(flags, output_path(flags.output), os.fspath(options.temp_dir or ""))
     if flags.detach:
         return DetachingCluster(engine, options, context, output_path(flags.output)), engine
     return Cluster(engine, options, context), engine

@@ -34,7 +34,7 @@ def prepare_run(argv: list[str]) -> Iterator[TemplateProcess | None]:
     gc.set_threshold(_GC_THRESHOLD)
     atexit.register(gc.freeze)
     names = {word.partition("=")[0] for word in argv}
-    if names & {"--sequential", "--master", "--help", "-h"} or os.environ.get("ASYNCMR_MASTER"):
+    if names & {"--sequential", "--master", "--on", "--help", "-h"} or os.environ.get("ASYNCMR_MASTER"):
         yield None
         return
     template = TemplateProcess()

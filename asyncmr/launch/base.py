@@ -6,6 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from asyncmr.errors import AsyncmrError
+from asyncmr.wire.http.access import Access
 
 
 class LaunchError(AsyncmrError):
@@ -38,13 +39,13 @@ class Launcher(ABC):
     log, or a file that others can read.
     """
 
+    wanted: Wanted
+    """The constructor may fill in defaults that must not change afterwards."""
     workers: int
     """How many workers are expected. Tasks are cut for that many, so it drops when one is given up."""
-    can_serve_files = True
-    """Whether its workers have a way to the client's machine."""
 
     def __init__(self, wanted: Wanted, token: str, say: Callable[[str], None]) -> None:
-        self.wanted, self.token, self.say = wanted, token, say
+        self.wanted, self.access, self.say = wanted, Access(token), say
 
     @abstractmethod
     async def run(self, on_master: Callable[[str], None]) -> None:
@@ -61,12 +62,15 @@ class Launcher(ABC):
         It may be called twice, before `run` got far, or by another process if the keeper has died.
         """
 
+    def check_files(self, paths: list[str], served: bool) -> None:  # noqa: B027
+        """Raise a `UsageError` if workers can have no way to these files of this machine."""
+
     async def sees(self, paths: list[str]) -> bool:
         """Whether the workers have these files of this machine at the same paths."""
         return True
 
-    def expose(self, port: int) -> None:  # noqa: B027
-        """Let the workers reach the file server on this loopback port, until `conceal`."""
+    def expose(self, address: str) -> None:  # noqa: B027
+        """Let the workers reach the file server at this address on loopback, until `conceal`."""
 
-    def conceal(self, port: int) -> None:  # noqa: B027
+    def conceal(self, address: str) -> None:  # noqa: B027
         pass

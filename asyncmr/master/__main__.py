@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 
 from asyncmr.master.server import MasterConfig, serve_master
 from asyncmr.master.status.sign_in import link
@@ -29,6 +30,7 @@ def main() -> int:
         "--state-dir", "DIR", "where the journal is kept (default ~/.local/state/asyncmr/master-PORT)"
     )
     parser.flag("--worker-timeout", "SECONDS", "give a silent worker up after this", 15, type=positive(float))
+    parser.flag("--dashboard-url", "URL", "where browsers reach this master, for the link that it logs")
     flags = parser.parse()
 
     async def serve() -> None:
@@ -36,7 +38,8 @@ def main() -> int:
         access = access_from(flags, find_or_make_token())
         state_dir = absolute(flags.state_dir or state_home() / f"master-{flags.port}")
         config = MasterConfig(access, state_dir, flags.host, flags.port, flags.worker_timeout)
-        serving = asyncio.ensure_future(serve_master(config, lambda url: _announce(url, access.token)))
+        announce = partial(_announce, access.token, flags.dashboard_url)
+        serving = asyncio.ensure_future(serve_master(config, announce))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
         with suppress(asyncio.CancelledError):
@@ -45,12 +48,12 @@ def main() -> int:
     return run_daemon(serve)
 
 
-def _announce(url: str, token: str) -> None:
+def _announce(token: str, dashboard_url: str | None, url: str) -> None:
     log = logging.getLogger("asyncmr.master")
     log.info("master listening on %s", url)
     # "Every address" is not one that a browser can go to.
     reachable = re.sub(r"//(0\.0\.0\.0|\[::\]):", f"//{socket.gethostname()}:", url)
-    log.info("dashboard at %s", link(reachable, token))
+    log.info("dashboard at %s", link((dashboard_url or reachable).rstrip("/"), token))
 
 
 if __name__ == "__main__":

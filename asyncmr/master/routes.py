@@ -35,7 +35,8 @@ _LOCATION_REPLIES_PER_SECOND = 200
 
 
 class Routes:
-    def __init__(self, master: Master, session: aiohttp.ClientSession) -> None:
+    def __init__(self, master: Master, session: aiohttp.ClientSession, calls_back: bool = True) -> None:
+        self._calls_back = calls_back
         self._master, self._scheduler, self._session = master, master.scheduler, session
 
     def add_to(self, app: web.Application) -> None:
@@ -70,7 +71,8 @@ class Routes:
                 f"the worker {join.name} runs Python {join.python} and the master {PYTHON_VERSION}: "
                 "use one version on every machine"
             )
-        await self._probe(join)
+        if self._calls_back:
+            await self._probe(join)
         self._master.decide(self._scheduler.join, join)
         return reply(Welcome(self._scheduler.heartbeat_seconds, self._scheduler.worker_timeout_seconds))
 

@@ -19,6 +19,8 @@ class MasterConfig(Struct, frozen=True):
     host: str = "127.0.0.1"
     port: int = 0
     worker_timeout_seconds: float = 15.0
+    calls_workers_back: bool = True
+    """False for a master that has no route to its workers, which reach it through tunnels."""
 
 
 async def serve_master(config: MasterConfig, on_ready: Callable[[str], None]) -> None:
@@ -29,7 +31,7 @@ async def serve_master(config: MasterConfig, on_ready: Callable[[str], None]) ->
         await master.ready.wait()
         dashboard = Dashboard(master, config.access)
         app = application(config.access, identity=lambda: "", otherwise=dashboard.sign_in.gate)
-        Routes(master, session).add_to(app)
+        Routes(master, session, config.calls_workers_back).add_to(app)
         dashboard.add_to(app)
         tasks.create_task(dashboard.follow_large_jobs())
         async with listening(app, config.host, config.port, config.access) as port:

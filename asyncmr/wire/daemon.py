@@ -85,10 +85,14 @@ def port_number(text: str) -> int:
     return int(text)
 
 
-def run_daemon(serve: Callable[[], Coroutine[Any, Any, None]]) -> int:
-    """Run a server to its end, and return the exit code."""
+def raise_file_limit() -> None:
     with suppress(ValueError, OSError):  # A master holds two connections for each worker.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+
+def run_daemon(serve: Callable[[], Coroutine[Any, Any, None]]) -> int:
+    """Run a server to its end, and return the exit code."""
+    raise_file_limit()
     try:
         uvloop.run(serve())
     except Exception as group:

@@ -92,13 +92,12 @@ class Worker:
         app.router.add_post("/v1/shuffle", self._serve_fetch)
         async with open_session(config.access) as session, asyncio.TaskGroup() as tasks:
             link = self._link = MasterLink(config.master, session, self._warn_of_retry)
-            host = config.host or _listening_host(config.advertise) or await self._own_address(link)
+            advertise = config.advertise or await self._masters_own_name(link)
+            host = config.host or _listening_host(advertise) or await self._own_address(link)
             async with listening(app, host, config.port, config.access) as port:
-                advertised = config.advertise or (
-                    await self._own_address(link) if host in _ALL_INTERFACES else host
-                )
+                advertised = advertise or (await self._own_address(link) if host in _ALL_INTERFACES else host)
                 watching = None
-                if not (config.advertise or is_loopback(advertised) or advertised == config.host):
+                if not (advertise or is_loopback(advertised) or advertised == config.host):
                     watching = tasks.create_task(self._watch_address(link, advertised))
                 await self._keep_joining(link, advertised, port, on_joined)
                 if watching:
@@ -177,6 +176,16 @@ class Worker:
                     raise
                 self._warn_of_retry(str(refusal))
                 await asyncio.sleep(_WATCH_SECONDS)
+
+    async def _masters_own_name(self, link: MasterLink) -> str | None:
+        """The master's name, if it is this machine's too and leads to loopback here, as on Debian.
+
+        Other machines can do nothing with that address, but they know this one by the name.
+        """
+        name = URL(link.url).host or ""
+        if is_loopback(name) or "localhost" in name or self._config.host not in (None, *_ALL_INTERFACES):
+            return None
+        return name if is_loopback(await self._own_address(link)) else None
 
     async def _own_address(self, link: MasterLink) -> str:
         master = URL(link.url)

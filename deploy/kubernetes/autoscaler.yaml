@@ -12,9 +12,14 @@ spec:
       external:
         metric: {name: asyncmr_waiting_tasks}
         target: {type: AverageValue, averageValue: "4"}
+    # The larger count wins, so no worker is removed while a job runs: it may have a task or shuffle files.
+    - type: External
+      external:
+        metric: {name: asyncmr_workers_in_use}
+        target: {type: AverageValue, averageValue: "1"}
   behavior:
-    # No task waits during a job's last wave, and a worker that leaves then takes its map output along.
+    # A driver may pause between its steps.
     scaleDown:
-      stabilizationWindowSeconds: 900
+      stabilizationWindowSeconds: 300
       policies:
         - {type: Percent, value: 25, periodSeconds: 60}

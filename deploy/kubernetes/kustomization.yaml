@@ -1,4 +1,4 @@
-# See "Kubernetes" in docs/operations.md.
+# See "Kubernetes" in docs/deploying.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: asyncmr
@@ -8,6 +8,8 @@ resources:
   - master.yaml
   - workers.yaml
   - network-policy.yaml
+  # A pod from which to submit jobs.
+  # - client.yaml
   # With a metrics adapter installed. Remove `replicas` from workers.yaml too.
   # - autoscaler.yaml
 

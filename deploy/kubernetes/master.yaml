@@ -37,6 +37,8 @@ spec:
           command: [python, -m, asyncmr.master]
           env:
             - {name: ASYNCMR_LOG_FORMAT, value: json}
+            # For the link in the log: where `kubectl port-forward` puts the master.
+            - {name: ASYNCMR_DASHBOARD_URL, value: "http://127.0.0.1:7420"}
           ports:
             - {name: http, containerPort: 7420}
           resources:

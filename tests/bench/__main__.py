@@ -25,7 +25,7 @@ SECTIONS = (
         "filters",
         "storage",
     ),
-    *("streaming", "failures", "dashboard", "scale", "slow_link", "remote"),
+    *("streaming", "failures", "dashboard", "scale", "slow_link", "launching", "remote"),
 )
 
 

@@ -100,11 +100,17 @@ def test_names_labels_and_ports_agree(objects):
     assert int(env["ASYNCMR_GRACE"]) + 5 <= worker["spec"]["terminationGracePeriodSeconds"]
 
 
-def test_the_master_publishes_the_metric_to_scale_on(objects, fleet, tmp_path):
+def test_the_master_publishes_the_metrics_to_scale_on(objects, fleet, tmp_path):
     (autoscaler,) = of_kind(objects, "HorizontalPodAutoscaler")
-    metric = autoscaler["spec"]["metrics"][0]["external"]["metric"]["name"]
+
+    def values():
+        names = (each["external"]["metric"]["name"] for each in autoscaler["spec"]["metrics"])
+        return [float(re.search(rf"\n{name} (\S+)", fleet.get("/metrics").decode())[1]) for name in names]
+
     fleet.start_master()
-    assert float(re.search(rf"\n{metric} (\S+)", fleet.get("/metrics").decode())[1]) == 0
+    assert values() == [0, 0]
     job = GatedJob(tmp_path)
     fleet.detach(*job.arguments)
-    assert float(re.search(rf"\n{metric} (\S+)", fleet.get("/metrics").decode())[1]) >= job.maps
+    assert values()[0] >= job.maps
+    fleet.start_worker()
+    assert values()[1] == 1

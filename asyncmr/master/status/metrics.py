@@ -22,6 +22,7 @@ from asyncmr.wire.jobs import JobState
 _COUNTERS_PER_JOB = _STAGES_PER_JOB = 100
 _HELP = {
     "workers": "Workers that have joined",
+    "workers_in_use": "All the workers while a job runs, and otherwise 0",
     "lost_workers": "Workers that died or fell silent, of the last 100 that went",
     "slots": "Slots that take tasks",
     "busy_slots": "Slots that have a task",
@@ -63,6 +64,7 @@ def exposition(scheduler: Scheduler, jobs: Mapping[ScheduledJob, Statistics], no
     """Only the given jobs get series of their own."""
     gauges, cluster = _Gauges(), workers_document(scheduler, now)
     gauges.set("workers", len(cluster["workers"]))
+    gauges.set("workers_in_use", len(cluster["workers"]) if scheduler.running_jobs else 0)
     gauges.set("lost_workers", sum(not worker["left"] for worker in cluster["lost_workers"]))
     for name in ("slots", "busy_slots", "waiting_tasks"):
         gauges.set(name, cluster[name])

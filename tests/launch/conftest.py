@@ -1,0 +1,1 @@
+from tests.user import call, here  # noqa: F401
