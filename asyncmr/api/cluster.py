@@ -31,7 +31,7 @@ from asyncmr.plan.destination import check_partitioned, finished_file, input_sch
 from asyncmr.plan.graph import Plan
 from asyncmr.plan.inputs import reader_of
 from asyncmr.plan.options import Keywords, Options, PathName, check_whole
-from asyncmr.plan.result import CounterTotals, Result
+from asyncmr.plan.result import CounterTotals, Result, noting_captured_results
 from asyncmr.process import at_import
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.storage import absolute
@@ -310,12 +310,13 @@ class Cluster:
     ) -> Result:
         """With no `path`, the result is temporary."""
         # Before anything is awaited, since a driver may go on to change what the job's functions see.
-        with _packing:
+        with _packing, noting_captured_results() as captured:
             code, seeding = self._shipper.pack(plan.program, options.includes), self._shipper.seeding
             step = Step(run.step_id(is_last), plan, code, seeding, path, not path, options, earlier)
             if options.single_file:
                 step = replace(step, output=folder_beside(path), single_file=path)
             step = replace(step, id=self._name_step(step), run=run.spec, is_last=is_last)
+        step = replace(step, captured_results=frozenset(captured))
         if path and self._context.group:
             self._context.group.begin(path, options.single_file)
         if not path:

@@ -123,6 +123,7 @@ def grant_for(spec: JobSpec, step: Step) -> Grant:
         [(file.path, file.version) for file in files if not is_url(file.path)],
         [folder for folder in folders if folder and not is_url(folder)],
         "" if is_url(step.single_file) else step.single_file,
+        tuple(path for path in step.captured_results if not is_url(path)),
     )
 
 

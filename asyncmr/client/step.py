@@ -33,6 +33,7 @@ class Step:
     single_file: str = ""
     run: RunSpec | None = None
     is_last: bool = False
+    captured_results: frozenset[str] = frozenset()
 
     @property
     def destination(self) -> str:

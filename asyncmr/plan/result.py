@@ -1,8 +1,10 @@
 """A finished job's output."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, SupportsIndex
 
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader
@@ -15,6 +17,15 @@ from asyncmr.plan.partitions import Found, Outputs, find_input, find_parts
 from asyncmr.storage import File, store_for
 
 _WHOLE_FILES = 2**62
+_captured = ContextVar[set[str] | None]("captured", default=None)
+
+
+@contextmanager
+def noting_captured_results() -> Iterator[set[str]]:
+    """Gives the paths of the results that are pickled in the block, which tasks may therefore read."""
+    paths: set[str] = set()
+    with _captured.set(paths):
+        yield paths
 
 
 class CounterTotals(dict[str, Any]):
@@ -42,6 +53,11 @@ class Result:
     input_schema: bytes | None = field(default=None, repr=False, compare=False)
 
     __iter__ = None  # Without this, Python would iterate by calling `__getitem__` with 0, 1, 2...
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if (paths := _captured.get()) is not None:
+            paths.add(self.path)
+        return object.__reduce_ex__(self, protocol)
 
     @property
     def names(self) -> list[str]:

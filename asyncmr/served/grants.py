@@ -26,12 +26,16 @@ _MAX_READ_BYTES = 16 * 2**20
 
 
 class Grant(Struct, frozen=True):
-    """What one job may touch. `inputs` are paths with their versions."""
+    """What one job may touch. `inputs` are paths with their versions.
+
+    It may change `folders`, put `single_file` in place, and read the `results` that its functions captured.
+    """
 
     job: str
     inputs: list[tuple[str, str]]
     folders: list[str]
     single_file: str = ""
+    results: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +52,7 @@ class GrantedFiles:
     def __init__(self) -> None:
         self._disk = LocalStore()
         self._inputs: set[tuple[str, str]] = set()
-        # These are replaced and never changed, so that other threads may be going through them.
+        # Replaced and never changed, since other threads may be going through it.
         self._running: dict[str, tuple[list[_Folder], str]] = {}
         self._finished_folders: dict[str, _Folder] = {}
         self._finished_files: set[str] = set()
@@ -58,6 +62,7 @@ class GrantedFiles:
 
     def grant(self, grant: Grant) -> None:
         self._inputs.update(grant.inputs)
+        self._finished_folders |= {path: _Folder(path, os.path.realpath(path)) for path in grant.results}
         folders = [_Folder(path, os.path.realpath(path)) for path in grant.folders]
         self._running = self._running | {grant.job: (folders, grant.single_file)}
 

@@ -48,9 +48,8 @@ def run(work, size_bytes=64 * MB):
         rounds = [[contender() for contender in contenders] for _ in range(Runs.count)]
     assert len({read_receipt(str(out / "kept")).files for out in folder.glob("out-*")}) == 1
     bare, with_tls, served = map(_medians, zip(*rounds, strict=True))
-    print(
-        f"corpus, {size_bytes // MB} MB, not encrypted: {bare.seconds:.2f} s, {bare.processor_seconds:.2f} s of processor time"
-    )
+    times = f"{bare.seconds:.2f} s, {bare.processor_seconds:.2f} s of processor time"
+    print(f"corpus, {size_bytes // MB} MB, not encrypted: {times}")
     for name, cost, base in (("encrypted", with_tls, bare), ("with --serve-files too", served, with_tls)):
         print(
             f"  {name}: {cost.seconds:.2f} s {against(cost.seconds / base.seconds, most=1.15)}; "

@@ -1,4 +1,4 @@
-"""Runs a job over three hosts and reads what crossed their links. test_capture.py runs this in a namespace."""
+"""Runs a job over three hosts and reads what crossed the links. test_capture.py runs this in a namespace."""
 
 import socket
 import struct

@@ -68,16 +68,15 @@ def test_temporary_results_last_as_long_as_the_cluster(distant, here):
 
 
 async def test_tasks_read_the_results_that_they_capture(distant, here):
-    async with distant.cluster() as cluster:
+    async with distant.cluster() as earlier:
         results = [
-            await cluster.run(COUNTING, here / "in"),
-            await cluster.run(COUNTING, here / "in", here / "counts"),
-            await cluster.run(COUNTING, here / "in", here / "counts.tsv", single_file=True),
+            (await earlier.compute({"named": mr.items(COUNTS)}, here / "counts"))["named"],
+            await earlier.run(COUNTING, here / "in", here / "counts.tsv", single_file=True),
         ]
-        sizes = mr.Job(
-            map_split=lambda _: [(len(list(each.records())), 1) for each in results], reduce=mr.sum
-        )
-        assert list((await cluster.run(sizes, results[0], maps=1)).records()) == [(len(COUNTS), 3)]
+    async with distant.cluster() as cluster:
+        results.append(await cluster.run(COUNTING, here / "in"))
+        job = mr.Job(map_split=lambda _: [(len(list(each.records())), 1) for each in results], reduce=mr.sum)
+        assert list((await cluster.run(job, here / "in/0.txt", maps=1)).records()) == [(len(COUNTS), 3)]
     assert counts_in((here / "counts.tsv").read_text().splitlines()) == COUNTS
     assert sorted(path.name for path in here.iterdir()) == ["counts", "counts.tsv", "in"]
 
@@ -141,3 +140,10 @@ def test_a_client_that_cannot_be_reached_is_named(distant, here, monkeypatch):
     monkeypatch.setenv("ASYNCMR_FILES_ADDRESS", "localhost:0")
     mr.run(COUNTING, here / "in", here / "out", master=distant.url, serve_files=True)
     assert counts_in(output_lines(here / "out")) == COUNTS
+
+
+@pytest.mark.long
+def test_a_streaming_job(distant, here):
+    done = distant.cli("stream", "in", "-o", "out", "--mapper", "cat", "--serve-files", cwd=here)
+    assert done.returncode == 0, done.stderr
+    assert sorted(line.rstrip("\t") for line in output_lines(here / "out")) == sorted(LINES)
