@@ -29,6 +29,7 @@ def private_environment(monkeypatch, tmp_path_factory):
     for name in ("ASYNCMR_MASTER", "ASYNCMR_TOKEN", "ASYNCMR_TLS_CA"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
+    monkeypatch.setenv("ASYNCMR_ENVIRONMENTS_DIR", str(tmp_path_factory.getbasetemp() / "environments"))
     monkeypatch.setenv("ASYNCMR_SCRATCH_DIR", str(tmp_path_factory.getbasetemp() / "scratch"))
 
 

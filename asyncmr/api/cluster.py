@@ -36,7 +36,7 @@ from asyncmr.process import at_import
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.storage import absolute
 from asyncmr.wire.http.access import Access, require_token
-from asyncmr.wire.jobs import EarlierWork, JobStatus, RunSpec
+from asyncmr.wire.jobs import Code, EarlierWork, JobStatus, RunSpec
 from asyncmr.worker.launch import TemplateProcess
 
 if TYPE_CHECKING:  # A program that only runs jobs need not load the planner of datasets.
@@ -311,7 +311,7 @@ class Cluster:
         """With no `path`, the result is temporary."""
         # Before anything is awaited, since a driver may go on to change what the job's functions see.
         with _packing, noting_captured_results() as captured:
-            code, seeding = self._shipper.pack(plan.program, options.includes), self._shipper.seeding
+            code, seeding = self._pack(plan, options), self._shipper.seeding
             step = Step(run.step_id(is_last), plan, code, seeding, path, not path, options, earlier)
             if options.single_file:
                 step = replace(step, output=folder_beside(path), single_file=path)
@@ -335,6 +335,16 @@ class Cluster:
         file = finished_file(step.single_file) if step.single_file else None
         readers = {each.name: reader_of(each.writer) for each in plan.outputs}
         return Result(step.destination, totals, status.id, readers.pop("", None), file, readers=readers)
+
+    def _pack(self, plan: Plan, options: Options) -> Code:
+        if not isinstance(options.requirements, str | os.PathLike):
+            return self._shipper.pack(plan.program, options.includes, options.requirements)
+        from asyncmr.client.requirements import declared, resolving
+
+        packages = resolving.resolve(declared.from_file(os.fspath(options.requirements)))
+        code = self._shipper.pack(plan.program, options.includes, packages)
+        resolving.warn_of_other_versions(packages, self._shipper.modules)
+        return code
 
     def _name_step(self, step: Step) -> str:
         return step.id

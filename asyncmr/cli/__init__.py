@@ -17,7 +17,7 @@ import sys
 from importlib import import_module
 
 from asyncmr.cli.answer import answering
-from asyncmr.cli.startup import prepare_run, restart_with_fixed_hash_seed
+from asyncmr.cli.startup import Restart, prepare_run, restart_with_fixed_hash_seed
 from asyncmr.client.terminal import printable as printable
 from asyncmr.errors import AsyncmrError, first_cause
 
@@ -67,6 +67,8 @@ def main(argv: list[str] | None = None) -> int:
         return 2
     try:
         return _run_command(command, arguments, owns_process=argv is None)
+    except Restart as restart:
+        restart.start_again([command, *arguments])
     except KeyboardInterrupt:
         print("asyncmr: interrupted", file=sys.stderr)
         return 130

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from asyncmr.cli.startup import Restart
+
 if TYPE_CHECKING:
     from asyncmr.wire.runs import RunOutcome
 
@@ -63,6 +65,9 @@ def answering(arguments: list[str], owns_process: bool) -> Iterator[Answer]:
         answer.take_stdout()
     try:
         yield answer
+    except Restart:
+        answer.give_back_stdout()
+        raise
     except BaseException as error:
         from asyncmr.client.run import failure
         from asyncmr.errors import Reason

@@ -54,6 +54,7 @@ def _parse(argv: list[str]) -> tuple[JobFile, argparse.Namespace]:
     add("--sample", metavar="N", type=int, default=2000, help="how many records to try (default 2000)")
     add_option_flag(parser, "reducers", "as the run will have; with 1, a reduce may rely on it")
     add_option_flag(parser, "include", "a file or folder that the run will ship")
+    add_option_flag(parser, "requirements")
     add_option_flag(parser, "skip_bad_records", "leave out up to N records on which the code fails")
     add_option_flag(parser, "task_timeout", "the longest that one trial may take (default 600)")
     return parse_with_job_file(parser, argv)

@@ -11,11 +11,12 @@ import types
 from annotationlib import Format, ForwardRef
 from bdb import BdbQuit
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source, find_spec, module_from_spec, spec_from_file_location
 from io import StringIO
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,11 +26,12 @@ from asyncmr.api.computable import What
 from asyncmr.api.job import Job
 from asyncmr.cli.flags import Parser
 from asyncmr.cli.parameters import flag_of, value_of
-from asyncmr.client.local_modules import imports_of
+from asyncmr.client.local_modules import as_shipped, imports_of
 from asyncmr.errors import AsyncmrError, JobFailed, Reason, UsageError
 from asyncmr.process.inherited import pin_source
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import absolute
+from asyncmr.wire.packages import Packages
 
 log = logging.getLogger("asyncmr.cli")
 
@@ -56,6 +58,7 @@ class JobFile:
     module: types.ModuleType
     entry: Any
     kind: Literal["main", "job", "pipeline"]
+    packages: Packages | None = None
 
     @property
     def is_driver(self) -> bool:
@@ -92,6 +95,11 @@ class JobFile:
                 ) from None
 
     def parse(self, parser: Parser, argv: list[str]) -> argparse.Namespace:
+        flags = self._parse(parser, argv)
+        flags.requirements = self.packages
+        return flags
+
+    def _parse(self, parser: Parser, argv: list[str]) -> argparse.Namespace:
         if self.kind != "pipeline":
             return parser.parse_intermixed_args(argv)
         (inputs,) = (action for action in parser._actions if action.dest == "inputs")
@@ -203,7 +211,7 @@ def find_job_file(parser: Parser, argv: list[str]) -> JobFile:
         # argparse cannot tell the job file from a flag's value until it knows the job's own flags.
         named = [word for before, word in pairwise(argv) if word.endswith(".py") and before != "--include"]
         path = named[0] if named else parser.parse_intermixed_args(argv).job_file
-    job_file = load_job_file(path)
+    job_file = _load_with_packages(path, argv)
     job_file.add_flags(parser)
     parser.prog += f" {path}"  # The --help that an error points to then lists the file's parameters.
     return job_file
@@ -213,12 +221,39 @@ def _is_data(path: str) -> bool:
     return bool(Path(path).suffix) or os.path.isdir(path)
 
 
-def load_job_file(given: str) -> JobFile:
+def _load_with_packages(given: str, argv: list[str]) -> JobFile:
     path = absolute(given)
     try:
         source = Path(path).read_bytes()
     except OSError as error:
         raise BadJobFile(f"cannot read the job file {given}: {error.strerror}") from None
+    flag = _requirements_flag(argv)
+    if flag is None and b"# /// script" not in source:
+        return _load(given, path, source)
+    from asyncmr.cli.job_packages import for_job_file, may_take_requirements
+
+    if flag is not None and may_take_requirements(source):
+        with suppress(UsageError):  # It may well need the packages.
+            packages = for_job_file(path, source, None, argv)
+            if (job_file := _load(given, path, source)).has_parameter("requirements"):
+                return replace(job_file, packages=packages)
+        if getattr(sys.modules.get(Path(path).stem), "__file__", None) == path:
+            del sys.modules[Path(path).stem]
+    packages = for_job_file(path, source, flag, argv)
+    return replace(_load(given, path, source), packages=packages)
+
+
+def _requirements_flag(argv: list[str]) -> str | None:
+    """Its value, which is needed before the arguments can be parsed."""
+    found = None
+    for word, following in pairwise([*takewhile("--".__ne__, argv), None]):
+        name, has_value, value = str(word).partition("=")
+        if name == "--requirements":
+            found = value if has_value else following
+    return found
+
+
+def _load(given: str, path: str, source: bytes) -> JobFile:
     # Last, so that a neighbour called csv.py or select.py cannot replace what asyncmr imports.
     folders = [os.path.dirname(os.path.realpath(path)), os.getcwd()]
     sys.path[:] = [entry for entry in sys.path if entry not in folders] + list(dict.fromkeys(folders))
@@ -263,7 +298,7 @@ def _execute(source: bytes, path: str, module: types.ModuleType, given: str) -> 
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         code = compile(source, path, "exec", dont_inherit=True)
-        pin_source(path, list(StringIO(decode_source(source))))
+        pin_source(path, list(StringIO(decode_source(as_shipped(source)))))
         _warn_of_hidden_files(code, path)
         exec(code, vars(module))
     except (Exception, SystemExit) as error:

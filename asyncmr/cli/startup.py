@@ -6,10 +6,23 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from asyncmr.worker.launch import TemplateProcess
 
 _GC_THRESHOLD = 100_000
+_BOOT = "import sys; sys.path.insert(0, sys.argv.pop(1)); from asyncmr.cli import main; sys.exit(main())"
+
+
+class Restart(BaseException):
+    """The job's packages replace one that asyncmr has loaded, so the command starts again with them first."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def start_again(self, argv: list[str]) -> NoReturn:
+        sys.stdout.flush()
+        os.execv(sys.executable, [sys.executable, "-P", "-c", _BOOT, self.folder, *argv])
 
 
 def restart_with_fixed_hash_seed(argv: list[str]) -> None:

@@ -42,6 +42,10 @@ def main(argv: list[str], template: TemplateProcess | None, answer: Answer) -> i
         if getattr(flags, name) is None:  # A flag wins over a Hadoop property.
             setattr(flags, name, value)
     job = streaming_job(settings, flags.compress)
+    if flags.requirements is not None:
+        from asyncmr.cli.job_packages import for_commands
+
+        flags.requirements = for_commands(flags.requirements, flags.sequential, argv)
 
     async def drive(cluster: Cluster) -> None:
         await cluster.run(job, flags.inputs, flags.output)

@@ -56,8 +56,18 @@ def local_files(modules: Iterable[str]) -> dict[str, bytes]:
         for name, path in _files_of(spec):
             files[name] = path.read_bytes()
             if name.endswith(".py"):
+                files[name] = as_shipped(files[name])
                 waiting += _imports_in(files[name], name.rpartition("/")[0].replace("/", "."))
     return files
+
+
+def as_shipped(source: bytes) -> bytes:
+    """A PEP 723 block may name an index with its password."""
+    if b"# /// script" not in source:
+        return source
+    from asyncmr.client.requirements.declared import without_block_logins
+
+    return without_block_logins(source)
 
 
 def modules_being_imported() -> set[str]:

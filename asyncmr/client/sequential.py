@@ -71,6 +71,7 @@ class Sequential:
 
     async def run(self, spec: JobSpec, step: Step, watcher: Watcher | None) -> JobStatus:
         only_maps = self._maps_to_run(step, spec)
+        variables = {TOKEN_VARIABLE: None, **_use_packages(spec)}
         self._outputs.add(f"{step.destination}/")
         scratch, claim = (
             f"{self._scratch.path}/{spec.id}",
@@ -87,7 +88,7 @@ class Sequential:
                 cleanup.callback(sys.path.remove, f"{scratch}/code")
             run = _Run(spec, step, scratch, watcher)
             folder = f"{scratch}/code" if spec.code.includes else None
-            with process_state.changed(process_state.ProcessState({TOKEN_VARIABLE: None}, folder)):
+            with process_state.changed(process_state.ProcessState(variables, folder)):
                 run.run_tasks(only_maps)
             outputs = files_to_commit(run.job)
             make_durable(spec.output, spec.id, [file for output in outputs for file in output.files])
@@ -108,6 +109,16 @@ class Sequential:
             if number not in range(count):
                 raise UsageError(f"there is no map task {number}: the job has {count}; --maps sets how many")
         return set(self._only_maps)
+
+
+def _use_packages(spec: JobSpec) -> dict[str, str]:
+    """Make the job's packages importable. Returns the variables by which its commands find them."""
+    if not spec.code.packages:
+        return {}
+    from asyncmr.client.requirements.activating import activate
+
+    environment = activate(spec.code.packages)
+    return environment.variables if environment else {}
 
 
 class _Run:

@@ -39,6 +39,7 @@ from asyncmr.task.program import UserParts
 from asyncmr.wire.fingerprints import Fingerprint
 from asyncmr.wire.jobs import Code
 from asyncmr.wire.messages import MAX_CODE_BYTES, PYTHON_VERSION
+from asyncmr.wire.packages import Packages
 
 _TOO_LARGE = (
     f"the job's code and files exceed the limit of {MAX_CODE_BYTES // 2**20} MB: "
@@ -91,7 +92,7 @@ class Shipper:
         self._included: set[str] = set()
         self._history = History()
 
-    def pack(self, program: Shippable, includes: Sequence[str]) -> Code:
+    def pack(self, program: Shippable, includes: Sequence[str], packages: Packages | None = None) -> Code:
         # One cluster may serve a whole process, in which imports come and go.
         self._scripts = (self._scripts & sys.modules.keys()) | modules_being_imported()
         data, met = self._pickle(program)
@@ -108,7 +109,16 @@ class Shipper:
         included = included_files(includes)
         files, self._included = self._files | included, set(included)
         digest, sets_variables = files_digest(files), bool(changes.variables)
-        code = Code(data, files, digest, PYTHON_VERSION, bool(includes), surroundings, sets_variables)
+        code = Code(
+            data,
+            files,
+            digest,
+            PYTHON_VERSION,
+            bool(includes),
+            surroundings,
+            sets_variables,
+            packages=packages,
+        )
         if code.size_bytes > MAX_CODE_BYTES:
             raise UsageError(_TOO_LARGE)
         return code
@@ -125,6 +135,7 @@ class Shipper:
             "the version of Python": (sys.implementation.name, *sys.version_info, sys.flags.optimize),
             "the version of asyncmr": own_digest(),
             "the installed packages": packages_digest(),
+            "the job's requirements": code.packages.digest if code.packages else "",
             "the variables that the program sets": changes.variables,
             "the process's settings": (changes.settings, folder, filters[:strict]),
             "the time zone or the locale": (os.environ.get("TZ"), time.tzname, locale.getencoding()),

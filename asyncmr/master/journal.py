@@ -214,9 +214,9 @@ class Journal:
                 run("INSERT OR REPLACE INTO members VALUES (?, ?, ?)", (name, kind, pack(member)))
 
     def _store_job(self, spec: JobSpec, at: float) -> None:
-        code, run = spec.code, self._db.execute
+        code, run = spec.code.without_logins(), self._db.execute
         is_large = code.size_bytes > _PIECE_BYTES
-        stored = pack(replace(spec, code=code.emptied()) if is_large else spec)
+        stored = pack(replace(spec, code=code.emptied() if is_large else code))
         row = run("INSERT INTO jobs (id, at, spec) VALUES (?, ?, ?)", (spec.id, at, stored))
         job = self._numbers[spec.id] = row.lastrowid or 0
         # No master ever restarts from a journal in memory.

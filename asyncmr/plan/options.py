@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Self, TypedDict
 
 from asyncmr.errors import UsageError
 from asyncmr.wire.jobs import MAX_MAPS, MAX_REDUCERS, Settings
+from asyncmr.wire.packages import Packages
 
 PathName = str | os.PathLike[str]
 
@@ -41,6 +42,12 @@ def parse_size(size: int | str) -> int:
 def _check_timeout(seconds: object) -> None:
     if not isinstance(seconds, int | float) or not seconds > 0:
         raise UsageError(f"--task-timeout must be seconds above 0, not {seconds!r}")
+
+
+def _check_requirements(given: object) -> None:
+    """A command resolves its file before the job file runs, and passes the result on."""
+    if not isinstance(given, str | os.PathLike | Packages):
+        raise UsageError(f"requirements= is the path of a requirements file, not a {type(given).__name__}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +183,10 @@ class Keywords(TypedDict, total=False):
     ]
     include: Annotated[
         PathName | Sequence[PathName], Option((), "ship this file or folder with the job", "PATH")
+    ]
+    requirements: Annotated[
+        PathName | Packages | None,
+        Option(None, "install these packages for the job, with uv", "FILE", check=_check_requirements),
     ]
     temp_dir: Annotated[
         PathName | None,

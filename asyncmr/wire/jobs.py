@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from asyncmr.errors import Reason
 from asyncmr.wire.messages import Message
+from asyncmr.wire.packages import Packages
 from asyncmr.wire.stages import StageSpec, TaskInput, check_graph
 
 MAX_REDUCERS = 100_000
@@ -58,6 +59,7 @@ class Code(Message, frozen=True):
     surroundings    a pickle of what the client has changed in its process, such as environment variables
     sets_variables  whether there are such variables, which may be secrets
     sizes           the lengths of the `contents` while those are sent apart: see `wire.http.bodies`
+    packages        what the job's requirements have resolved to
     """
 
     program: bytes
@@ -68,6 +70,10 @@ class Code(Message, frozen=True):
     surroundings: bytes = b""
     sets_variables: bool = False
     sizes: tuple[Count, ...] = ()
+    packages: Packages | None = None
+
+    def without_logins(self) -> Code:
+        return replace(self, packages=self.packages.without_logins()) if self.packages else self
 
     @property
     def contents(self) -> list[bytes]:
@@ -196,6 +202,7 @@ class Obstacle(enum.Enum):
     NO_FIT_SLOT = "no fit slot"
     TOO_FEW_SLOTS = "too few slots"
     TOO_FEW_GPUS = "too few gpus"
+    INSTALLING = "installing"
 
     @property
     def waiting_for(self) -> str:
@@ -216,11 +223,13 @@ _WAITING_FOR = {
     Obstacle.NO_FIT_SLOT: "a free slot on a worker where it has not failed",
     Obstacle.TOO_FEW_SLOTS: "a worker with as many slots as cpus= asks for",
     Obstacle.TOO_FEW_GPUS: "a worker with as many GPUs as gpus= asks for",
+    Obstacle.INSTALLING: "its packages to be installed",
 }
 _CURES = {
     Obstacle.NO_WORKER: "start one with `python -m asyncmr.worker --master URL`",
     Obstacle.TOO_FEW_SLOTS: "start one with more --slots, or lower cpus=",
     Obstacle.TOO_FEW_GPUS: "start one with more --gpus, or lower gpus=",
+    Obstacle.INSTALLING: "each worker installs them once, and keeps them",
 }
 
 

@@ -53,7 +53,8 @@ class LeaseRequest(Message, frozen=True):
 class Heartbeat(Message, frozen=True):
     """`held` has each attempt whose report the master has not yet acknowledged.
 
-    A worker that is `draining` is about to leave, and takes no more tasks.
+    A worker that is `draining` is about to leave, and takes no more tasks. It takes none of the jobs
+    whose packages it is `installing`.
     """
 
     worker: str
@@ -63,6 +64,7 @@ class Heartbeat(Message, frozen=True):
     scratch_bytes: Count = 0
     scratch_free_bytes: Count = 0
     memory_used_bytes: Count = 0
+    installing: tuple[str, ...] = ()
 
 
 class Report(Message, frozen=True):

@@ -9,7 +9,8 @@ It is three kinds of process:
 
 The life of an attempt (`attempts`): the master assigns it; the worker gets the job's code (`job_store`),
 fetches what earlier stages have left for it (`fetcher`), waits for free slots and GPUs (`resources`), runs it
-in a slot process (`pool`), and reports how it ended.
+in a slot process (`pool`), and reports how it ended. If the job brings packages, those are installed first
+(`installation`, `environments`), and its slots come from a template that has them.
 
 The rules:
 

@@ -22,6 +22,7 @@ from asyncmr.wire.messages import PYTHON_VERSION
 from asyncmr.wire.slot import Advance
 from asyncmr.wire.workers import JobBrief, Summaries
 from asyncmr.worker.fetcher import Fetcher, Peers
+from asyncmr.worker.installation import Installation, StillInstalling
 from asyncmr.worker.job_store import ShuffleFiles, code_name, read_ahead, unpack_job, writing_scratch
 from asyncmr.worker.locations import LocationFollower
 from asyncmr.worker.pool import SlotPool
@@ -44,6 +45,8 @@ class WorkerJob:
         self.shuffle_files = ShuffleFiles(self.folder)
         self.locations = LocationFollower(link, job)
         self.code_dir = ""
+        self.installation: Installation | None = None
+        self.last_error = ""
         self.stages_kept: set[int] = set()
         self._summaries: dict[int, Summaries] = {}
         self._scratch, self._link, self._tasks = scratch, link, tasks
@@ -63,6 +66,8 @@ class WorkerJob:
                     )
                 self.code_dir = f"{self._scratch}/{code_name(brief)}"
                 unpack_job(self.folder, self.code_dir, brief.code)
+                if brief.code.packages and brief.code.packages.pins:
+                    self.installation = Installation(self.id, brief.code.packages, self._tasks)
                 self._brief = replace(brief, code=replace(brief.code, program=b"", files={}))
             return self._brief
 
@@ -90,7 +95,13 @@ class WorkerJob:
     def follow_locations(self) -> None:
         self._following = self._following or self._tasks.create_task(self.locations.follow())
 
+    @property
+    def is_installing(self) -> bool:
+        return self.installation is not None and self.installation.is_under_way
+
     def stop(self) -> None:
+        if self.installation:
+            self.installation.stop()
         if self._following:
             self._following.cancel()
 
@@ -147,6 +158,8 @@ class HeldAttempt:
     async def run(self, pool: SlotPool, peers: Peers) -> Outcome:
         try:
             return await self._run(pool, peers)
+        except StillInstalling:
+            return Outcome("withdrawn", "Its worker is installing the job's packages")
         except Exception as group:
             error = first_cause(group)
             if isinstance(error, Gone):
@@ -167,6 +180,7 @@ class HeldAttempt:
         if assignment.spec.fetches:
             job.follow_locations()
         brief = await job.brief()
+        environment = await job.installation.environment() if job.installation else None
         fetcher = Fetcher(peers, assignment, job.locations, job.shuffle_files)
         inputs, input_digest = await self._gather_inputs(fetcher)
         segments = [segment for given in inputs for segment in given.segments]
@@ -176,7 +190,7 @@ class HeldAttempt:
         if assignment.spec.shuffles:
             with writing_scratch(job.folder):
                 os.makedirs(f"{job.folder}/{stage_folder(assignment.stage)}", exist_ok=True)
-        async with pool.slot(job.code_dir, job.id, assignment.spec) as (self._slot, numbers):
+        async with pool.slot(job.code_dir, job.id, assignment.spec, environment) as (self._slot, numbers):
             self._enter(replace(self._status, state="running", slot=numbers[0], more_slots=numbers[1:]))
             prefix = f"{stage_folder(assignment.stage)}/{self._slot.prefix}"
             run = RunAttempt(

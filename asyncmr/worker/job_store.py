@@ -98,7 +98,8 @@ def read_ahead(segments: Iterable[Segment]) -> None:
 
 
 def code_name(brief: JobBrief) -> str:
-    return f"code-{brief.client}-{brief.code.files_digest}"
+    packages = f"-{brief.code.packages.digest}" if brief.code.packages else ""
+    return f"code-{brief.client}-{brief.code.files_digest}{packages}"
 
 
 def unpack_job(folder: str, code_dir: str, code: Code) -> None:

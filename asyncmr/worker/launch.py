@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Mapping
 
 from asyncmr.process.forks import no_forks, withhold
 from asyncmr.wire.http.secrecy import environment_without_token
@@ -25,11 +26,12 @@ _EXIT_SECONDS = 10
 class TemplateProcess:
     """Ends, with every slot and whatever those started, when `channel` is closed or this process dies."""
 
-    def __init__(self) -> None:
+    def __init__(self, python: str = sys.executable, variables: Mapping[str, str] | None = None) -> None:
         # A fixed hash seed gives sets of strings one order in every attempt.
         environment = {
             **dict.fromkeys(THREAD_VARIABLES, "1"),
             **environment_without_token(),
+            **(variables or {}),
             "PYTHONHASHSEED": "0",
         }
         root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -38,7 +40,7 @@ class TemplateProcess:
             withhold(self.channel)
             with theirs:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _BOOT, root, str(theirs.fileno())],
+                    [python, "-P", "-c", _BOOT, root, str(theirs.fileno())],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],

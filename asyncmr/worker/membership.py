@@ -9,7 +9,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from asyncmr.wire.attempts import Assignment, Outcome
+from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.http.calling import Gone, MasterLink, Unreachable
 from asyncmr.wire.workers import Complaint, Heartbeat, LeaseRequest, Orders, Report, Welcome
 from asyncmr.worker import machine
@@ -83,6 +83,7 @@ class Membership:
             scratch_bytes=sum(job.shuffle_files.size_bytes for job in self._jobs.values()),
             scratch_free_bytes=machine.free_disk_bytes(self._scratch),
             memory_used_bytes=machine.used_memory_bytes(),
+            installing=tuple(job.id for job in self._jobs.values() if job.is_installing),
         )
         # A lost heartbeat is not sent again: the next one is more recent, and must not wait behind it.
         with suppress(Unreachable):
@@ -133,8 +134,10 @@ class Membership:
             return
         if self._draining and outcome.verdict == "crash":  # Slurm and systemd kill the slots too.
             outcome = _GIVEN_BACK
-        _log_outcome(held.assignment, outcome)
+        _log_outcome(held, outcome)
         held.reporting = True
+        if held.job.is_installing:  # Unless the master knows that, it sends the task straight back.
+            await self._beat()
         await self._report(held.assignment.id, outcome)
 
     async def _forget(self, job: WorkerJob, ending: list[asyncio.Task[None]]) -> None:
@@ -152,7 +155,8 @@ class Membership:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
-def _log_outcome(assignment: Assignment, outcome: Outcome) -> None:
+def _log_outcome(held: HeldAttempt, outcome: Outcome) -> None:
+    assignment, job = held.assignment, held.job
     context = {
         "job": assignment.job,
         "task": f"{assignment.spec.name}-{assignment.number}",
@@ -160,5 +164,8 @@ def _log_outcome(assignment: Assignment, outcome: Outcome) -> None:
     }
     if outcome.verdict == "done":
         log.info("done in %.2f s", outcome.seconds, extra=context)
-    else:
-        log.warning("failed (%s): %s", outcome.verdict, outcome.error, extra=context)
+    elif not job.is_installing:
+        is_repeat = outcome.verdict == "machine" and outcome.error == job.last_error
+        error = outcome.error.partition("\n")[0] if is_repeat else outcome.error
+        job.last_error = outcome.error
+        log.warning("failed (%s): %s", outcome.verdict, error, extra=context)

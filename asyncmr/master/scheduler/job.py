@@ -276,7 +276,7 @@ def without_code(spec: JobSpec) -> JobSpec:
     """The job without its code, its splits and its credential, which are not kept once it has ended."""
     return replace(
         spec,
-        code=replace(spec.code, program=b"", files={}, surroundings=b"", sizes=()),
+        code=replace(spec.code, program=b"", files={}, surroundings=b"", sizes=(), packages=None),
         inputs=[[replace(each, splits=b"") for each in inputs] for inputs in spec.inputs],
         served=None,
     )

@@ -38,6 +38,9 @@ class KnownWorker:
     def gpus(self) -> int:
         return self.join.gpus
 
+    def is_installing(self, job: str) -> bool:
+        return self.heartbeat is not None and job in self.heartbeat.installing
+
 
 class LostWorker(Message, frozen=True):
     """With the number of attempts that it ran, and of finished tasks whose shuffle files it held.

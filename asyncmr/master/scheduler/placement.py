@@ -134,6 +134,8 @@ class Placement:
         Each failure at the task counts against a worker, and so does being set aside. Only the workers with
         the lowest count may run it.
         """
+        if worker.is_installing(job.id):
+            return False
         if task.setbacks is NO_SETBACKS and not (job.set_aside_until or job.unreachable):
             return True
         marks = Counter(_barred(job, task.stage, now))

@@ -115,6 +115,8 @@ def obstacle(scheduler: Scheduler, job: ScheduledJob) -> Obstacle | None:
         return Obstacle.NO_WORKER
     if slots_taken(job):
         return None
+    if job.spec.code.packages and any(each.is_installing(job.id) for each in placement.workers.values()):
+        return Obstacle.INSTALLING
     if stage := placement.too_wide(job):
         return placement.shortage(stage)
     has_free_slot = any(map(placement.has_room, placement.candidates.values()))
