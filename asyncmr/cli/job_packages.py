@@ -13,7 +13,7 @@ from asyncmr.wire.packages import Packages
 _ENTRIES = {"main", "job", "pipeline"}
 
 
-def _prepare(wanted: declared.Declared | None, argv: list[str]) -> Packages | None:
+def _prepare(wanted: declared.Wanted | None, argv: list[str]) -> Packages | None:
     """Resolve the requirements, and make them importable here."""
     if wanted is None:
         return None

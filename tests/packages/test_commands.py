@@ -102,7 +102,7 @@ def test_the_client_and_its_tasks_both_get_another_version_of_what_asyncmr_uses(
     [
         ("absent", "absent was not found"),
         ("tiny==1.0\ntiny==2.0", "tiny==1.0 and tiny==2.0"),
-        ("xxhash==0.1", "conflict with the versions that asyncmr needs"),
+        ("xxhash==0.1", "Besides those, asyncmr itself requires aiohttp"),
         pytest.param("xxhash==98", "asyncmr itself does not load", marks=pytest.mark.long),
         ("not a requirement", "Couldn't parse requirement in `needs.txt`"),
         (None, "cannot read the file needs.txt"),
@@ -130,3 +130,10 @@ def test_a_sequential_run_refuses_a_package_that_is_loaded_in_another_version(ca
     finally:
         for name in ("tiny", "tinier"):
             sys.modules.pop(name, None)
+
+
+def test_an_empty_file_of_requirements_switches_the_block_off(call, wheels):
+    write({"job.py": block("absent") + "import asyncmr as mr\njob = mr.Job(map=str.split)"})
+    code, printed = call("run", "job.py", "in", "-o", "out", "--requirements", "/dev/null", "--sequential")
+    assert code == 0, printed
+    assert output_lines("out") == ["a"]

@@ -80,11 +80,9 @@ async def test_a_login_is_used_but_is_not_kept_or_shown(index, way, monkeypatch)
 
 
 def test_a_job_file_travels_without_the_logins_of_its_block():
-    source = (
-        b'# /// script\r\n# dependencies = ["a @ https://me:pw@host/a.whl?key=pw"]\r\n# ///\r\n\xc3\xa9'
-    )
+    source = b'# /// script\r\n# dependencies = ["a @ https://me:pw@host/a?key=pw"]\r\n# ///\r\n\xc3\xa9'
     assert as_shipped(source) == source.replace(b"me:pw@", b"").replace(b"?key=pw", b"")
-    assert from_job_file(Path("job.py"), source).text == "a @ https://me:pw@host/a.whl?key=pw"
+    assert from_job_file(Path("job.py"), source).text == "a @ https://me:pw@host/a?key=pw"
 
 
 @pytest.mark.long

@@ -26,7 +26,7 @@ from packaging.utils import canonicalize_name
 from xxhash import xxh3_128_hexdigest
 
 from asyncmr.client.blocking import run_aside
-from asyncmr.client.requirements.declared import Declared
+from asyncmr.client.requirements.declared import Wanted
 from asyncmr.errors import UsageError
 from asyncmr.storage import store_for
 from asyncmr.wire.messages import PYTHON_VERSION
@@ -57,7 +57,7 @@ _REMEMBERED_CHOICES = 256
 type _Installed = Mapping[str, Distribution]
 
 
-def resolve(declared: Declared) -> Packages:
+def resolve(declared: Wanted) -> Packages:
     installed = base.installed()
     pins = None if declared.plain is None else _installed_pins(declared.plain, installed)
     if pins == []:
@@ -65,7 +65,11 @@ def resolve(declared: Declared) -> Packages:
     try:
         lines = run_aside(_compile(declared, installed, only_options=pins is not None))
     except InstallFailed as error:
-        raise UsageError(f"cannot resolve the requirements of {declared.path.name}\n{error}") from None
+        own = ", ".join(str(each) for each in _requirements_of(installed.get(_OWN_NAME)) if not each.marker)
+        raise UsageError(
+            f"cannot resolve the requirements of {declared.path.name}\n{error}\n"
+            f"Besides those, asyncmr itself requires {own}"
+        ) from None
     options = [_option(line, declared) for line in lines if line.startswith("--") and line != _DEFAULT_INDEX]
     options += ["--no-index"] if _NO_INDEX.search(declared.text) else []  # uv does not repeat this one.
     if pins is None:
@@ -133,7 +137,7 @@ def _requirements_of(package: Distribution | None) -> Iterator[Requirement]:
             yield Requirement(line)
 
 
-async def _compile(declared: Declared, installed: _Installed, only_options: bool) -> list[str]:
+async def _compile(declared: Wanted, installed: _Installed, only_options: bool) -> list[str]:
     """The lines that uv gives. Even with nothing to resolve, it says which indexes the user has set."""
     needs = _with_dependencies(_requirements_of(installed.get(_OWN_NAME)), installed)
     limits = sorted({f"{each.name}{each.specifier}" for each in needs if each.specifier})
@@ -152,21 +156,13 @@ async def _compile(declared: Declared, installed: _Installed, only_options: bool
         arguments = [*_COMPILE, str(declared.path) if is_in_place else f"{folder}/given"]
         arguments += ["--python", sys.executable, "--excludes", f"{folder}/excluded"]
         arguments += ["--output-file", f"{folder}/chosen"]
-        secrets = secrets_in(declared.text)
-        try:
-            await run_uv([*arguments, "--constraints", f"{folder}/limits"], secrets=secrets)
-        except InstallFailed as error:
-            # If they resolve without asyncmr's limits, those are the cause. uv would not say whose they are.
-            try:
-                await run_uv([*arguments, "--offline"], secrets=secrets)
-            except InstallFailed:
-                raise error from None
-            raise InstallFailed(f"They conflict with the versions that asyncmr needs:\n{error}") from None
+        arguments += ["--constraints", f"{folder}/limits"]
+        await run_uv(arguments, secrets=secrets_in(declared.text))
         text = Path(folder, "chosen").read_text("utf-8")
     return [line for line in re.sub(r"\s*\\\n\s*", " ", text).splitlines() if line and line[0] != "#"]
 
 
-def _option(line: str, declared: Declared) -> str:
+def _option(line: str, declared: Wanted) -> str:
     """The line with any folder in it made absolute. uv looks beside the file first."""
     name, _, value = line.partition(" ")
     if name not in ("--find-links", "--index-url", "--extra-index-url") or "://" in expanded(value):
@@ -204,18 +200,18 @@ def _set_logins_apart(pins: Iterable[Pin], options: Iterable[str]) -> Packages:
     return Packages(bare_pins, tuple(ADDRESS.sub(set_apart, line) for line in options), logins)
 
 
-def _choices_path(declared: Declared) -> Path:
+def _choices_path(declared: Wanted) -> Path:
     return root() / "choices" / xxh3_128_hexdigest(ascii((declared.path, declared.text)).encode())
 
 
-def _last_choices(declared: Declared) -> dict[str, str]:
+def _last_choices(declared: Wanted) -> dict[str, str]:
     try:
         return dict(json.loads(_choices_path(declared).read_bytes()))
     except OSError, ValueError:
         return {}
 
 
-def _remember(declared: Declared, pins: Iterable[Pin]) -> None:
+def _remember(declared: Wanted, pins: Iterable[Pin]) -> None:
     path, versions = _choices_path(declared), {pin.name: pin.version for pin in pins if pin.name}
     with suppress(OSError):  # A client that cannot write there can still send a job.
         path.parent.mkdir(parents=True, exist_ok=True)
