@@ -31,7 +31,7 @@ from asyncmr.errors import AsyncmrError, JobFailed, Reason, UsageError
 from asyncmr.process.inherited import pin_source
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import absolute
-from asyncmr.wire.packages import Packages
+from asyncmr.wire.packages import JobPackages
 
 log = logging.getLogger("asyncmr.cli")
 
@@ -58,7 +58,7 @@ class JobFile:
     module: types.ModuleType
     entry: Any
     kind: Literal["main", "job", "pipeline"]
-    packages: Packages | None = None
+    packages: JobPackages | None = None
 
     @property
     def is_driver(self) -> bool:

@@ -8,12 +8,12 @@ from asyncmr.cli.startup import Restart
 from asyncmr.client.requirements import declared
 from asyncmr.client.requirements.activating import AlreadyImported, activate
 from asyncmr.client.requirements.resolving import resolve
-from asyncmr.wire.packages import Packages
+from asyncmr.wire.packages import JobPackages
 
 _ENTRIES = {"main", "job", "pipeline"}
 
 
-def _prepare(wanted: declared.Wanted | None, argv: list[str]) -> Packages | None:
+def _prepare(wanted: declared.Declaration | None, argv: list[str]) -> JobPackages | None:
     """Resolve the requirements, and make them importable here."""
     if wanted is None:
         return None
@@ -29,14 +29,14 @@ def _prepare(wanted: declared.Wanted | None, argv: list[str]) -> Packages | None
     return packages
 
 
-def for_job_file(path: str, source: bytes, flag: str | None, argv: list[str]) -> Packages | None:
+def for_job_file(path: str, source: bytes, flag: str | None, argv: list[str]) -> JobPackages | None:
     """`flag` is the value of `--requirements`, which wins over the job file's block."""
     if flag is not None:
         return _prepare(declared.from_file(flag), argv)
     return _prepare(declared.from_job_file(Path(path), source), argv)
 
 
-def for_commands(flag: str, is_sequential: bool, argv: list[str]) -> Packages | None:
+def for_commands(flag: str, is_sequential: bool, argv: list[str]) -> JobPackages | None:
     """For `asyncmr stream`, whose client needs the packages only if it runs the tasks."""
     wanted = declared.from_file(flag)
     return _prepare(wanted, argv) if is_sequential else resolve(wanted)

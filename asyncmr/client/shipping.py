@@ -39,7 +39,7 @@ from asyncmr.task.program import UserParts
 from asyncmr.wire.fingerprints import Fingerprint
 from asyncmr.wire.jobs import Code
 from asyncmr.wire.messages import MAX_CODE_BYTES, PYTHON_VERSION
-from asyncmr.wire.packages import Packages
+from asyncmr.wire.packages import JobPackages
 
 _TOO_LARGE = (
     f"the job's code and files exceed the limit of {MAX_CODE_BYTES // 2**20} MB: "
@@ -92,7 +92,7 @@ class Shipper:
         self._included: set[str] = set()
         self._history = History()
 
-    def pack(self, program: Shippable, includes: Sequence[str], packages: Packages | None = None) -> Code:
+    def pack(self, program: Shippable, includes: Sequence[str], packages: JobPackages | None = None) -> Code:
         # One cluster may serve a whole process, in which imports come and go.
         self._scripts = (self._scripts & sys.modules.keys()) | modules_being_imported()
         data, met = self._pickle(program)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Self, TypedDict
 
 from asyncmr.errors import UsageError
 from asyncmr.wire.jobs import MAX_MAPS, MAX_REDUCERS, Settings
-from asyncmr.wire.packages import Packages
+from asyncmr.wire.packages import JobPackages
 
 PathName = str | os.PathLike[str]
 
@@ -46,7 +46,7 @@ def _check_timeout(seconds: object) -> None:
 
 def _check_requirements(given: object) -> None:
     """A command resolves its file before the job file runs, and passes the result on."""
-    if not isinstance(given, str | os.PathLike | Packages):
+    if not isinstance(given, str | os.PathLike | JobPackages):
         raise UsageError(f"requirements= is the path of a requirements file, not a {type(given).__name__}")
 
 
@@ -185,7 +185,7 @@ class Keywords(TypedDict, total=False):
         PathName | Sequence[PathName], Option((), "ship this file or folder with the job", "PATH")
     ]
     requirements: Annotated[
-        PathName | Packages | None,
+        PathName | JobPackages | None,
         Option(None, "install these packages for the job, with uv", "FILE", check=_check_requirements),
     ]
     temp_dir: Annotated[

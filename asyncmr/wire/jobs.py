@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from asyncmr.errors import Reason
 from asyncmr.wire.messages import Message
-from asyncmr.wire.packages import Packages
+from asyncmr.wire.packages import JobPackages
 from asyncmr.wire.stages import StageSpec, TaskInput, check_graph
 
 MAX_REDUCERS = 100_000
@@ -70,7 +70,7 @@ class Code(Message, frozen=True):
     surroundings: bytes = b""
     sets_variables: bool = False
     sizes: tuple[Count, ...] = ()
-    packages: Packages | None = None
+    packages: JobPackages | None = None
 
     def without_logins(self) -> Code:
         return replace(self, packages=self.packages.without_logins()) if self.packages else self

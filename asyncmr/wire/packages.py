@@ -20,7 +20,7 @@ class Pin(Message, frozen=True):
     line: str
 
 
-class Packages(Message, frozen=True):
+class JobPackages(Message, frozen=True):
     """`options` are the lines of a requirements file that say where packages come from.
 
     No line holds a credential. `logins` gives, for each address that had one, the whole address. The master
@@ -35,8 +35,8 @@ class Packages(Message, frozen=True):
     def digest(self) -> str:
         return xxh3_128_hexdigest(ascii([(pin.line, pin.version) for pin in self.pins]).encode())
 
-    def without_logins(self) -> Packages:
+    def without_logins(self) -> JobPackages:
         return replace(self, logins={})
 
     def __repr__(self) -> str:
-        return f"Packages({self.digest})"
+        return f"JobPackages({self.digest})"

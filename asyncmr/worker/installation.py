@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from asyncmr.errors import MachineError
 from asyncmr.units import counted
-from asyncmr.wire.packages import Packages, Pin
+from asyncmr.wire.packages import JobPackages, Pin
 
 if TYPE_CHECKING:
     from asyncmr.worker.environments.folders import Environment
@@ -27,7 +27,7 @@ class StillInstalling(Exception):
 
 
 class Installation:
-    def __init__(self, job: str, packages: Packages, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, job: str, packages: JobPackages, tasks: asyncio.TaskGroup) -> None:
         self._job, self._packages, self._tasks = job, packages, tasks
         self._start()
 

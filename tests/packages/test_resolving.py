@@ -56,14 +56,14 @@ def test_the_resolved_versions_count_in_a_fingerprint(wheels):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("way", ["file", "variable in the file", "uv's variable", "address"])
+@pytest.mark.parametrize("way", ["file", "variable", "uv's variable", "address"])
 async def test_a_login_is_used_but_is_not_kept_or_shown(index, way, monkeypatch):
     monkeypatch.setenv("PASSWORD", "open-sesame")
     if way == "uv's variable":
         monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
     text = {
         "file": f"--extra-index-url {index.url}\ntinier",
-        "variable in the file": f"--extra-index-url {index.url.replace('open-sesame', '${PASSWORD}')}\ntinier",
+        "variable": f"--extra-index-url {index.url.replace('open-sesame', '${PASSWORD}')}\ntinier",
         "uv's variable": "tinier",
         "address": f"tinier @ {index.url}/tinier-1.0-py3-none-any.whl",
     }

@@ -12,7 +12,7 @@ from types import ModuleType
 from asyncmr.client.blocking import run_aside
 from asyncmr.errors import UsageError
 from asyncmr.units import counted
-from asyncmr.wire.packages import Packages, Pin
+from asyncmr.wire.packages import JobPackages, Pin
 from asyncmr.worker.environments import base
 from asyncmr.worker.environments.building import environment_for
 from asyncmr.worker.environments.folders import Environment, root
@@ -36,7 +36,7 @@ class AlreadyImported(UsageError):
         self.folder = folder
 
 
-def activate(packages: Packages) -> Environment | None:
+def activate(packages: JobPackages) -> Environment | None:
     """Install them if need be, and put them ahead of all others, in place of any earlier job's."""
     if packages.digest not in _held:
         try:

@@ -21,7 +21,7 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class Declaration:
     """`text` comes from the file `path`, and is the whole of it unless that is a job file.
 
     `plain` has the requirements, if installed packages can be held against them: if they are only names and
@@ -35,7 +35,7 @@ class Wanted:
     is_block: bool = False
 
 
-def from_file(given: str) -> Wanted:
+def from_file(given: str) -> Declaration:
     path = Path(given).expanduser().absolute()
     try:
         with path.open("rb") as file:
@@ -51,12 +51,12 @@ def from_file(given: str) -> Wanted:
     try:
         plain = list(map(Requirement, lines))
     except InvalidRequirement:  # An option or a path, or else a mistake that uv will explain.
-        return Wanted(path, text, None)
+        return Declaration(path, text, None)
     is_plain = not any(each.url or each.name.endswith((".whl", ".tar.gz", ".zip")) for each in plain)
-    return Wanted(path, text, plain if is_plain else None)
+    return Declaration(path, text, plain if is_plain else None)
 
 
-def from_job_file(path: Path, source: bytes) -> Wanted | None:
+def from_job_file(path: Path, source: bytes) -> Declaration | None:
     """A block that is malformed is passed over, since the job's packages may well be installed."""
     if not (match := _BLOCK.search(source.decode("utf-8-sig", "replace"))):
         return None
@@ -75,7 +75,7 @@ def from_job_file(path: Path, source: bytes) -> Wanted | None:
         log.warning("Note: the `/// script` block of %s is malformed, and not used: %s", path.name, reason)
         return None
     is_plain = not any(each.url for each in plain)
-    return Wanted(path, options + "\n".join(lines), plain if is_plain else None, options, is_block=True)
+    return Declaration(path, options + "\n".join(lines), plain if is_plain else None, options, is_block=True)
 
 
 def without_block_logins(source: bytes) -> bytes:

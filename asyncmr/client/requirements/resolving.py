@@ -26,11 +26,11 @@ from packaging.utils import canonicalize_name
 from xxhash import xxh3_128_hexdigest
 
 from asyncmr.client.blocking import run_aside
-from asyncmr.client.requirements.declared import Wanted
+from asyncmr.client.requirements.declared import Declaration
 from asyncmr.errors import UsageError
 from asyncmr.storage import store_for
 from asyncmr.wire.messages import PYTHON_VERSION
-from asyncmr.wire.packages import Packages, Pin
+from asyncmr.wire.packages import JobPackages, Pin
 from asyncmr.worker.environments import base
 from asyncmr.worker.environments.folders import root
 from asyncmr.worker.environments.uv import (
@@ -57,11 +57,11 @@ _REMEMBERED_CHOICES = 256
 type _Installed = Mapping[str, Distribution]
 
 
-def resolve(declared: Wanted) -> Packages:
+def resolve(declared: Declaration) -> JobPackages:
     installed = base.installed()
     pins = None if declared.plain is None else _installed_pins(declared.plain, installed)
     if pins == []:
-        return Packages(())
+        return JobPackages(())
     try:
         lines = run_aside(_compile(declared, installed, only_options=pins is not None))
     except InstallFailed as error:
@@ -78,7 +78,7 @@ def resolve(declared: Wanted) -> Packages:
     return _set_logins_apart(pins, options)
 
 
-def warn_of_other_versions(packages: Packages, modules: Iterable[str]) -> None:
+def warn_of_other_versions(packages: JobPackages, modules: Iterable[str]) -> None:
     """For a script, which has imported what it has before it names its requirements. A job uses `modules`."""
     loaded = {module.partition(".")[0] for module in modules} & sys.modules.keys()
     installed = base.installed() if loaded else {}
@@ -137,7 +137,7 @@ def _requirements_of(package: Distribution | None) -> Iterator[Requirement]:
             yield Requirement(line)
 
 
-async def _compile(declared: Wanted, installed: _Installed, only_options: bool) -> list[str]:
+async def _compile(declared: Declaration, installed: _Installed, only_options: bool) -> list[str]:
     """The lines that uv gives. Even with nothing to resolve, it says which indexes the user has set."""
     needs = _with_dependencies(_requirements_of(installed.get(_OWN_NAME)), installed)
     limits = sorted({f"{each.name}{each.specifier}" for each in needs if each.specifier})
@@ -162,7 +162,7 @@ async def _compile(declared: Wanted, installed: _Installed, only_options: bool) 
     return [line for line in re.sub(r"\s*\\\n\s*", " ", text).splitlines() if line and line[0] != "#"]
 
 
-def _option(line: str, declared: Wanted) -> str:
+def _option(line: str, declared: Declaration) -> str:
     """The line with any folder in it made absolute. uv looks beside the file first."""
     name, _, value = line.partition(" ")
     if name not in ("--find-links", "--index-url", "--extra-index-url") or "://" in expanded(value):
@@ -188,7 +188,7 @@ def _pin(line: str) -> Pin:
     return Pin("", "", marker, f"{name}{has_name}{address}{has_marker}{marker}{has_hashes}{hashes}")
 
 
-def _set_logins_apart(pins: Iterable[Pin], options: Iterable[str]) -> Packages:
+def _set_logins_apart(pins: Iterable[Pin], options: Iterable[str]) -> JobPackages:
     logins = {}
 
     def set_apart(match: re.Match[str]) -> str:
@@ -197,21 +197,21 @@ def _set_logins_apart(pins: Iterable[Pin], options: Iterable[str]) -> Packages:
         return bare
 
     bare_pins = tuple(replace(pin, line=ADDRESS.sub(set_apart, pin.line)) for pin in pins)
-    return Packages(bare_pins, tuple(ADDRESS.sub(set_apart, line) for line in options), logins)
+    return JobPackages(bare_pins, tuple(ADDRESS.sub(set_apart, line) for line in options), logins)
 
 
-def _choices_path(declared: Wanted) -> Path:
+def _choices_path(declared: Declaration) -> Path:
     return root() / "choices" / xxh3_128_hexdigest(ascii((declared.path, declared.text)).encode())
 
 
-def _last_choices(declared: Wanted) -> dict[str, str]:
+def _last_choices(declared: Declaration) -> dict[str, str]:
     try:
         return dict(json.loads(_choices_path(declared).read_bytes()))
     except OSError, ValueError:
         return {}
 
 
-def _remember(declared: Wanted, pins: Iterable[Pin]) -> None:
+def _remember(declared: Declaration, pins: Iterable[Pin]) -> None:
     path, versions = _choices_path(declared), {pin.name: pin.version for pin in pins if pin.name}
     with suppress(OSError):  # A client that cannot write there can still send a job.
         path.parent.mkdir(parents=True, exist_ok=True)

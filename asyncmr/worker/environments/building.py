@@ -13,7 +13,7 @@ from pathlib import Path
 from xxhash import xxh3_128_hexdigest
 
 from asyncmr.process.tracebacks import PACKAGE_FOLDER
-from asyncmr.wire.packages import Packages, Pin
+from asyncmr.wire.packages import JobPackages, Pin
 from asyncmr.worker.environments import base
 from asyncmr.worker.environments.folders import Environment, root, trim
 from asyncmr.worker.environments.uv import ADDRESS, InstallFailed, run_program, run_uv
@@ -23,7 +23,7 @@ _TRY_IMPORTS = "import sys; sys.path.append(sys.argv[1]); import asyncmr.worker.
 
 
 async def environment_for(
-    packages: Packages, on_wait: Callable[[Sequence[Pin]], None] = lambda _: None
+    packages: JobPackages, on_wait: Callable[[Sequence[Pin]], None] = lambda _: None
 ) -> Environment | None:
     """None if the base has them all. `on_wait` is called if some have yet to be installed."""
     pins = await asyncio.to_thread(base.lacking, packages.pins)
@@ -48,7 +48,7 @@ async def environment_for(
     return environment
 
 
-async def _build(environment: Environment, packages: Packages, pins: Sequence[Pin], lock: int) -> None:
+async def _build(environment: Environment, packages: JobPackages, pins: Sequence[Pin], lock: int) -> None:
     """uv inherits the `lock`, so if this process is killed, the next builder waits for uv to end."""
     venv, downloads = f"{environment.folder}/venv", f"{environment.folder}/downloads"
     await asyncio.to_thread(trim)
@@ -76,7 +76,7 @@ def _base_folders() -> list[str]:
     return [*users, *site.getsitepackages()]
 
 
-def _requirements(packages: Packages, pins: Sequence[Pin]) -> str:
+def _requirements(packages: JobPackages, pins: Sequence[Pin]) -> str:
     """The text of a requirements file. A folder of wheels that only the client has is left out."""
     options = [line for line in packages.options if not _is_absent_folder(line)]
     # A default index in this machine's configuration wins over the file's, which may have private packages.
