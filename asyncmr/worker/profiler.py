@@ -21,7 +21,7 @@ from asyncmr.wire.profiles import Profile, Site, largest_sites
 from asyncmr.wire.slot import Observed
 from asyncmr.worker.stacks import StackFrame, awaiting_stack, site_of, stack_text, thread_stack
 
-MEAN_PAUSE_SECONDS = 0.04
+MEAN_PAUSE_SECONDS = 0.08
 
 _SITES = 16
 _SHORT_SWITCH_SECONDS = 1e-4

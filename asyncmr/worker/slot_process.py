@@ -47,8 +47,8 @@ class _AttemptRunner:
         self._profiler = Profiler()
 
     def serve(self) -> None:
-        threading.Thread(target=self._report_progress, daemon=True).start()
-        threading.Thread(target=self._profiler.run, daemon=True).start()
+        threading.Thread(target=self._report_progress, name="progress", daemon=True).start()
+        threading.Thread(target=self._profiler.run, name="profiler", daemon=True).start()
         # Those threads take the signal, so that it interrupts no system call of a task's.
         signal.pthread_sigmask(signal.SIG_BLOCK, [DUMP_STACK])
         decoder = StreamDecoder[RunAttempt | Forget](RunAttempt | Forget)

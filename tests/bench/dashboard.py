@@ -1,28 +1,37 @@
-"""The dashboard's pages for a job of 200,000 tasks, and what an open dashboard costs a job."""
+"""The dashboard's pages for a job of 200,000 tasks, and what an open page and the sampling cost a job."""
 
+import asyncio
 import json
 import random
+import runpy
 import threading
 import time
+from collections import Counter
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import psutil
 
+import asyncmr as mr
 from asyncmr.master.journal import Journal
 from asyncmr.output.commit import Claim
+from asyncmr.task.sinks.shuffling import ShuffleBuffer
 from asyncmr.wire.jobs import ENDED, JobStatus
 from asyncmr.wire.messages import unpack
+from asyncmr.wire.profiles import Site
 from tests.fleet import WORKLOADS, Fleet
 from tests.status.stage import Stage
 
-PAGE_MS, PAGE_BYTES, OVERHEAD = 200, 2**20, 0.03
+PAGE_MS, PAGE_BYTES, OVERHEAD, SAMPLING = 200, 2**20, 0.03, 0.01
 
 
 def run(work: Path, tasks: int = 200_000, words: int = 12_000_000, rounds: int = 5) -> None:
     _pages(work / "pages", tasks)
     _overhead(work / "overhead", words, rounds)
+    _stack_sampling(work / "stacks", words)
+    _key_sampling(work / "keys", words)
 
 
 def _write_journal(state_dir, output, tasks):
@@ -41,6 +50,7 @@ def _write_journal(state_dir, output, tasks):
             "slot": chance.randrange(4),
             "counters": {"map_input_records": 1000, "map_output_records": 9000},
             "activity_seconds": {"reading": 0.2, "user code": chance.random(), "spilling": 0.1},
+            "profile": tuple((Site("", "parse", "job.py", line), 0.1) for line in range(10)),
             "hot_keys": hot_keys if attempt.task.stage.name == "reduce" else (),
         }
 
@@ -114,11 +124,15 @@ def _wait_quietly(fleet, job):
     return status
 
 
+def _write_words(path, words):
+    chance, vocabulary = random.Random(2), [f"word{number}" for number in range(20_000)]
+    block = "".join(" ".join(chance.choices(vocabulary, k=10)) + "\n" for _ in range(10_000))
+    path.write_text(block * (words // 100_000))
+
+
 def _overhead(folder, words, rounds):
     with Fleet(folder) as fleet:
-        chance, vocabulary = random.Random(2), [f"word{number}" for number in range(20_000)]
-        block = "".join(" ".join(chance.choices(vocabulary, k=10)) + "\n" for _ in range(10_000))
-        (folder / "in.txt").write_text(block * (words // 100_000))
+        _write_words(folder / "in.txt", words)
         fleet.start(workers=2)
         master = psutil.Process(fleet.master.process.pid)
 
@@ -141,3 +155,58 @@ def _overhead(folder, words, rounds):
     print(f"  unwatched {alone:.2f} s, with its page open {watched:.2f} s: {cost:+.1%}", end="  ")
     print("ok" if cost < OVERHEAD else "MISSED")
     print(f"  the master's processor time: {alone_cpu:.2f} s and {watched_cpu:.2f} s")
+
+
+def _thread_seconds(worker):
+    """The processor time of the worker's slots, by the names of their threads. Linux only."""
+    seconds = Counter()
+    for process in worker.descendants():
+        threads = {
+            thread: (thread / "comm").read_text().strip()
+            for thread in Path(f"/proc/{process.pid}/task").iterdir()
+        }
+        if "profiler" in threads.values():
+            for thread, name in threads.items():
+                seconds[name] += int((thread / "schedstat").read_text().split()[0]) / 1e9
+    return seconds
+
+
+def _stack_sampling(folder, words):
+    print(f"Sampling stacks: its threads' share of a slot's processor time (target: under {SAMPLING:.0%})")
+    for name in ("wordcount", "sort"):
+        with Fleet(folder / name) as fleet:
+            _write_words(text := fleet.folder / "in.txt", words)
+            (worker,) = fleet.start(workers=1).workers
+            job = fleet.detach(WORKLOADS / f"{name}.py", text, "-o", fleet.folder / "out")
+            assert _wait_quietly(fleet, job).state == "succeeded"
+            seconds = _thread_seconds(worker)
+            sampling, reporting = (seconds[thread] / seconds.total() for thread in ("profiler", "progress"))
+            verdict = "ok" if sampling + reporting < SAMPLING else "MISSED"
+            shares = f"sampling {sampling:.2%}, reporting that and all progress {reporting:.2%}"
+            print(f"  {name:10} {seconds.total():.1f} s: {shares}  {verdict}")
+
+
+def _key_sampling(folder, words):
+    print(f"Sampling keys: its share of a sequential run's processor time (target: under {SAMPLING:.0%})")
+    folder.mkdir(parents=True)
+    _write_words(folder / "in.txt", words)
+    count_keys, spent = ShuffleBuffer._count_keys, []
+
+    def timed(*arguments):
+        began = time.thread_time()
+        count_keys(*arguments)
+        spent.append(time.thread_time() - began)
+
+    async def run_job(name):
+        async with mr.Cluster.sequential() as cluster:
+            job = runpy.run_path(str(WORKLOADS / f"{name}.py"))["job"]
+            await cluster.run(job if isinstance(job, mr.Job) else job(), folder / "in.txt", folder / name)
+
+    for name in ("wordcount", "sort"):
+        spent.clear()
+        began = time.process_time()
+        with patch.object(ShuffleBuffer, "_count_keys", timed):
+            asyncio.run(run_job(name))
+        share = sum(spent) / (time.process_time() - began)
+        verdict = "ok" if share < SAMPLING else "MISSED"
+        print(f"  {name:10} {len(spent)} samples of {1e6 * median(spent):.0f} µs: {share:.2%}  {verdict}")

@@ -26,10 +26,10 @@ class Stage:
         self.now, self._on_effects = now, on_effects
         self.scheduler = Scheduler(15.0, 1, now)
         for number in range(workers):
-            name = f"w{number}"
-            self.decide(
-                self.scheduler.join, Join(name, name, f"http://{name}.invalid", slots, PYTHON_VERSION)
-            )
+            self.join(f"w{number}", slots)
+
+    def join(self, name, slots):
+        self.decide(self.scheduler.join, Join(name, name, f"http://{name}.invalid", slots, PYTHON_VERSION))
 
     def decide(self, event, *arguments):
         self._on_effects(event(*arguments, self.now))

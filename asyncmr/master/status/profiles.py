@@ -8,7 +8,7 @@ from asyncmr.wire.profiles import ELSEWHERE, Site, largest_sites
 
 _LISTED_SITES = 12
 # Less than this is a dozen samples, whose shares would be mostly chance.
-_LEAST_SECONDS = 0.5
+_LEAST_SECONDS = 1.0
 
 
 def profile_document(seconds: dict[Site, float]) -> list[dict[str, Any]]:
