@@ -12,10 +12,12 @@ from asyncmr.api.job import Job, Yields, check_format
 from asyncmr.api.job_nodes import apply_job
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
+from asyncmr.plan.declared import Reuse, declared
 from asyncmr.plan.nodes import Node, grouping, joining, narrow, ordering, reading
 from asyncmr.plan.nodes.aggregates import Aggregate
 from asyncmr.plan.options import Keywords, PathName
 from asyncmr.plan.result import Result
+from asyncmr.task.origin import Origin
 from asyncmr.task.selectors import Field, Selection
 
 Fields = Field | list[str] | list[int] | list[Field] | tuple[Field, ...]
@@ -30,19 +32,39 @@ class Dataset[T](Computable):
 
     @overload
     def map[U](
-        self, fn: Callable[[T], Awaitable[U]], *, concurrency: int = ..., cpus: int = 1, gpus: int = 0
+        self,
+        fn: Callable[[T], Awaitable[U]],
+        *,
+        concurrency: int = ...,
+        cpus: int = 1,
+        gpus: int = 0,
+        **reuse: Unpack[Reuse],
     ) -> Dataset[U]: ...
 
     @overload
     def map[U](
-        self, fn: Callable[[T], U], *, concurrency: int = ..., cpus: int = 1, gpus: int = 0
+        self,
+        fn: Callable[[T], U],
+        *,
+        concurrency: int = ...,
+        cpus: int = 1,
+        gpus: int = 0,
+        **reuse: Unpack[Reuse],
     ) -> Dataset[U]: ...
 
     def map(
-        self, fn: Callable[[T], Any], *, concurrency: int = _CONCURRENCY, cpus: int = 1, gpus: int = 0
+        self,
+        fn: Callable[[T], Any],
+        *,
+        concurrency: int = _CONCURRENCY,
+        cpus: int = 1,
+        gpus: int = 0,
+        **reuse: Unpack[Reuse],
     ) -> Dataset[Any]:
         """`fn(record)` for each record. Of an `async def`, `concurrency` calls run at once in a slot."""
-        return Dataset(narrow.map_each(self.node, fn, concurrency, narrow.needs_of(cpus, gpus)))
+        return Dataset(
+            narrow.map_each(self.node, fn, concurrency, narrow.needs_of(cpus, gpus)).declaring(reuse)
+        )
 
     def flat_map[U](
         self,
@@ -51,37 +73,42 @@ class Dataset[T](Computable):
         concurrency: int = _CONCURRENCY,
         cpus: int = 1,
         gpus: int = 0,
+        **reuse: Unpack[Reuse],
     ) -> Dataset[U]:
         """All that `fn(record)` yields or returns in a list, for each record."""
-        return Dataset(narrow.flat_map(self.node, fn, concurrency, narrow.needs_of(cpus, gpus)))
+        return Dataset(
+            narrow.flat_map(self.node, fn, concurrency, narrow.needs_of(cpus, gpus)).declaring(reuse)
+        )
 
-    def filter(self, fn: Callable[[T], object], *, concurrency: int = _CONCURRENCY) -> Dataset[T]:
+    def filter(
+        self, fn: Callable[[T], object], *, concurrency: int = _CONCURRENCY, **reuse: Unpack[Reuse]
+    ) -> Dataset[T]:
         """The records for which `fn` is true."""
-        return Dataset(narrow.keep_if(self.node, fn, concurrency))
+        return Dataset(narrow.keep_if(self.node, fn, concurrency).declaring(reuse))
 
     def split(
-        self, fn: Callable[[T], object], *, concurrency: int = _CONCURRENCY
+        self, fn: Callable[[T], object], *, concurrency: int = _CONCURRENCY, **reuse: Unpack[Reuse]
     ) -> tuple[Dataset[T], Dataset[T]]:
         """The records for which `fn` is true, and the rest."""
         true, false = narrow.split(self.node, fn, concurrency)
-        return Dataset(true), Dataset(false)
+        return Dataset(true.declaring(reuse)), Dataset(false.declaring(reuse))
 
     @overload
     def try_map[U](
-        self, fn: Callable[[T], Awaitable[U]], *, concurrency: int = ...
+        self, fn: Callable[[T], Awaitable[U]], *, concurrency: int = ..., **reuse: Unpack[Reuse]
     ) -> tuple[Dataset[U], Dataset[dict[str, Any]]]: ...
 
     @overload
     def try_map[U](
-        self, fn: Callable[[T], U], *, concurrency: int = ...
+        self, fn: Callable[[T], U], *, concurrency: int = ..., **reuse: Unpack[Reuse]
     ) -> tuple[Dataset[U], Dataset[dict[str, Any]]]: ...
 
     def try_map(
-        self, fn: Callable[[T], Any], *, concurrency: int = _CONCURRENCY
+        self, fn: Callable[[T], Any], *, concurrency: int = _CONCURRENCY, **reuse: Unpack[Reuse]
     ) -> tuple[Dataset[Any], Dataset[dict[str, Any]]]:
         """The results of `fn`, and `{"record", "error"}` for each call that raised. Nothing is retried."""
         results, errors = narrow.try_map(self.node, fn, concurrency)
-        return Dataset(results), Dataset(errors)
+        return Dataset(results.declaring(reuse)), Dataset(errors.declaring(reuse))
 
     def map_batches(
         self,
@@ -91,13 +118,18 @@ class Dataset[T](Computable):
         *,
         cpus: int = 1,
         gpus: int = 0,
+        **reuse: Unpack[Reuse],
     ) -> Dataset[Any]:
         """The records of `fn(batch)` for each batch. A class is built once a slot, and then called."""
-        return Dataset(narrow.map_batches(self.node, fn, size, format, narrow.needs_of(cpus, gpus)))
+        return Dataset(
+            narrow.map_batches(self.node, fn, size, format, narrow.needs_of(cpus, gpus)).declaring(reuse)
+        )
 
-    def map_split[U](self, fn: Callable[[Iterator[T]], Iterable[U] | None]) -> Dataset[U]:
+    def map_split[U](
+        self, fn: Callable[[Iterator[T]], Iterable[U] | None], **reuse: Unpack[Reuse]
+    ) -> Dataset[U]:
         """What `fn(records)` yields, called once for each task."""
-        return Dataset(narrow.map_split(self.node, fn))
+        return Dataset(narrow.map_split(self.node, fn).declaring(reuse))
 
     def union[U](self, *others: Dataset[U]) -> Dataset[T | U]:
         """These records, and then those of each other dataset."""
@@ -116,64 +148,98 @@ class Dataset[T](Computable):
         return Dataset(reading.persist(self.node))
 
     @overload
-    def group_by[U](self, key: Callable[[T], U]) -> Grouping[U, T]: ...
+    def group_by[U](self, key: Callable[[T], U], **reuse: Unpack[Reuse]) -> Grouping[U, T]: ...
 
     @overload
-    def group_by(self, key: None = None) -> Grouping[T, T]: ...
+    def group_by(self, key: None = None, **reuse: Unpack[Reuse]) -> Grouping[T, T]: ...
 
     @overload
-    def group_by(self, key: Fields) -> Grouping[Any, T]: ...
+    def group_by(self, key: Fields, **reuse: Unpack[Reuse]) -> Grouping[Any, T]: ...
 
-    def group_by(self, key: Selection = None) -> Grouping[Any, T]:
+    def group_by(self, key: Selection = None, **reuse: Unpack[Reuse]) -> Grouping[Any, T]:
         """The records of each key, to be counted, aggregated or reduced."""
-        return Grouping(grouping.group_by(self.node, key))
+        return Grouping(grouping.group_by(self.node, key), reuse)
 
     def aggregate(self, /, **aggregates: Aggregate) -> Dataset[dict[str, Any]]:
         """One dict, with each of `mr.agg.count()`, `.sum(value)` and the rest over all records."""
         return Dataset(grouping.aggregate_all(self.node, aggregates))
 
-    def distinct(self, key: Of[T] = None) -> Dataset[T]:
+    def distinct(self, key: Of[T] = None, **reuse: Unpack[Reuse]) -> Dataset[T]:
         """The first record of each key."""
-        return Dataset(grouping.distinct(self.node, key))
+        return Dataset(grouping.distinct(self.node, key).declaring(reuse))
 
     @overload
     def join[U](
-        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, how: Literal["inner"] = "inner"
+        self,
+        other: Dataset[U],
+        on: Of[T],
+        right_on: Of[U] = None,
+        how: Literal["inner"] = "inner",
+        **reuse: Unpack[Reuse],
     ) -> Dataset[tuple[T, U]]: ...
 
     @overload
     def join[U](
-        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, *, how: Literal["left"]
+        self,
+        other: Dataset[U],
+        on: Of[T],
+        right_on: Of[U] = None,
+        *,
+        how: Literal["left"],
+        **reuse: Unpack[Reuse],
     ) -> Dataset[tuple[T, U | None]]: ...
 
     @overload
     def join[U](
-        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, *, how: Literal["right"]
+        self,
+        other: Dataset[U],
+        on: Of[T],
+        right_on: Of[U] = None,
+        *,
+        how: Literal["right"],
+        **reuse: Unpack[Reuse],
     ) -> Dataset[tuple[T | None, U]]: ...
 
     @overload
     def join[U](
-        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, *, how: Literal["outer"]
+        self,
+        other: Dataset[U],
+        on: Of[T],
+        right_on: Of[U] = None,
+        *,
+        how: Literal["outer"],
+        **reuse: Unpack[Reuse],
     ) -> Dataset[tuple[T | None, U | None]]: ...
 
     @overload
     def join[U](
-        self, other: Dataset[U], on: Of[T], right_on: Of[U] = None, *, how: Literal["semi", "anti"]
+        self,
+        other: Dataset[U],
+        on: Of[T],
+        right_on: Of[U] = None,
+        *,
+        how: Literal["semi", "anti"],
+        **reuse: Unpack[Reuse],
     ) -> Dataset[T]: ...
 
     def join(
-        self, other: Dataset[Any], on: Selection, right_on: Selection = None, how: str = "inner"
+        self,
+        other: Dataset[Any],
+        on: Selection,
+        right_on: Selection = None,
+        how: str = "inner",
+        **reuse: Unpack[Reuse],
     ) -> Dataset[Any]:
         """`(left, right)` for each two records whose keys are equal. A key that has None matches nothing."""
-        return Dataset(joining.join(self.node, _node_of(other, "join"), on, right_on, how))
+        return Dataset(joining.join(self.node, _node_of(other, "join"), on, right_on, how).declaring(reuse))
 
-    def sort(self, key: Of[T] = None, reverse: bool = False) -> Dataset[T]:
+    def sort(self, key: Of[T] = None, reverse: bool = False, **reuse: Unpack[Reuse]) -> Dataset[T]:
         """As `sorted`: records with equal keys keep their order."""
-        return Dataset(ordering.sort(self.node, key, reverse))
+        return Dataset(ordering.sort(self.node, key, reverse).declaring(reuse))
 
-    def top(self, n: int, key: Of[T] = None) -> Dataset[T]:
+    def top(self, n: int, key: Of[T] = None, **reuse: Unpack[Reuse]) -> Dataset[T]:
         """As `heapq.nlargest`."""
-        return Dataset(ordering.top(self.node, n, key))
+        return Dataset(ordering.top(self.node, n, key).declaring(reuse))
 
     def shuffle(self, seed: int = 0) -> Dataset[T]:
         """The records in a random order, which is the same at any number of tasks."""
@@ -232,27 +298,28 @@ class Dataset[T](Computable):
 class Grouping[K, T]:
     """Records of type `T` by keys of type `K`. As in SQL, the aggregates pass over a value that is None."""
 
-    def __init__(self, groups: grouping.GroupedBy) -> None:
-        self._groups = groups
+    def __init__(self, groups: grouping.GroupedBy, reuse: Reuse) -> None:
+        declared(Origin.of_caller(str(groups)), **reuse)
+        self._groups, self._reuse = groups, reuse
 
     def count(self) -> Dataset[tuple[K, int]]:
-        return Dataset(self._groups.fold("count", None))
+        return Dataset(self._groups.fold("count", None).declaring(self._reuse))
 
     def sum(self, value: Of[T] = None) -> Dataset[tuple[K, Any]]:
-        return Dataset(self._groups.fold("sum", value))
+        return Dataset(self._groups.fold("sum", value).declaring(self._reuse))
 
     def min(self, value: Of[T] = None) -> Dataset[tuple[K, Any]]:
-        return Dataset(self._groups.fold("min", value))
+        return Dataset(self._groups.fold("min", value).declaring(self._reuse))
 
     def max(self, value: Of[T] = None) -> Dataset[tuple[K, Any]]:
-        return Dataset(self._groups.fold("max", value))
+        return Dataset(self._groups.fold("max", value).declaring(self._reuse))
 
     def mean(self, value: Of[T] = None) -> Dataset[tuple[K, Any]]:
-        return Dataset(self._groups.fold("mean", value))
+        return Dataset(self._groups.fold("mean", value).declaring(self._reuse))
 
     def aggregate(self, /, **aggregates: Aggregate) -> Dataset[dict[str, Any]]:
         """A dict for each group: the key under its fields' names, or under "key", and each aggregate."""
-        return Dataset(self._groups.aggregate(aggregates))
+        return Dataset(self._groups.aggregate(aggregates).declaring(self._reuse))
 
     @overload
     def reduce[U](
@@ -261,6 +328,7 @@ class Grouping[K, T]:
         value: None = None,
         sort_by: Of[T] = None,
         combine: Callable[[K, Iterator[T]], Any] | None = None,
+        **reuse: Unpack[Reuse],
     ) -> Dataset[U]: ...
 
     @overload
@@ -270,6 +338,7 @@ class Grouping[K, T]:
         value: Callable[[T], V] | Fields,
         sort_by: Of[T] = None,
         combine: Callable[[K, Iterator[V]], Any] | None = None,
+        **reuse: Unpack[Reuse],
     ) -> Dataset[U]: ...
 
     def reduce(
@@ -278,9 +347,10 @@ class Grouping[K, T]:
         value: Selection = None,
         sort_by: Selection = None,
         combine: Callable[..., Any] | None = None,
+        **reuse: Unpack[Reuse],
     ) -> Dataset[Any]:
         """What `fn(key, values)` yields for each group, as in `mr.Job`. `sort_by` orders its records."""
-        return Dataset(self._groups.reduce(fn, value, sort_by, combine))
+        return Dataset(self._groups.reduce(fn, value, sort_by, combine).declaring(self._reuse, reuse))
 
     def __repr__(self) -> str:
         return f"<{self._groups}: call count(), sum(), min(), max(), mean(), aggregate() or reduce()>"

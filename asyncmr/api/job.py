@@ -8,6 +8,7 @@ from asyncmr.errors import UsageError
 from asyncmr.formats.base import Reader, Writer
 from asyncmr.formats.lines import Lines
 from asyncmr.formats.tsv import Tsv
+from asyncmr.plan.declared import declared
 from asyncmr.shuffle import reducers as built_in
 from asyncmr.task.batched import Partitioning
 from asyncmr.task.functions import check_arguments, function_name, is_async
@@ -43,6 +44,8 @@ class Job[K, V]:
     reducers     fixes the number of reduce tasks, and so of output files.
     concurrency  how many calls of an `async def` map or reduce run at once in a slot.
     name         what the dashboard calls the job; by default its functions' names.
+    depends_on   paths, URLs or values that its functions depend on, where a cache cannot see that.
+    cache        `False` if its work must never be reused.
     """
 
     map: Callable[[Any], Any] | None = None
@@ -57,6 +60,8 @@ class Job[K, V]:
     read: Reader = field(default_factory=Lines)
     write: Writer = field(default_factory=Tsv)
     name: str = ""
+    depends_on: object = field(default=(), hash=False)
+    cache: bool = True
 
     @overload
     def __init__(
@@ -74,6 +79,8 @@ class Job[K, V]:
         read: Reader = ...,
         write: Writer = ...,
         name: str = "",
+        depends_on: object = (),
+        cache: bool = True,
     ) -> None: ...
 
     @overload
@@ -87,6 +94,8 @@ class Job[K, V]:
         read: Reader = ...,
         write: Writer = ...,
         name: str = "",
+        depends_on: object = (),
+        cache: bool = True,
     ) -> None: ...
 
     def __init__(self, **given: Any) -> None:
@@ -102,6 +111,7 @@ class Job[K, V]:
             _check_arguments(getattr(self, role), role)
         check_format(self.read, Reader, "read")
         check_format(self.write, Writer, "write")
+        declared(None, self.depends_on, self.cache)
 
     def _check_functions(self) -> None:
         for role in ("map", "map_split", "map_batches", "reduce", "combine"):

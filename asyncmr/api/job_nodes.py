@@ -7,6 +7,7 @@ from asyncmr.api.job import Job, by_range
 from asyncmr.api.job_plan import functions_of
 from asyncmr.errors import UsageError
 from asyncmr.plan.building import Flow, Needs, PlanBuilder
+from asyncmr.plan.declared import Reuse
 from asyncmr.plan.graph import FromShuffle
 from asyncmr.plan.nodes import Node, narrow
 from asyncmr.plan.nodes.ranges import shuffle_by_range
@@ -60,7 +61,11 @@ def apply_job(parent: Node, job: Job[Any, Any]) -> Node:
         node = narrow.job_batches(
             node, batches_of(functions_of(job)), _origin("map_batches", job.map_batches)
         )
-    return node if job.reduce is None else JobReduce((node,), _origin("reduce", job.reduce), job)
+    reuse = Reuse(depends_on=job.depends_on, cache=job.cache)
+    node = node if node is parent else node.declaring(reuse)
+    if job.reduce is None:
+        return node
+    return JobReduce((node,), _origin("reduce", job.reduce), job).declaring(reuse)
 
 
 def _origin(role: str, function: object) -> Origin:

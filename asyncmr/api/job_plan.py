@@ -8,6 +8,7 @@ from asyncmr.api.job import Input, Job, by_range
 from asyncmr.errors import UsageError
 from asyncmr.formats.base import Writer
 from asyncmr.formats.pairs import Pairs
+from asyncmr.plan.declared import declared
 from asyncmr.plan.graph import (
     FromFiles,
     FromShuffle,
@@ -66,7 +67,8 @@ def plan_of(job: Job[Any, Any], inputs: Sequence[JobInput], writer: Writer, orig
         shrinks = job.combine is not None or isinstance(job.reduce, reducers.Fold)
         partitions, from_maps = FromShuffle(job.reducers, shrinks), PlannedEdge(len(stages) - 1)
         stages.append(PlannedStage("reduce", JobStage("reduce", functions, ()), partitions, (from_maps,)))
-    return Plan(name, tuple(stages), (PlannedOutput("", writer, ((len(stages) - 1, 0),)),))
+    output = PlannedOutput("", writer, ((len(stages) - 1, 0),))
+    return Plan(name, tuple(stages), (output,), declared(None, job.depends_on, job.cache))
 
 
 def functions_of(job: Job[Any, Any]) -> JobFunctions:

@@ -23,6 +23,7 @@ from asyncmr.client.fingerprint.values import Values
 from asyncmr.client.local_modules import files_below, local_files, modules_being_imported
 from asyncmr.client.pickling import Pickler
 from asyncmr.errors import UsageError
+from asyncmr.formats.limits import MAX_CSV_ROW_BYTES
 from asyncmr.plan.graph import Plan
 from asyncmr.process.inherited import load_program, warning_filters
 from asyncmr.process.inherited.definitions import Classes
@@ -131,14 +132,22 @@ class Shipper:
         filters = warning_filters.current()
         strict = max((place + 1 for place, each in enumerate(filters) if each.action == "error"), default=0)
         folder = changes.folder and os.path.relpath(changes.folder, self._baseline.folder or "/")
+        # Reading a CSV file's header raises this limit, as a task that reads one does.
+        settings = dict(changes.settings)
+        if settings.get("CSV field limit", 0) >= MAX_CSV_ROW_BYTES:
+            del settings["CSV field limit"]
         common = {
             "the version of Python": (sys.implementation.name, *sys.version_info, sys.flags.optimize),
             "the version of asyncmr": own_digest(),
             "the installed packages": packages_digest(),
             "the job's requirements": code.packages.digest if code.packages else "",
             "the variables that the program sets": changes.variables,
-            "the process's settings": (changes.settings, folder, filters[:strict]),
-            "the time zone or the locale": (os.environ.get("TZ"), time.tzname, locale.getencoding()),
+            "the process's settings": (settings, folder, filters[:strict]),
+            "the time zone or the locale": (
+                os.environ.get("TZ"),
+                time.tzname,
+                locale.getpreferredencoding(False),
+            ),
         }
         classes = [_as_defined_now(key, kind) for key, kind in self._classes.items()]
         return PlanFingerprinter(

@@ -16,6 +16,7 @@ from typing import Literal
 from msgspec import structs
 
 from asyncmr.formats.base import Writer
+from asyncmr.plan.declared import Declared
 from asyncmr.plan.graph import (
     LaterWave,
     Plan,
@@ -133,6 +134,7 @@ class PlanBuilder:
         self.sent: dict[tuple[Point, ...], list[SentSide]] = {}
         self._stored: dict[Point, PlannedEdge] = {}
         self._summaries = 0
+        self.declared: list[Declared] = []
 
     def stage(self, code: Source | Work, tasks: Tasks, label: str) -> StageDraft:
         self.stages.append(StageDraft(len(self.stages), code, tasks, label))
@@ -263,7 +265,7 @@ class PlanBuilder:
             PlannedOutput(output, writer, tuple((numbers[stage], place) for stage, place in sinks))
             for output, writer, sinks in self._outputs
         )
-        return Plan(name, tuple(_planned(stage, numbers) for stage in ordered), outputs)
+        return Plan(name, tuple(_planned(stage, numbers) for stage in ordered), outputs, tuple(self.declared))
 
 
 def stage_name(number: int) -> str:

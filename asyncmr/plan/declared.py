@@ -32,9 +32,7 @@ def declared(
 ) -> tuple[Declared, ...]:
     """Checks the keywords. Gives nothing if they are the defaults."""
     if unknown:
-        raise TypeError(
-            f"{origin and origin.call} got an unexpected keyword argument {next(iter(unknown))!r}"
-        )
+        raise TypeError(f"{origin} got an unexpected keyword argument {next(iter(unknown))!r}")
     if not isinstance(cache, bool):
         raise UsageError(
             f"here cache= is True or False, not {cache!r:.100}: the cache's folder goes to the run"

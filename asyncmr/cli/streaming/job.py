@@ -1,7 +1,7 @@
 """A streaming job as an ordinary `mr.Job`. The client loads this, so Arrow is imported on use."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -28,9 +28,13 @@ def streaming_job(settings: StreamSettings, codec: compression.Codec | None) -> 
         shuffle["reduce"] = reducers.values
         shuffle["partition"] = PerColumn(_partition) if settings.key_rules.partition else None
     texts = [text[:40] for text in (commands.mapper, commands.reducer) if text]
+    # With no reducer in the maps' settings, a cache keeps their work when that is edited.
+    of_maps = replace(
+        settings, commands=replace(commands, reducer="aggregate" if commands.aggregates else None)
+    )
     return Job(
         read=_RawLines(settings.smallest_split_bytes),
-        map_batches=PerFile(partial(_map, settings)),
+        map_batches=PerFile(partial(_map, of_maps)),
         write=_ReducerOutput(settings, codec),
         name=settings.properties.get(NAME) or f"stream: {', '.join(texts)}",
         **shuffle,

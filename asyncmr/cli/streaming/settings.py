@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from asyncmr.cli.streaming import properties as names
 from asyncmr.cli.streaming.key_spec import KeySpec, parse_key_specs
@@ -65,6 +65,12 @@ class StreamSettings:
     budget_bytes: int
     smallest_split_bytes: int
     longest_variable_characters: int | None
+
+    def for_fingerprint(self) -> object:
+        """All that bears on the answer. A task that does use the number of reducers is seen to."""
+        properties = {name: value for name, value in self.properties.items() if name != names.REDUCERS}
+        same = replace(self, properties=properties, reducers=self.reducers == 0, budget_bytes=0)
+        return [getattr(same, each.name) for each in fields(same)]
 
     @property
     def combiner_key_boundary(self) -> KeyBoundary:

@@ -11,7 +11,8 @@ from xxhash import xxh3_128_digest
 from asyncmr.client.fingerprint.declared import Declarations
 from asyncmr.client.fingerprint.pieces import Notes, Piece, Reach, by_name, digest_of, reach
 from asyncmr.client.fingerprint.values import Values
-from asyncmr.client.fingerprint.work import Described, describe
+from asyncmr.client.fingerprint.work import Described, describe, without_choice
+from asyncmr.formats.base import Reader
 from asyncmr.plan.graph import FromFiles, Plan, PlannedStage
 from asyncmr.plan.result import Result
 from asyncmr.process.inherited.randomness import Seeding, shared_generators
@@ -22,6 +23,9 @@ _FINDS_BY_NAME = re.compile(
     r"(_?pickle|cloudpickle|dill|joblib|shelve|runpy|pkgutil|pydoc|importlib|sys)\Z"
     r"|(_?pickle|cloudpickle|dill|joblib|torch)\.(load|Unpickler)|(shelve|runpy|pydoc)\.|pandas\.read_pickle"
     r"|importlib\.(import_module|util)|pkgutil\.(resolve_name|iter_|walk_)|sys\.modules|builtins\.__import__"
+)
+_RUNS_PROGRAMS = re.compile(
+    r"subprocess|(os|posix)\.(system|popen|exec|spawn|posix_spawn)|asyncio\.(create_)?subprocess|asyncmr\.cli\.stream"
 )
 _WORD = re.compile(r"[\w.+@-]+")
 
@@ -85,7 +89,8 @@ class PlanFingerprinter:
         named = [self._named_files(stage.notes) for stage in self._stages]
         # Nothing says who reads these, and a C library's reads cannot be observed.
         unnamed = self._files.keys() - set[str]().union(*named)
-        unnamed -= {path for path in self._values.modules.paths.values() if path not in self._included}
+        modules = self._values.modules
+        unnamed -= (set(modules.paths.values()) - self._included) | modules.reached_paths()
         return [self._finish(stage, own, unnamed) for stage, own in zip(self._stages, named, strict=True)]
 
     def _stage(self, planned: PlannedStage, work: Described) -> _Stage:
@@ -123,11 +128,12 @@ class PlanFingerprinter:
             self._reaches[piece] = reach(piece)
         return self._reaches[piece]
 
-    def _feed(self, feed: tuple[object, object]) -> Reach:
+    def _feed(self, feed: tuple[Reader, object]) -> Reach:
         """A shell may give thousands of inputs, each with its own copy of one reader."""
         key = _identity(feed)
         if key not in self._feeds:
-            self._feeds[key] = reach(self._values.root(feed, "the reader"))
+            reader, operators = feed
+            self._feeds[key] = reach(self._values.root((without_choice(reader), operators), "the reader"))
         return self._feeds[key]
 
     def _from_earlier_steps(self) -> set[Piece]:
@@ -158,6 +164,8 @@ class PlanFingerprinter:
     def _finish(self, stage: _Stage, named: set[str], unnamed: set[str]) -> Fingerprint:
         notes = stage.notes
         extra = set(self._common)
+        if any(map(_RUNS_PROGRAMS.match, notes.libraries)):  # A script may use any other, by any name.
+            named = named | self._included
         for path in named | {path for path in unnamed if self._may_read(notes, path)}:
             if path not in self._file_digests:
                 self._file_digests[path] = xxh3_128_digest(self._files[path])
@@ -179,11 +187,7 @@ class PlanFingerprinter:
     def _may_read(self, notes: Notes, path: str) -> bool:
         if path not in self._included:  # The data of a package.
             return path.partition("/")[0] in notes.packages
-        return notes.has_user_code and path not in self._imported_paths
-
-    @property
-    def _imported_paths(self) -> set[str]:
-        return self._values.modules.reached_paths()
+        return notes.has_user_code
 
     def _seeds(self, notes: Notes) -> Sequence[int]:
         """The chosen seeds of the generators that a stage may draw from."""

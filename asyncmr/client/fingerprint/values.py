@@ -14,17 +14,18 @@ from contextlib import suppress
 from functools import partial
 from itertools import compress, islice
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, ForwardRef, NewType, TypeAliasType, TypeVar
 
 import cloudpickle
 from xxhash import xxh3_128
 
+from asyncmr.client.deferred import meaning_of
 from asyncmr.client.fingerprint.bytecode import REACH_ANY_GLOBAL, Mentions, code_digest, mentions
 from asyncmr.client.fingerprint.modules import Modules
 from asyncmr.client.fingerprint.pieces import Piece, digest_of
 from asyncmr.errors import UsageError
-from asyncmr.process.inherited.definitions import attributes_of
+from asyncmr.process.inherited.definitions import attributes_of, cached_results
 from asyncmr.process.inherited.module_generators import Route
 from asyncmr.process.inherited.randomness import is_generator
 from asyncmr.task.context import PerSlot
@@ -35,6 +36,7 @@ _NUMBERS = frozenset([int, float, bool, complex, type(None)])
 _ATOMS = _NUMBERS | {str, bytes}
 _CONTAINERS = frozenset([list, tuple, dict])
 _MANY_MEMBERS, _LONG_TEXT, _MAX_PLAIN_DEPTH, _MAX_NOTED_STRINGS = 256, 4096, 8, 2000
+_SYSTEM, _READERS = ("_io", "posix", "_sqlite3"), ("open", "stat", "lstat", "listdir", "scandir", "connect")
 # These say where a class was written, or are filled in as it is used.
 _INCIDENTAL = frozenset(["__firstlineno__", "__annotations_cache__", "__annotate_func__", "__annotations__"])
 
@@ -55,8 +57,9 @@ class Values:
     ) -> None:
         self.modules = Modules(files, self._link_live_global)
         self.scripts, self.imported, self.by_name = scripts, imported, by_name
-        self._in_process = in_process
+        self.in_process = in_process
         self._pieces: dict[int, Piece] = {}
+        self._by_path: dict[tuple[tuple[str, ...], bool], Piece] = {}
         self._codes: dict[int, tuple[CodeType, bytes, Mentions]] = {}
 
     def root(self, value: object, name: str) -> Piece:
@@ -75,7 +78,7 @@ class Values:
         """A class may get into a record through its instances, and a function unless it is only called."""
         if is_definition(value) and id(value) not in self.by_name and not self.is_by_value(value):
             path = [*value.__module__.split("."), *value.__qualname__.split(".")]
-            piece.link(Piece(partial(self._fill_name, path, is_only_called)))
+            piece.link(self._named(path, is_only_called))
             return
         piece.link(other := self.piece(value), label)
         if is_definition(value) and (isinstance(value, type) or not is_only_called):
@@ -102,10 +105,14 @@ class Values:
             return home != "builtins" or not isinstance(value, type)
         return any(f"{home}.".startswith(f"{each}.") for each in cloudpickle.list_registry_pickle_by_value())
 
+    def _named(self, path: Sequence[str], is_only_called: bool) -> Piece:
+        key = tuple(path), is_only_called
+        return self._by_path.setdefault(key, Piece(partial(self._fill_name, *key)))
+
     def _fill_name(self, path: Sequence[str], is_only_called: bool, piece: Piece) -> bytes:
         self.modules.link(piece, path, is_only_called)
         piece.notes.has_user_code |= path[0] not in ("asyncmr", "builtins")
-        return digest_of(path)
+        return digest_of(*path)
 
     def _fill(self, piece: Piece) -> bytes:
         value = piece.subject
@@ -149,7 +156,7 @@ class Values:
             }
             return value.__qualname__, type(value), value.__bases__, attributes, _annotations(value)
         self.link(piece, value.__wrapped__, is_only_called=True)
-        return value.cache_parameters()
+        return value.cache_parameters(), cached_results(value) if self.in_process else ()
 
     def _function(self, piece: Piece, function: FunctionType) -> object:
         code, namespace = function.__code__, function.__globals__
@@ -158,19 +165,21 @@ class Values:
         _, digest, found = self._codes[id(code)]
         piece.notes.strings |= found.strings
         self.modules.link_imports(piece, code, namespace.get("__package__") or "")
-        present = []
+        present: list[object] = []
         for (name, *attributes), is_only_called in found.uses:
             present.append(name in namespace)
             if issubclass(type(value := namespace.get(name)), ModuleType):
                 path = [*str(value and value.__name__).split("."), *attributes]
-                piece.link(Piece(partial(self._fill_name, path, is_only_called)))
+                piece.link(self._named(path, is_only_called))
+            elif _reads_files(value):
+                piece.link(self._named([namespace[name].__module__, namespace[name].__name__], True))
             elif name in namespace:
                 self.link(piece, value, f"`{name}`", is_only_called and not attributes)
             elif name == "__import__":
                 piece.notes.libraries.add("builtins.__import__")
             elif name in REACH_ANY_GLOBAL:
-                for other in sorted(each for each in namespace if not each.startswith("__")):
-                    piece.link(Piece(partial(self._fill_name, ["builtins", other], False)))
+                present += (others := sorted(each for each in namespace if not each.startswith("__")))
+                for other in others:
                     self.link(piece, namespace[other], f"`{other}`")
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             present.append(is_filled := cell != CellType())
@@ -181,11 +190,13 @@ class Values:
         return digest, present, defaults, about
 
     def _link_live_global(self, piece: Piece, module: str, name: str) -> None:
-        if self._in_process and name in (namespace := getattr(sys.modules.get(module), "__dict__", {})):
+        if self.in_process and name in (namespace := getattr(sys.modules.get(module), "__dict__", {})):
             value = namespace[name]
             if not issubclass(type(value), ModuleType):
                 self.link(piece, value, f"`{module}.{name}`", is_only_called=True)
-            if isinstance(value, type) and value.__module__ == module:
+            if type(value) is _CACHED_FUNCTION:
+                self.link(piece, cached_results(value), f"`{module}.{name}`")
+            if issubclass(type(value), type) and value.__module__ == module:
                 data = {key: each for key, each in vars(value).items() if type(each) in _ATOMS | _CONTAINERS}
                 self.link(
                     piece, {key: data[key] for key in data if key not in _INCIDENTAL}, f"`{module}.{name}`"
@@ -257,11 +268,16 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind, notes = type(value), self._piece.notes
+        if self._values.in_process and _reads_files(value):
+            return bytes, (os.urandom(16),)  # No stand-in takes its place here, so its reads go unseen.
+        if hasattr(kind, "for_fingerprint") and _is_fixed(kind):
+            return kind, (value.for_fingerprint(),)
         if issubclass(kind, PurePath):
             notes.strings.add(str(value))
         elif issubclass(kind, PerSlot):
             notes.factories.add(id(value))
-            return kind, (value.factory,)
+            self._values.link(self._piece, value.factory, is_only_called=True)
+            return kind, ()
         elif issubclass(kind, set | frozenset):
             return kind, (_in_order(value), getattr(value, "__dict__", None))
         elif kind is CodeType:
@@ -275,10 +291,12 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         elif kind is TypeAliasType:
             is_first = id(value) not in self._aliases  # It may mention itself.
             self._aliases.add(id(value))
-            return str, (value.__name__, value.__value__ if is_first else None)
+            return str, (value.__name__, meaning_of(value) if is_first else None)
         elif not is_definition(value) and isinstance(home := getattr(value, "__module__", None), str):
-            notes.libraries.add(f"{home}.{getattr(value, '__name__', '')}" if callable(value) else home)
-            if home in self._values.modules and isinstance(name := value.__reduce_ex__(self.proto), str):
+            if home not in self._values.modules and home not in self._values.scripts:
+                is_built_in = kind is BuiltinFunctionType
+                notes.libraries.add(f"{home}.{value.__name__}" if is_built_in else f"{home}.{kind.__name__}")
+            elif home in self._values.modules and isinstance(name := value.__reduce_ex__(self.proto), str):
                 self._values.modules.link(self._piece, [*home.split("."), *name.split(".")])
         return super().reducer_override(value)
 
@@ -292,6 +310,10 @@ def is_definition(value: object) -> bool:
         and isinstance(getattr(value, "__module__", None) or "", str)
         and hasattr(value, "__qualname__")
     )
+
+
+def _reads_files(value: Any) -> bool:
+    return type(value) is BuiltinFunctionType and value.__name__ in _READERS and value.__module__ in _SYSTEM
 
 
 def _is_fixed(definition: Any) -> bool:

@@ -36,6 +36,15 @@ def describe(plan: Plan) -> list[Described]:
     return described
 
 
+def without_choice(reader: Any) -> object:
+    """`where=` only chooses which files are read."""
+    if not type(reader).__module__.startswith("asyncmr."):
+        return reader
+    if isinstance(inner := getattr(reader, "reader", None), Reader):
+        return type(reader), without_choice(inner)
+    return replace(reader, where=None) if getattr(reader, "where", None) else reader
+
+
 def _of_job(stage: JobStage) -> Described:
     """Each role has only the functions that `task.job_code` gives it."""
     job = stage.functions

@@ -24,9 +24,11 @@ To add an operator to datasets, follow `filter`, or `distinct` if it needs a shu
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from asyncmr.plan.building import Flow, PlanBuilder
+from asyncmr.plan.declared import Declared, Reuse, declared
 from asyncmr.task.origin import Origin
 
 
@@ -34,6 +36,12 @@ from asyncmr.task.origin import Origin
 class Node(ABC):
     parents: tuple[Node, ...]
     origin: Origin
+    declared: tuple[Declared, ...] = field(default=(), kw_only=True)
+
+    def declaring(self, *keywords: Reuse) -> Self:
+        """This node with what the user has said of it, for the cache."""
+        more = tuple(one for each in keywords for one in declared(self.origin, **each))
+        return replace(self, declared=self.declared + more) if more else self
 
     @abstractmethod
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
@@ -63,5 +71,6 @@ def lower(nodes: Iterable[Node], builder: PlanBuilder) -> dict[Node, Flow]:
         if not builder.optimises:  # Nothing is fused, and nothing is known of the records.
             inputs = [Flow(tuple(map(builder.stored, flow.points))) for flow in inputs]
         flows[node] = node.lower(builder, *inputs)
+        builder.declared += node.declared
         builder.note_takers(flows[node], takers[node])
     return flows

@@ -6,6 +6,7 @@ A `Snapshot` lists what each object that the task's code can reach refers to. Tw
 import functools
 import gc
 import sys
+import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from operator import is_
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -97,7 +98,9 @@ class Snapshot:
                 self._hold((id(value), self._job, "value"), [self._values.get(id(value), _UNSET)])
         elif kind in (dict, list, set, tuple, frozenset) and len(value) > _MAX_COMPARED_MEMBERS:
             self.held[id(value)], self._lengths[id(value)] = [], len(value)
-        elif home not in _MACHINERY or kind.__name__ in ("local", "_local", "Future", "Task"):
+        elif issubclass(kind, threading.local):
+            self._hold(id(value), list(vars(value).values()))
+        elif home not in _MACHINERY:
             self._hold(id(value), gc.get_referents(value))
 
     def _visit_function(self, function: FunctionType) -> None:

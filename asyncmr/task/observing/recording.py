@@ -4,7 +4,7 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from importlib.machinery import all_suffixes
@@ -50,6 +50,7 @@ class Reads:
         self._seen: dict[tuple[ObservationKind, str], Observation | None] = {}
         self._own: list[Observation] = []
         self._by_caller: dict[Caller, set[Observation]] = {}
+        self._counters: set[Hashable] = set()
         self._written: set[str] = set()
         self._set: set[str] = set()
         self._copying: set[CodeType] = set()
@@ -158,9 +159,10 @@ class Reads:
         job, (roots, slot_values) = self._run.assignment.job, self._roots
         before, self._snapshot = self._snapshot, Snapshot([*roots, *users_classes()], slot_values, job)
         for key, is_counting in self._snapshot.changes_since(before) if before else ():
-            # One place that has read several files does so for each record, and the count is of those.
-            once = (each for reads in self._by_caller.values() if len(reads) == 1 for each in reads)
-            kept.add(key, once if is_counting else self._own, job)
+            if is_counting:
+                self._counters.add(key)
+            else:
+                kept.add(key, self._own, job)
         return self._snapshot
 
     def end(self) -> None:
@@ -188,6 +190,9 @@ class Reads:
             if caller.is_importing or not snapshot.codes.issuperset(users):
                 kept.add(EVERYWHERE, reads)
             for key in (key for code in caller.codes for key in snapshot.caches.get(code, ())):
+                kept.add(key, reads, self._run.assignment.job)
+            # A place that has read several things does so for each record, and a number only counts those.
+            for key in self._counters if len(reads) == 1 else ():
                 kept.add(key, reads, self._run.assignment.job)
             if caller.library:
                 kept.add_for_library(caller.library, reads)
