@@ -349,7 +349,7 @@ HIDDEN_USES = {
     ),
     "a pickle that a task loads": (
         "import pickle\nclass Model:\n    size = @\n"
-        "job = mr.read('in').map(lambda line: pickle.loads(line).size).repartition(2).map(lambda it: Model())",
+        "job = mr.read('in').map(pickle.loads).repartition(2).map(lambda it: Model())",
         "",
         [True, True],
     ),

@@ -300,7 +300,6 @@ KEEPERS = {
     "a class attribute": lazy_class_attribute,
     "a number": lazy_number,
     "a dict": lambda: memo({}),
-    "a large dict": lambda: memo(dict.fromkeys(range(200_000))),
     "a thread's own": thread_local,
     "cache": lambda: cached(functools.cache),
     "lru_cache": lambda: cached(functools.lru_cache(2)),
@@ -316,6 +315,17 @@ def test_a_read_that_is_kept_counts_as_it_was_for_the_later_tasks_that_can_use_i
     Path("a.txt").write_text("changed")
     later = slot.task(function)
     assert slot.changed(later) == FILE and len(later) <= 3
+
+
+@pytest.mark.parametrize("size", [20_000, 200_000])
+def test_a_read_that_is_kept_somewhere_in_a_large_heap_counts(slot, size):
+    heap = [[] for _ in range(size)]
+
+    def function():
+        return heap[-1] or heap[-1].append(read("a.txt"))
+
+    slot.task(function)
+    assert FILE in slot.names(function)
 
 
 def test_a_librarys_cache_counts_for_all_later_tasks(slot):

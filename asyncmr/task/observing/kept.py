@@ -10,8 +10,8 @@ EVERYWHERE = "everywhere"
 
 # Each later task would list them all again. Past this, such tasks are not cached.
 _MAX_READS = 10_000
-# A library that has read more than this does so for each record, and cannot be keeping them all.
-_MAX_READS_OF_A_LIBRARY = 64
+# A reader of more than this is taken to read for each record, and to keep nothing.
+_MAX_UNSEEN_READS = 64
 
 
 class Kept:
@@ -20,7 +20,7 @@ class Kept:
     def __init__(self) -> None:
         self.is_lost = False
         self._reads: dict[Hashable, dict[Observation, None] | None] = {EVERYWHERE: {}}
-        self._of_libraries: dict[str, dict[Observation, None] | None] = {}
+        self._unseen: dict[Hashable, dict[Observation, None] | None] = {}
         self._jobs: dict[Hashable, str] = {}
 
     @property
@@ -32,20 +32,19 @@ class Kept:
         self._jobs[key] = job if self._jobs.get(key, job) == job else ""
         self.is_lost |= self._reads[EVERYWHERE] is None
 
-    def add_for_library(self, library: str, reads: Collection[Observation]) -> None:
-        """A library's own caches are not looked into."""
+    def add_unseen(self, reader: Hashable, reads: Collection[Observation]) -> None:
+        """For a `reader` that may keep them where no snapshot looks, as in a library's own cache."""
         self.add(EVERYWHERE, (each for each in reads if each.kind in ("variable", "environment")))
         paths = (each for each in reads if each.kind not in ("variable", "environment"))
-        self._of_libraries[library] = _extended(
-            self._of_libraries.get(library, {}), paths, _MAX_READS_OF_A_LIBRARY
-        )
+        self._unseen[reader] = _extended(self._unseen.get(reader, {}), paths, _MAX_UNSEEN_READS)
 
-    def reads_behind(self, keys: Collection[Hashable]) -> list[Observation] | None:
-        """All that counts for a task which can reach these holders. None if that is not known."""
+    def reads_behind(self, snapshot: Snapshot | None) -> list[Observation] | None:
+        """All that counts for a task which can reach what is in the snapshot. None if that is not known."""
+        keys = snapshot.held if snapshot and snapshot.is_whole else self._reads
         groups = [reads for key, reads in self._reads.items() if key == EVERYWHERE or key in keys]
         if self.is_lost or None in groups:
             return None
-        return [each for group in (*groups, *self._of_libraries.values()) for each in group or ()]
+        return [each for group in (*groups, *self._unseen.values()) for each in group or ()]
 
     def forget(self, job: str, lasting: Iterable[object]) -> None:
         """Drop the holders that ended with a job, whose ids others will get. Those in `lasting` stay."""

@@ -30,7 +30,7 @@ _MACHINERY = (
     "_io",
     "typing",
 )
-_MAX_OBJECTS, _MAX_FOLLOWED_MEMBERS, _MAX_COMPARED_MEMBERS = 20_000, 1000, 100_000
+_MAX_OBJECTS, _MAX_COMPARED_MEMBERS = 10_000, 100_000
 _UNSET = object()
 
 
@@ -39,24 +39,25 @@ class Snapshot:
 
     held     by each holder's key, what it refers to. A global is a holder, whose key has its name
     codes    all the user's code that was met
-    caches   the key of each function under `functools.cache`, by its code
+    caches   the key of each function under `functools.cache`, by its code, or by None if it has none
+    is_whole whether it has met all that can be reached, which it stops short of in a large heap
     """
 
     def __init__(self, roots: Iterable[object], slot_values: Mapping[object, object], job: str) -> None:
         self.held: dict[Hashable, list[Any]] = {}
         self.codes: set[CodeType] = set()
-        self.caches: dict[CodeType, list[Hashable]] = {}
+        self.caches: dict[CodeType | None, list[Hashable]] = {}
         self._values = {id(key): value for key, value in list(slot_values.items())}
         self._job, self._lengths = job, dict[Hashable, int]()
         self._met: dict[int, object] = {}  # It keeps them alive, so that their ids stay theirs.
-        self._pending = list(roots)
+        self._pending, self.is_whole = list(roots), True
         for each in self._pending:
             if type(each) not in _ATOMS and id(each) not in self._met:
                 if len(self._met) == _MAX_OBJECTS:
                     break
                 self._met[id(each)] = each
                 self._visit(each)
-        self.is_whole = len(self._met) < _MAX_OBJECTS
+        self.is_whole &= len(self._met) < _MAX_OBJECTS
 
     def changes_since(self, before: Snapshot) -> Iterator[tuple[Hashable, bool]]:
         """The key of each holder that differs, and whether only numbers in it do, as in a counter."""
@@ -75,7 +76,7 @@ class Snapshot:
 
     def _hold(self, key: Hashable, members: list[Any]) -> None:
         self.held[key] = members
-        self._pending += members[:_MAX_FOLLOWED_MEMBERS]
+        self._pending += filter(gc.is_tracked, members)
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
@@ -98,6 +99,7 @@ class Snapshot:
                 self._hold((id(value), self._job, "value"), [self._values.get(id(value), _UNSET)])
         elif kind in (dict, list, set, tuple, frozenset) and len(value) > _MAX_COMPARED_MEMBERS:
             self.held[id(value)], self._lengths[id(value)] = [], len(value)
+            self.is_whole = False
         elif issubclass(kind, threading.local):
             self._hold(id(value), list(vars(value).values()))
         elif home not in _MACHINERY:
@@ -127,10 +129,10 @@ class Snapshot:
 
     def _visit_cache(self, cached: Any) -> None:
         """Text and numbers in it are left out, or a cache of stems would make each read look kept."""
-        if code := getattr(cached.__wrapped__, "__code__", None):
-            self.caches.setdefault(code, []).append(id(cached))
-        else:  # No stack will show that it has read something.
-            self._lengths[id(cached)] = cached.cache_info().misses
+        function = cached.__wrapped__
+        while type(function) is functools.partial:
+            function = function.func
+        self.caches.setdefault(getattr(function, "__code__", None), []).append(id(cached))
         results = cached_results(cached) if cached.cache_info().currsize <= _MAX_COMPARED_MEMBERS else []
         # A cache with a limit reorders its results as they are used.
         holders = sorted(

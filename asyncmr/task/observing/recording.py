@@ -176,7 +176,7 @@ class Reads:
             snapshot = self._look_for_changes() if self._own or kept.has_holders else None
             if snapshot:
                 self._keep_by_callers(snapshot)
-            inherited = kept.reads_behind(snapshot.held if snapshot else ())
+            inherited = kept.reads_behind(snapshot)
             self._snapshot, self._roots = None, ([], {})
             # A task may set a variable after reading it.
             checked = (each for each in self._own if each.kind not in ("task", "variable", "environment"))
@@ -189,13 +189,13 @@ class Reads:
             # If no snapshot leads to the code that has read, none shows what that code keeps.
             if caller.is_importing or not snapshot.codes.issuperset(users):
                 kept.add(EVERYWHERE, reads)
-            for key in (key for code in caller.codes for key in snapshot.caches.get(code, ())):
+            for key in (key for code in (*caller.codes, None) for key in snapshot.caches.get(code, ())):
                 kept.add(key, reads, self._run.assignment.job)
             # A place that has read several things does so for each record, and a number only counts those.
             for key in self._counters if len(reads) == 1 else ():
                 kept.add(key, reads, self._run.assignment.job)
-            if caller.library:
-                kept.add_for_library(caller.library, reads)
+            if caller.library or not snapshot.is_whole:
+                kept.add_unseen(caller.library or caller.codes, reads)
 
 
 def _absolute(path: str) -> str:
