@@ -303,7 +303,7 @@ KEEPERS = {
     "a thread's own": thread_local,
     "cache": lambda: cached(functools.cache),
     "lru_cache": lambda: cached(functools.lru_cache(2)),
-    "a cached partial": lambda: functools.cache(functools.partial(read, "a.txt")),
+    "a cached partial": lambda: functools.cache(functools.partial(Path.read_text, Path("a.txt"))),
 }
 
 

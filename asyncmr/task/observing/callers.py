@@ -59,7 +59,7 @@ def owner_of(file: str) -> tuple[Owner, str]:
         library = file.rpartition("-packages/")[2].partition("/")[0]
         return Owner.LIBRARY, "" if library in _FORGETFUL else library
     if file.startswith(("<frozen ", _PYTHONS_OWN)):
-        module = file.removeprefix(_PYTHONS_OWN)
+        module = file.removeprefix(_PYTHONS_OWN).removeprefix("<frozen ")
         if module.startswith(_HOUSEKEEPING):
             return Owner.HOUSEKEEPING, ""
         return Owner.PYTHON, module if module.startswith(_REMEMBERING) else ""
