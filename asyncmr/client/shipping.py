@@ -92,8 +92,11 @@ class Shipper:
         self._files: dict[str, bytes] = {}
         self._included: set[str] = set()
         self._history = History()
+        self._is_fingerprinted = True
 
     def pack(self, program: Shippable, includes: Sequence[str], packages: JobPackages | None = None) -> Code:
+        self._history.may_hold_anything |= not self._is_fingerprinted  # Nobody has looked at the last step.
+        self._is_fingerprinted = False
         # One cluster may serve a whole process, in which imports come and go.
         self._scripts = (self._scripts & sys.modules.keys()) | modules_being_imported()
         data, met = self._pickle(program)
@@ -126,6 +129,7 @@ class Shipper:
 
     def fingerprints(self, plan: Plan, code: Code, in_process: bool = False) -> list[Fingerprint]:
         """One for each stage of the plan that was just packed as `code`. A sequential run is `in_process`."""
+        self._is_fingerprinted = True
         values = Values(code.files, self._scripts, self._imported(), self._places(), in_process)
         changes = self._changes()
         # Filters change an answer only by making a warning an error, and importing a library adds some.

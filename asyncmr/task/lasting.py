@@ -21,7 +21,6 @@ from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.process.inherited.surroundings import ClassIdentity
 from asyncmr.process.reads import Access, listeners
 from asyncmr.task.context import CLOSERS, PerSlot, slot_values
-from asyncmr.task.observing import watching
 
 MAX_INSTANCES = 4
 _MAX_FILES_IN_FOLDER = 1000
@@ -145,9 +144,8 @@ def _recording_opens() -> Iterator[_Opened]:
         if access in ("read", "database", "table", "write"):
             (opened.written if access == "write" else opened.read).add(os.path.abspath(path))
 
-    with watching.watched():
-        listeners.append(note)
-        try:
-            yield opened
-        finally:
-            listeners.remove(note)
+    listeners.append(note)  # A slot is always watched.
+    try:
+        yield opened
+    finally:
+        listeners.remove(note)

@@ -503,7 +503,8 @@ def test_a_sequential_run_sees_what_the_script_did_to_a_module(taken):
         assert one == same != two
 
 
-def test_the_classes_of_an_earlier_step_count_for_those_that_read_its_result(tmp_path):
+@pytest.mark.parametrize("first_has_a_cache", [True, False])
+def test_the_classes_of_an_earlier_step_count_for_those_that_read_its_result(tmp_path, first_has_a_cache):
     job = """
         class Thing:
             def go(self): return {}
@@ -514,7 +515,8 @@ def test_the_classes_of_an_earlier_step_count_for_those_that_read_its_result(tmp
     for number in "12":
         write({"job.py": job.format(number)}, tmp_path / number)
         with job_file(tmp_path / number) as module:
-            take(shipper := Shipper("job"), plan_for(module.first))
+            shipper, plan = Shipper("job"), plan_for(module.first)
+            take(shipper, plan) if first_has_a_cache else shipper.pack(plan.program, ())
             result = Result("earlier", {}, number, mr.pairs())
             found.append([take(shipper, plan_for(module.second, [each]))[0] for each in (result, "in")])
     assert changes(*found) == [["`Thing`"], []]

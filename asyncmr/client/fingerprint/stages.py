@@ -34,12 +34,12 @@ _WORD = re.compile(r"[\w.+@-]+")
 class History:
     """What a client's earlier steps may have put into their results.
 
-    `carried` are definitions: each a function or a class, or a module with a name in it. If a step
-    `has_read_pickles` from elsewhere, its records may be of any class.
+    `carried` are definitions: each a function or a class, or a module with a name in it. They
+    `may_hold_anything` if a step has read pickles from elsewhere, or had no fingerprints taken.
     """
 
     carried: dict[object, Any] = field(default_factory=dict)
-    has_read_pickles: bool = False
+    may_hold_anything: bool = False
 
 
 @dataclass(slots=True)
@@ -103,8 +103,8 @@ class PlanFingerprinter:
         if work.unpickles and isinstance(planned.tasks, FromFiles):
             received |= self._from_earlier_steps()
             origins = (each.origin for each in planned.tasks.inputs)
-            self._history.has_read_pickles |= not all(isinstance(each, Result) for each in origins)
-            if self._history.has_read_pickles:
+            self._history.may_hold_anything |= not all(isinstance(each, Result) for each in origins)
+            if self._history.may_hold_anything:
                 received |= self._anything()
         for piece in received:
             self._count(stage, self._reach(piece))
