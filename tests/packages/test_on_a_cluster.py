@@ -1,7 +1,9 @@
 """Jobs that bring packages, on real workers."""
 
 import asyncio
+import os
 import shutil
+import zipfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import pytest
 
 import asyncmr as mr
 from asyncmr.wire.jobs import Obstacle
-from tests.fleet import is_alive, output_lines, wait_until
+from tests.fleet import asyncmr, is_alive, output_lines, wait_until
 from tests.packages.wheels import wheel
 from tests.user import write
 
@@ -80,7 +82,7 @@ def test_a_slow_install_holds_up_nothing_and_is_done_once(fleet, index):
 
 
 def _is_ours(path):
-    return path.is_file() and not path.is_symlink() and path.name != "needs.txt"
+    return path.is_file() and not path.is_symlink() and path.parent.name != "here"
 
 
 def test_a_failed_install_shows_what_uv_said_once(fleet, index):
@@ -129,3 +131,43 @@ def test_a_worker_takes_wheels_from_its_own_index(fleet, index, wheels):
     fleet.start_worker(env={"UV_DEFAULT_INDEX": index.url})
     assert fleet.wait_for(job).state == "succeeded"
     assert output_lines("out") == ["1.0"]
+
+
+def test_workers_get_the_version_that_the_client_has_and_a_broken_one_gives_way(fleet, index, wheels):
+    for version, folder in (("1.0", "client"), ("2.0", "worker")):
+        for name in (f"tiny-{version}", "tinier-1.0"):
+            with zipfile.ZipFile(wheels / f"{name}-py3-none-any.whl") as archive:
+                archive.extractall(f"{folder}/site-packages")
+    source = f"""
+        # /// script
+        # dependencies = ["tiny"]
+        # tool.uv.index = [{{ url = "{index.url}" }}]
+        # ///
+        import tiny
+        job = mr.Job(map=lambda line: [(tiny.VERSION, 1)], reduce=mr.sum)
+    """
+    write({"job.py": source, "in": "line\n" * 8, "a file": ""})
+    fleet.start_master()
+    broken = fleet.start_worker(env={"ASYNCMR_ENVIRONMENTS_DIR": os.path.abspath("a file/environments")})
+    fleet.start_worker(env={"PYTHONPATH": os.path.abspath("worker/site-packages")})
+    arguments = [
+        "run",
+        "job.py",
+        "in",
+        "-o",
+        "out",
+        "--maps",
+        4,
+        "--master",
+        fleet.url,
+        "--report",
+        "a/r.html",
+    ]
+    os.mkdir("a")
+    done = asyncmr(*arguments, env=fleet.env | {"PYTHONPATH": os.path.abspath("client/site-packages")})
+    assert done.returncode == 0, done.stderr
+    assert output_lines("out") == ["1.0\t8"]
+    assert index.downloads == ["tiny-1.0-py3-none-any.whl"]
+    assert "set ASYNCMR_ENVIRONMENTS_DIR" in broken.log
+    kept = [path for path in fleet.folder.parent.rglob("*") if _is_ours(path)]
+    assert not [path for path in kept if b"open-sesame" in path.read_bytes()]

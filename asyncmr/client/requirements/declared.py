@@ -41,7 +41,8 @@ def from_file(given: str) -> Declaration:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"--requirements: cannot read the file {given}: {error.strerror}") from None
+        shown = without_logins(given)
+        raise UsageError(f"--requirements: cannot read the file {shown}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(
             f"--requirements: {given} is over {MAX_BYTES >> 20} MB, so it is no list of packages"
