@@ -5,7 +5,6 @@ from random import Random
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from asyncmr.columns.text import Numbers
 from asyncmr.shuffle.keys import comparable
@@ -21,7 +20,7 @@ def common_keys(keys: pa.Array, reducers: int) -> list[tuple[int, float]]:
     """For each of a few keys: one of its rows, and about how many rows it has."""
     size = min(_MOST_ROWS, max(_LEAST_ROWS, _ROWS_PER_REDUCER * reducers))
     rows = np.arange(len(keys)) if len(keys) <= size else (_places(size) * len(keys)).astype(np.int64)
-    numbers = pc.dictionary_encode(comparable(keys).take(rows)).indices.to_numpy()
+    numbers = comparable(keys).take(rows).dictionary_encode().indices.to_numpy()
     hits = np.bincount(numbers)
     common = np.flatnonzero(hits >= max(2, _LEAST_HITS * len(rows) / size))
     return [

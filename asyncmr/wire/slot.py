@@ -7,10 +7,10 @@ from asyncmr.wire.jobs import Counters
 from asyncmr.wire.messages import Message
 from asyncmr.wire.profiles import Profile
 
-DUMP_STACK = signal.SIGURG
+DUMP_STACK = signal.SIGWINCH
 """Makes a slot write its stack to its pipe, even inside a call that holds the GIL.
 
-Programs have next to no use for this signal, and it does no harm if one has reset it.
+A slot has no terminal to send it this signal, and it does no harm if a task has reset it.
 """
 
 

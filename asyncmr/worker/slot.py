@@ -205,7 +205,7 @@ class Slot:
 
     def _take_dump(self, code_dir: str) -> None:
         if (stack := dumped_stack(self._dumps.take())) and self._silent_seconds:
-            self.observed = replace(self.observed, stack=self._mask.text(stack_text(stack, code_dir)))
+            self.observed = replace(self.observed, stack=stack_text(stack, code_dir, has_sources=False))
 
     def _send(self, message: RunAttempt | Forget) -> None:
         self._outbox += pack(message)

@@ -30,7 +30,7 @@ from asyncmr.wire.execution import Finished, RunAttempt
 from asyncmr.wire.messages import StreamDecoder, pack
 from asyncmr.wire.slot import DUMP_STACK, Advance, Forget
 from asyncmr.worker.loaded_job import LoadedJob, allow_process_pools, variables_for
-from asyncmr.worker.profiler import Profiler
+from asyncmr.worker.profiler import SAMPLE, Profiler
 
 _WATCH_SECONDS, _OBSERVE_SECONDS = 0.2, 0.5
 _MB = 2**20
@@ -48,9 +48,8 @@ class _AttemptRunner:
 
     def serve(self) -> None:
         threading.Thread(target=self._report_progress, name="progress", daemon=True).start()
-        threading.Thread(target=self._profiler.run, name="profiler", daemon=True).start()
-        # Those threads take the signal, so that it interrupts no system call of a task's.
-        signal.pthread_sigmask(signal.SIG_BLOCK, [DUMP_STACK])
+        # That thread takes these signals, so that they interrupt no system call of a task's.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [DUMP_STACK, SAMPLE])
         decoder = StreamDecoder[RunAttempt | Forget](RunAttempt | Forget)
         while data := self._control.recv(2**16):
             for message in decoder.feed(data):

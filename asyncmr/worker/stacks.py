@@ -9,6 +9,8 @@ from functools import lru_cache
 from types import AsyncGeneratorType, CoroutineType, FrameType
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from asyncmr.process.tracebacks import PACKAGE_FOLDER
 from asyncmr.wire.profiles import Site
 
@@ -36,10 +38,6 @@ class StackFrame(NamedTuple):
     @property
     def owner(self) -> Literal["user", "library", "asyncmr"]:
         return _owner(self.file)
-
-    @property
-    def source(self) -> str:
-        return linecache.getline(self.file, self.line).strip()[:_SOURCE_CHARACTERS]
 
 
 @lru_cache(maxsize=1024)
@@ -81,15 +79,24 @@ def dumped_stack(dump: str) -> list[StackFrame]:
     return [StackFrame(file, int(line), function) for file, line, function in _DUMPED_FRAME.findall(dump)]
 
 
-def site_of(stack: Sequence[StackFrame], activity: str, code_dir: str) -> Site:
-    """`activity` is the attempt's, and `code_dir` where the worker keeps the user's files."""
+def site_of(stack: Sequence[StackFrame], activity: str) -> Site:
+    """`activity` is the attempt's."""
     depth = next((depth for depth, frame in enumerate(stack) if frame.owner == "user"), None)
     if depth is None:
         ours = next((depth for depth, frame in enumerate(stack) if frame.owner == "asyncmr"), 0)
         return Site(_beneath(stack[:ours], activity) or "passing records on")
     frame = stack[depth]
     beneath = _beneath(stack[:depth], activity) if depth else ""
-    return Site(beneath, frame.function, frame.file.removeprefix(f"{code_dir}/"), frame.line, frame.source)
+    return Site(beneath, frame.function, frame.file, frame.line)
+
+
+def with_source(site: Site, code_dir: str) -> Site:
+    """`code_dir` is where the worker keeps the user's files."""
+    return replace(site, file=site.file.removeprefix(f"{code_dir}/"), source=_source(site.file, site.line))
+
+
+def _source(file: str, line: int) -> str:
+    return linecache.getline(file, line).strip()[:_SOURCE_CHARACTERS]
 
 
 def _beneath(callees: Sequence[StackFrame], activity: str) -> str:
@@ -100,13 +107,16 @@ def _beneath(callees: Sequence[StackFrame], activity: str) -> str:
     return "asyncmr" if callees[-1].owner == "asyncmr" else f"{callees[-1].module}.{callees[-1].function}"
 
 
-def stack_text(stack: Sequence[StackFrame], code_dir: str) -> str:
-    """As in a traceback, from the user's outermost frame on. If they have none, it has our own frames."""
+def stack_text(stack: Sequence[StackFrame], code_dir: str, has_sources: bool = True) -> str:
+    """As in a traceback, from the user's outermost frame on. If they have none, it has our own frames.
+
+    Only the slot `has_sources` as they were when the job was sent.
+    """
     outermost = max((depth for depth, frame in enumerate(stack) if frame.owner == "user"), default=len(stack))
     lines = []
     for frame in reversed(stack[: min(outermost + 1, _SHOWN_FRAMES)]):
         file = frame.file.removeprefix(f"{code_dir}/")
         lines.append(f'  File "{file}", line {frame.line}, in {frame.function}')
-        if source := frame.source:
+        if has_sources and (source := _source(frame.file, frame.line)):
             lines.append(f"    {source}")
     return "\n".join(lines)

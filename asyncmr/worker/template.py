@@ -22,7 +22,7 @@ from typing import NoReturn
 
 from asyncmr.wire.messages import StreamDecoder, pack
 from asyncmr.wire.slot import DeleteAtExit, Exited, Fork, Signal
-from asyncmr.worker import memory, slot_process
+from asyncmr.worker import memory, profiler, slot_process
 
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -43,7 +43,7 @@ class _Template:
         self._slots: dict[int, tuple[int, slot_process.CrashNote]] = {}
         self._folders_to_delete: list[str] = []
         self._control_groups: tuple[str, ...] = ()
-        self._next_memory_check = 0.0
+        self._next_memory_check, self._tick = 0.0, 0
         # The size of each slot that was killed for its memory, and the limit.
         self._too_large: dict[int, tuple[int, int]] = {}
         # Python writes a byte here for each signal, so that SIGCHLD wakes the `poll`.
@@ -60,7 +60,7 @@ class _Template:
         events.register(self._signal_reader, select.POLLIN)
         with suppress(ConnectionError):
             while True:
-                ready = dict(events.poll(self._watch_memory()))
+                ready = dict(events.poll(self._do_rounds()))
                 if self._signal_reader.fileno() in ready:
                     self._signal_reader.recv(4096)
                     self._reap_slots()
@@ -80,9 +80,21 @@ class _Template:
         for folder in self._folders_to_delete:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def _do_rounds(self) -> float | None:
+        """Have the slots sample their stacks, and watch their memory. Returns the milliseconds to wait."""
+        if not self._slots:
+            return None
+        if (tick := profiler.ticks()) != self._tick:
+            self._tick = tick
+            for pid in self._slots:
+                _kill(pid, profiler.SAMPLE)
+        to_next_tick = max(0.0, (tick + 1) * profiler.TICK_SECONDS - time.monotonic()) * 1000
+        to_next_check = self._watch_memory()
+        return to_next_tick if to_next_check is None else min(to_next_tick, to_next_check)
+
     def _watch_memory(self) -> float | None:
         """Kill the largest slot if memory is short. Returns the milliseconds until the next check."""
-        if not (self._slots and self._control_groups):
+        if not self._control_groups:
             return None
         if (now := time.monotonic()) >= self._next_memory_check:
             if (room := memory.least_room(self._control_groups)) is None:

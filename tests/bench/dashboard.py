@@ -4,12 +4,13 @@ import asyncio
 import json
 import random
 import runpy
+import signal
 import threading
 import time
-from collections import Counter
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import psutil
@@ -21,7 +22,8 @@ from asyncmr.task.sinks.shuffling import ShuffleBuffer
 from asyncmr.wire.jobs import ENDED, JobStatus
 from asyncmr.wire.messages import unpack
 from asyncmr.wire.profiles import Site
-from tests.fleet import WORKLOADS, Fleet
+from asyncmr.worker.profiler import SAMPLE, TICK_SECONDS, Profiler
+from tests.fleet import WORKLOADS, Fleet, wait_until
 from tests.status.stage import Stage
 
 PAGE_MS, PAGE_BYTES, OVERHEAD, SAMPLING = 200, 2**20, 0.03, 0.01
@@ -157,33 +159,43 @@ def _overhead(folder, words, rounds):
     print(f"  the master's processor time: {alone_cpu:.2f} s and {watched_cpu:.2f} s")
 
 
-def _thread_seconds(worker):
-    """The processor time of the worker's slots, by the names of their threads. Linux only."""
-    seconds = Counter()
-    for process in worker.descendants():
-        threads = {
-            thread: (thread / "comm").read_text().strip()
-            for thread in Path(f"/proc/{process.pid}/task").iterdir()
-        }
-        if "profiler" in threads.values():
-            for thread, name in threads.items():
-                seconds[name] += int((thread / "schedstat").read_text().split()[0]) / 1e9
-    return seconds
+def _processor_seconds(process, thread="*"):
+    """Of one thread, or of all. Linux only."""
+    files = Path(f"/proc/{process.pid}/task").glob(f"{thread}/schedstat")
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
 
 
 def _stack_sampling(folder, words):
-    print(f"Sampling stacks: its threads' share of a slot's processor time (target: under {SAMPLING:.0%})")
+    """This counts all that the template and the slot's other threads do, their progress reports too."""
+    print(f"Sampling stacks: its share of a slot's processor time (target: under {SAMPLING:.0%})")
+    folder.mkdir(parents=True)
+    _write_words(folder / "in.txt", words)
+    handler_share = _handler_seconds() / TICK_SECONDS
     for name in ("wordcount", "sort"):
         with Fleet(folder / name) as fleet:
-            _write_words(text := fleet.folder / "in.txt", words)
             (worker,) = fleet.start(workers=1).workers
-            job = fleet.detach(WORKLOADS / f"{name}.py", text, "-o", fleet.folder / "out")
+            job = fleet.detach(WORKLOADS / f"{name}.py", folder / "in.txt", "-o", fleet.folder / "out")
+            template, slot = wait_until(lambda of=worker: len(found := of.descendants()) == 2 and found)
+            began, before = time.monotonic(), _processor_seconds(template)
             assert _wait_quietly(fleet, job).state == "succeeded"
-            seconds = _thread_seconds(worker)
-            sampling, reporting = (seconds[thread] / seconds.total() for thread in ("profiler", "progress"))
-            verdict = "ok" if sampling + reporting < SAMPLING else "MISSED"
-            shares = f"sampling {sampling:.2%}, reporting that and all progress {reporting:.2%}"
-            print(f"  {name:10} {seconds.total():.1f} s: {shares}  {verdict}")
+            main = _processor_seconds(slot, slot.pid)
+            others = _processor_seconds(slot) - main + _processor_seconds(template) - before
+            # Ticks come by the wall clock, which on a quiet machine is the slot's processor time.
+            share = others / (time.monotonic() - began) + handler_share
+            print(f"  {name:10} {main:.1f} s: {share:.2%}  {'ok' if share < SAMPLING else 'MISSED'}")
+
+
+def _handler_seconds(samples=20):
+    """The processor time of one sample of this process's stack, with cold caches."""
+    profiler, seconds, cache = Profiler(), [], bytearray(2**24)
+    profiler.begin(SimpleNamespace(activity="user code", awaited_calls=()))
+    for _ in range(samples):
+        time.sleep(TICK_SECONDS)
+        cache.reverse()
+        began = time.thread_time()
+        signal.raise_signal(SAMPLE)
+        seconds.append(time.thread_time() - began)
+    return median(seconds)
 
 
 def _key_sampling(folder, words):

@@ -77,11 +77,11 @@ def test_a_slow_reducer_has_true_figures_and_its_slow_line(ward, visit, tab):
 
 def test_a_hung_task_shows_its_stack_and_when_it_times_out(visit, tab):
     visit("hung")
-    said = tab.find("[data-part=finding-stuck]", "ctypes.PyDLL(None).sleep(3600)").text
+    said = tab.find("[data-part=finding-stuck]", "line 7, in look_up").text
     quiet, left = map(
         float, re.search(r"no progress for ([\d.]+) s.*times out in ([\d.]+) s", said, re.S).groups()
     )
-    assert quiet + left == 16 and "line 7, in look_up" in said
+    assert quiet + left == 16
     assert " left in " not in tab.text(".heading")
     tab.click("[data-part=finding-stuck] a")
     tab.find("#stack, #output", "in look_up")
