@@ -21,6 +21,7 @@ _FORGETFUL = frozenset(["numpy", "pandas", "pyarrow", "PIL", "scipy", "cv2", "im
 _REMEMBERING = ("linecache", "mimetypes", "gettext", "zoneinfo")
 # What these read is never part of an answer.
 _HOUSEKEEPING = ("tempfile", "traceback", "warnings", "_py_warnings", "logging", "importlib/metadata", "pdb")
+_COMPARED_FRAMES = 6
 
 
 class Owner(Enum):
@@ -92,6 +93,15 @@ def caller_of(start: FrameType) -> Caller | None:
         library = library or name
         codes.append(code)
     return None if is_through_asyncmr and not is_users else Caller(tuple(codes), library, is_importing)
+
+
+def innermost(frame: FrameType | None) -> list[int]:
+    """Enough of the stack to tell one place of use from another."""
+    codes: list[int] = []
+    while frame and len(codes) < _COMPARED_FRAMES:
+        codes.append(id(frame.f_code))
+        frame = frame.f_back
+    return codes
 
 
 def beyond_mappings(frame: FrameType) -> CodeType:

@@ -14,7 +14,7 @@ from typing import Any
 from asyncmr.process.reads import Access, listeners
 from asyncmr.process.software import is_installed
 from asyncmr.task.observing import watching
-from asyncmr.task.observing.callers import Caller, Owner, beyond_mappings, caller_of, owner_of
+from asyncmr.task.observing.callers import Caller, Owner, beyond_mappings, caller_of, innermost, owner_of
 from asyncmr.task.observing.commands import mentioned_in
 from asyncmr.task.observing.kept import EVERYWHERE, Kept
 from asyncmr.task.observing.memory import Snapshot, users_classes
@@ -51,6 +51,7 @@ class Reads:
         self._own: list[Observation] = []
         self._by_caller: dict[Caller, set[Observation]] = {}
         self._counters: set[Hashable] = set()
+        self._asked: set[tuple[object, ...]] = set()
         self._written: set[str] = set()
         self._set: set[str] = set()
         self._copying: set[CodeType] = set()
@@ -69,6 +70,10 @@ class Reads:
         self._roots = roots, slot_values
 
     def listen(self, access: Access, subject: Any, frame: FrameType) -> None:
+        if access == "get" or access == "task":  # A function may ask at each record, so be quick about it.
+            if (asking := (subject, *innermost(frame))) in self._asked:
+                return
+            self._asked.add(asking)
         if os.getpid() != self._pid or self._has_ended or (not self._is_wanted and kept.is_lost):
             return
         if access == "write" or access == "make":
