@@ -41,7 +41,6 @@ _GC_THRESHOLD = 50_000
 def execute(program: Program, attempt: RunningAttempt, interactive: bool = False) -> Finished:
     """In an `interactive` run, Ctrl-C and quitting the debugger pass through."""
     started, work = time.perf_counter(), _work_of(program, attempt.run.assignment.stage)
-    note_roots([work, *attempt.writers], attempt.progress.slot_values)
     try:
         with _running(attempt):
             finished = _run(work, attempt)
@@ -82,6 +81,7 @@ def _running(attempt: RunningAttempt) -> Iterator[None]:
 
 
 def _run(work: Work, attempt: RunningAttempt) -> Finished:
+    note_roots([work, *attempt.writers], attempt.progress.slot_values)
     if not attempt.spec.counted:
         work.run(attempt)
         return attempt.products.finished(sum(attempt.spec.shuffles))

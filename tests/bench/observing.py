@@ -1,4 +1,4 @@
-"""What observing a task's reads costs: `python -m tests.bench.observing`. The best of several turns counts."""
+"""What observing a task's reads costs: `python -m tests.bench.observing`."""
 
 import copy
 import os
