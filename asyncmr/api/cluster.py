@@ -15,6 +15,7 @@ from asyncmr.api.job import Job
 from asyncmr.api.job_plan import Inputs, inputs_of, plan_of
 from asyncmr.client.blocking import run_aside, run_in_turn
 from asyncmr.client.blocking import run_here as run_here
+from asyncmr.client.caching import StepCache
 from asyncmr.client.cancelling import forget_cancellation
 from asyncmr.client.engine import Engine, Watcher
 from asyncmr.client.progress import display_for_program
@@ -27,6 +28,7 @@ from asyncmr.formats.layout import partition_columns
 from asyncmr.formats.pairs import Pairs
 from asyncmr.output.group import Group
 from asyncmr.output.single_file import folder_beside
+from asyncmr.plan.caching.steps import EarlierSteps
 from asyncmr.plan.destination import check_partitioned, finished_file, input_schema, output_path, writer_for
 from asyncmr.plan.graph import Plan
 from asyncmr.plan.inputs import reader_of
@@ -35,6 +37,7 @@ from asyncmr.plan.result import CounterTotals, Result, noting_captured_results
 from asyncmr.process import at_import
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.storage import absolute
+from asyncmr.wire.caching import CachePlace
 from asyncmr.wire.http.access import Access, require_token
 from asyncmr.wire.jobs import Code, EarlierWork, JobStatus, RunSpec
 from asyncmr.worker.launch import TemplateProcess
@@ -89,6 +92,7 @@ class Cluster:
         self._display = display_for_program()
         self._kept: KeptRecords | None = None
         self._run = context.run
+        self._earlier_steps = EarlierSteps()
         self._used = False
         self._stop_unused: weakref.finalize[Any, Any] | None = None
         self._open_in: int | None = None  # The id of the process.
@@ -315,6 +319,9 @@ class Cluster:
             step = Step(run.step_id(is_last), plan, code, seeding, path, not path, options, earlier)
             if options.single_file:
                 step = replace(step, output=folder_beside(path), single_file=path)
+            if place := self._cache_place(options):
+                fingerprints = self._shipper.fingerprints(plan, code, self._engine.is_sequential)
+                step = replace(step, cache=StepCache(place, fingerprints, self._earlier_steps))
             step = replace(step, id=self._name_step(step), run=run.spec, is_last=is_last)
         step = replace(step, captured_results=frozenset(captured))
         if path and self._context.group:
@@ -345,6 +352,9 @@ class Cluster:
         code = self._shipper.pack(plan.program, options.includes, packages)
         resolving.warn_of_other_versions(packages, self._shipper.modules)
         return code
+
+    def _cache_place(self, options: Options) -> CachePlace | None:
+        return None if options.cache is None else CachePlace(absolute(options.cache))
 
     def _name_step(self, step: Step) -> str:
         return step.id

@@ -63,7 +63,7 @@ def plan_of_datasets(
 ) -> tuple[Plan, list[Flow]]:
     """The plan, and what is known of each dataset's records. `origin` is what the client calls itself."""
     writers = writers_of(named, path, options)
-    builder, nodes = PlanBuilder(), [each.node for each in named.values()]
+    builder, nodes = PlanBuilder(has_cache=options.cache is not None), [each.node for each in named.values()]
     flows = lower(nodes, builder)
     inputs = [
         each for stage in builder.stages if isinstance(stage.tasks, FromFiles) for each in stage.tasks.inputs

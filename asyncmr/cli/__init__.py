@@ -27,6 +27,7 @@ _COMMANDS = {
     "check": "test a job on a sample for the mistakes that only show at scale",
     "head": "print the first records of an input or an output",
     "verify": "check an output against its receipt",
+    "cache": "list or trim what --cache has kept",
     "commit": "finish an output whose commit failed",
     "jobs": "list a master's runs and jobs",
     "status": "show how a job is going, and why",

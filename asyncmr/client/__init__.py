@@ -10,6 +10,7 @@ The other modules serve those:
 
     shipping     packs the job's code, with `pickling` and `local_modules`
     fingerprint  a digest of that code, to tell whether earlier work can be reused
+    caching      what a step needs to use a cache
     portal       an event loop on its own thread; `blocking` waits for it, and `cancelling` stops a job
     progress     what a run shows, with `prints` and `terminal`
     free_memory  how much a result may take in this process

@@ -117,7 +117,7 @@ class FileServer:
 def grant_for(spec: JobSpec, step: Step) -> Grant:
     """All that a job may touch on this machine."""
     files = (file for each in step.plan.inputs if not isinstance(each.origin, File) for file in each.files)
-    folders = [spec.output]
+    folders = [spec.output, spec.settings.cache.path if spec.settings.cache else ""]
     return Grant(
         spec.id,
         [(file.path, file.version) for file in files if not is_url(file.path)],

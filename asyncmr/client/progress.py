@@ -122,6 +122,8 @@ class _ScriptDisplay(ProgressDisplay):
 
     def _show_end(self, status: JobStatus) -> None:
         self._cures_told.clear()
+        if status.reuse:
+            say(f"{status.name}: {status.reuse}")
 
 
 class _NotebookDisplay(ProgressDisplay):
@@ -174,6 +176,8 @@ def summary(status: JobStatus) -> str:
         f"{status.name}: {records} ({size(status.input_bytes)}) in, "
         f"{counters.get('output_records', 0):,} out; {tasks}, {duration(status.seconds)}"
     ]
+    if status.reuse:
+        lines.append(f"  {status.reuse}")
     own = [(name, value) for name, value in sorted(counters.items()) if name not in BUILT_IN_COUNTERS]
     lines += [f"  {name} = {number(value)}" for name, value in own[:_SHOWN_COUNTERS]]
     if skipped := counters.get("skipped_records"):

@@ -165,9 +165,8 @@ class _Run:
         os.makedirs(f"{self._scratch}/{stage_folder(assignment.stage)}", exist_ok=True)
         self._stages_kept.add(assignment.stage)
         prefix = f"{stage_folder(assignment.stage)}/slot"
-        run = RunAttempt(
-            assignment, spec.settings, spec.output, self._scratch, prefix, inputs=self._inputs(attempt)
-        )
+        inputs = () if attempt.entry else self._inputs(attempt)
+        run = RunAttempt(assignment, spec.settings, spec.output, self._scratch, prefix, inputs=inputs)
         running = RunningAttempt(
             run, self._program.writers, CrashNote(), self._step.seeding, self._slot_values
         )

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from asyncmr.client.caching import StepCache
 from asyncmr.errors import InputError, JobFailed, Reason, UsageError
 from asyncmr.plan.default_reader import describe_reader
 from asyncmr.plan.graph import Plan
 from asyncmr.plan.inputs import check_apart, reader_of
-from asyncmr.plan.layout import lay_out
+from asyncmr.plan.layout import Layout, Planner
 from asyncmr.plan.options import Options
 from asyncmr.process.inherited.randomness import Seeding
 from asyncmr.storage import File
@@ -34,6 +35,7 @@ class Step:
     run: RunSpec | None = None
     is_last: bool = False
     captured_results: frozenset[str] = frozenset()
+    cache: StepCache | None = None
 
     @property
     def destination(self) -> str:
@@ -48,7 +50,7 @@ class Step:
             if not (listed.found.listed or listed.found.passed_over) and isinstance(listed.origin, str):
                 log.warning("Note: the input %r holds no files, hidden ones aside", listed.name)
         try:
-            layout = lay_out(self.plan, self.options, slots)
+            layout = self._lay_out(slots)
         except InputError as error:
             raise JobFailed(str(error), reason=error.reason) from None
         except OSError as error:
@@ -56,7 +58,8 @@ class Step:
         for note in layout.notes:  # An embedded run's dashboard is gone before anybody wonders.
             # A file's name may hold control characters.
             log.warning("Note: %s: %s", note.title, repr(note.advice)[1:-1])
-        settings = replace(self.options.settings, single_file=self.single_file)
+        place = self.cache and self.cache.place_for(self.plan, self.output, self.temporary)
+        settings = replace(self.options.settings, single_file=self.single_file, cache=place)
         return JobSpec(
             self.id,
             self.plan.name,
@@ -73,3 +76,8 @@ class Step:
             run=self.run,
             is_last=self.is_last,
         )
+
+    def _lay_out(self, slots: int) -> Layout:
+        if self.cache:
+            return self.cache.lay_out(self.plan, self.options, slots, self.output, self.temporary)
+        return Planner(self.plan, self.options, slots).lay_out()

@@ -15,6 +15,7 @@ From a plan to tasks:
     inputs      the files that a stage reads, with `partitions` for Hive folders and `items` for `mr.items`
     splitting   cuts those files into tasks
     layout      gives every stage its number of tasks, for a cluster of some size
+    caching/    the same, so that tasks find their earlier results in a cache
 
 Around a run:
 

@@ -124,10 +124,13 @@ class SentSide:
 
 
 class PlanBuilder:
-    """Unless it `optimises`, each node takes its plainest form, against which tests compare the others."""
+    """Unless it `optimises`, each node takes its plainest form, against which tests compare the others.
 
-    def __init__(self, optimises: bool = True) -> None:
-        self.optimises = optimises
+    If the plan `has_cache`, its stages are what can be reused.
+    """
+
+    def __init__(self, optimises: bool = True, has_cache: bool = False) -> None:
+        self.optimises, self.has_cache = optimises, has_cache
         self.stages: list[StageDraft] = []
         self._outputs: list[tuple[str, Writer, list[tuple[int, int]]]] = []
         self._takers: dict[StageDraft, int] = {}

@@ -66,15 +66,21 @@ def reader_of(writer: Writer) -> Reader | None:
 
 def check_apart(output: str, name: str, files: Sequence[File] = ()) -> None:
     """Refuse an output that is inside an input, or holds one, by whatever name."""
-    target, origin = _real(output), _real(name)
     inside = {os.path.dirname(file.path) for file in files}
     inside |= {file.path for file in files if os.path.islink(file.path)}
-    # Listing an input passes over hidden folders.
-    is_listed = _is_within(target, origin) and not any(
-        map(is_hidden_folder, target[len(origin) :].split("/"))
-    )
-    if is_listed or any(_is_within(path, target) for path in (origin, *map(_real, inside))):
+    target = _real(output)
+    if is_read_with(output, name) or any(_is_within(_real(path), target) for path in (name, *inside)):
         raise UsageError(f"the output {output} overlaps the input {name}: choose another output")
+
+
+def is_read_with(path: str, name: str) -> bool:
+    """Whether listing the input `name` would find what is at `path`. It passes over hidden folders."""
+    target, origin = _real(path), _real(name)
+    return _is_within(target, origin) and not any(map(is_hidden_folder, target[len(origin) :].split("/")))
+
+
+def is_inside_output(path: str, output: str) -> bool:
+    return _is_within(_real(path), _real(output))
 
 
 def one_or_many(inputs: Any) -> list[Any]:

@@ -10,6 +10,7 @@ from asyncmr.plan import splitting
 from asyncmr.plan.graph import FromFiles, FromShuffle, LaterWave, Plan, PlannedEdge, SameAs, SampleOf
 from asyncmr.plan.options import Options, check_whole
 from asyncmr.plan.splitting import InputFile
+from asyncmr.task.program import TaskSplits
 from asyncmr.wire.jobs import MAX_REDUCERS, MAX_STAGES, MAX_TASKS, Note
 from asyncmr.wire.stages import Edge, StageSpec, TaskInput
 
@@ -24,41 +25,91 @@ class Layout(Struct, frozen=True):
     notes: tuple[Note, ...]
 
 
-def lay_out(plan: Plan, options: Options, slots: int) -> Layout:
-    """This lists and splits the input, which blocks."""
-    if len(plan.stages) > MAX_STAGES:
-        raise UsageError(f"the plan has {len(plan.stages):,} stages, and the limit is {MAX_STAGES:,}")
-    files = {
-        n: _files(stage.tasks) for n, stage in enumerate(plan.stages) if isinstance(stage.tasks, FromFiles)
-    }
-    inputs: list[list[TaskInput]] = [[] for _ in plan.stages]
-    counts, notes = [0] * len(plan.stages), list[Note]()
-    waves: dict[int, list[list[TaskInput]]] = {}
-    reducers = _reducers(plan, options, slots)
-    for number, stage in enumerate(plan.stages):
-        tasks = stage.tasks
-        if isinstance(tasks, FromFiles):
-            waves[number], its_notes = splitting.cut(files[number], tasks, options.maps, slots)
-            inputs[number] = waves[number][0]
-            counts[number], notes = len(inputs[number]), notes + its_notes
-        elif isinstance(tasks, LaterWave):
-            inputs[number] = waves[tasks.first][tasks.wave]
-            counts[number] = len(inputs[number])
-        elif isinstance(tasks, FromShuffle):
-            counts[number] = reducers[number]
-        elif isinstance(tasks, SameAs):
-            counts[number] = counts[tasks.stage]
-    for number, stage in enumerate(plan.stages):
-        if not isinstance(sampled := stage.tasks, SampleOf):
-            continue
-        if sampled.mapping is None:
-            counts[number] = min(1, counts[sampled.reducing] - 1)
-        elif counts[sampled.mapping]:
-            inputs[number] = splitting.sample(files[sampled.mapping], counts[sampled.reducing])
-            counts[number] = len(inputs[number])
-    if sum(counts) > MAX_TASKS:
-        raise UsageError(f"the job has {sum(counts):,} tasks, and the limit is {MAX_TASKS:,}: give --maps")
-    return Layout(_specs(plan, counts), inputs, tuple(dict.fromkeys(notes)))
+class Planner:
+    """`plan.caching` overrides the three choices that a cache has a say in: `cut`, `size_for`, `describe`."""
+
+    def __init__(self, plan: Plan, options: Options, slots: int) -> None:
+        """This lists the input, which blocks."""
+        if len(plan.stages) > MAX_STAGES:
+            raise UsageError(f"the plan has {len(plan.stages):,} stages, and the limit is {MAX_STAGES:,}")
+        self.plan, self.options, self.slots = plan, options, slots
+        stages = enumerate(plan.stages)
+        self.files = {n: _files(stage.tasks) for n, stage in stages if isinstance(stage.tasks, FromFiles)}
+
+    def lay_out(self) -> Layout:
+        """This splits the input, which blocks."""
+        plan = self.plan
+        inputs: list[list[TaskInput]] = [[] for _ in plan.stages]
+        counts, notes = [0] * len(plan.stages), list[Note]()
+        waves: dict[int, list[list[TaskSplits]]] = {}
+        reducers = self._reducers()
+        for number, stage in enumerate(plan.stages):
+            tasks = stage.tasks
+            if isinstance(tasks, FromFiles):
+                slots = self.size_for(number, self.slots)
+                waves[number] = splitting.in_waves(self.cut(number, tasks, slots), tasks.waves, slots)
+                notes += splitting.notes(waves[number][0], tasks, self.slots)
+            if isinstance(tasks, FromFiles | LaterWave):
+                wave = waves[tasks.first][tasks.wave] if isinstance(tasks, LaterWave) else waves[number][0]
+                inputs[number] = [self.describe(number, splits, splits) for splits in wave]
+                counts[number] = len(wave)
+            elif isinstance(tasks, FromShuffle):
+                counts[number] = reducers[number]
+            elif isinstance(tasks, SameAs):
+                counts[number] = counts[tasks.stage]
+        for number, stage in enumerate(plan.stages):
+            if not isinstance(sampled := stage.tasks, SampleOf):
+                continue
+            if sampled.mapping is None:
+                counts[number] = min(1, counts[sampled.reducing] - 1)
+            elif counts[sampled.mapping]:
+                pieces = splitting.sample(self.files[sampled.mapping], counts[sampled.reducing])
+                splits = [split for piece, _ in pieces for split in piece]
+                inputs[number] = [self.describe(number, splits, pieces)] if pieces else []
+                counts[number] = len(inputs[number])
+        if sum(counts) > MAX_TASKS:
+            raise UsageError(
+                f"the job has {sum(counts):,} tasks, and the limit is {MAX_TASKS:,}: give --maps"
+            )
+        return Layout(_specs(plan, counts), inputs, tuple(dict.fromkeys(notes)))
+
+    def cut(self, number: int, how: FromFiles, slots: int) -> list[TaskSplits]:
+        """The tasks of the stage numbered `number`."""
+        return splitting.cut(self.files[number], how, self.options.maps, slots)
+
+    def size_for(self, number: int, fresh: int) -> int:
+        """The slots to cut a stage's files for, or its reducers. `fresh` is what suits this cluster."""
+        return fresh
+
+    def describe(self, number: int, splits: TaskSplits, payload: object) -> TaskInput:
+        """The input of a task that reads `splits`, and is sent `payload`."""
+        return splitting.describe(splits, payload)
+
+    def _reducers(self) -> dict[int, int]:
+        """The number of tasks of each stage after a shuffle.
+
+        Stages that read the same shuffle need the same number, so all get the largest of theirs.
+        """
+        counts: dict[int, int] = {}
+        readers: dict[PlannedEdge, list[int]] = defaultdict(list)
+        for number, (stage, load) in enumerate(zip(self.plan.stages, _loads(self.plan), strict=True)):
+            if isinstance(stage.tasks, FromShuffle):
+                counts[number] = self._count_reducers(number, stage.tasks, load)
+                for edge in stage.edges:
+                    if edge.kind == "partition":
+                        readers[edge].append(number)
+        while uneven := [each for each in readers.values() if len({counts[number] for number in each}) > 1]:
+            for numbers in uneven:
+                counts |= dict.fromkeys(numbers, max(counts[number] for number in numbers))
+        return counts
+
+    def _count_reducers(self, number: int, tasks: FromShuffle, load: _Load) -> int:
+        input_bytes, budget_bytes = sum(load.sizes.values()), self.options.settings.budget_bytes
+        suitable = splitting.choose_reducers(input_bytes, tasks.shrinks, budget_bytes, self.slots)
+        given = tasks.reducers or self.options.reducers
+        reducers: int = given or self.size_for(number, max(suitable, min(load.parts, self.slots)))
+        check_whole("reducers", reducers, 1, MAX_REDUCERS)
+        return reducers
 
 
 def _files(tasks: FromFiles) -> list[InputFile]:
@@ -103,35 +154,6 @@ def _loads(plan: Plan) -> list[_Load]:
     return taken
 
 
-def _reducers(plan: Plan, options: Options, slots: int) -> dict[int, int]:
-    """The number of tasks of each stage after a shuffle.
-
-    Stages that read the same shuffle need the same number, so all get the largest of theirs.
-    """
-    counts: dict[int, int] = {}
-    readers: dict[PlannedEdge, list[int]] = defaultdict(list)
-    for number, (stage, load) in enumerate(zip(plan.stages, _loads(plan), strict=True)):
-        if isinstance(stage.tasks, FromShuffle):
-            counts[number] = _count_reducers(stage.tasks, load, options, slots)
-            for edge in stage.edges:
-                if edge.kind == "partition":
-                    readers[edge].append(number)
-    while uneven := [each for each in readers.values() if len({counts[number] for number in each}) > 1]:
-        for numbers in uneven:
-            counts |= dict.fromkeys(numbers, max(counts[number] for number in numbers))
-    return counts
-
-
-def _count_reducers(tasks: FromShuffle, load: _Load, options: Options, slots: int) -> int:
-    input_bytes, budget_bytes = sum(load.sizes.values()), options.settings.budget_bytes
-    chosen = max(
-        splitting.choose_reducers(input_bytes, tasks.shrinks, budget_bytes, slots), min(load.parts, slots)
-    )
-    reducers: int = tasks.reducers or options.reducers or chosen
-    check_whole("reducers", reducers, 1, MAX_REDUCERS)
-    return reducers
-
-
 def _specs(plan: Plan, counts: list[int]) -> list[StageSpec]:
     partitions: list[dict[int, int]] = [{} for _ in plan.stages]  # Of each shuffle of each stage.
     for stage, count in zip(plan.stages, counts, strict=True):
@@ -140,6 +162,13 @@ def _specs(plan: Plan, counts: list[int]) -> list[StageSpec]:
                 partitions[edge.source][edge.shuffle] = count if edge.kind == "partition" else 1
     shuffles = [_in_order(each) for each in partitions]
     first_parts, digits = _number_parts(plan, counts)
+
+    followed: dict[int, int] = {}
+    for number, stage in enumerate(plan.stages):
+        if isinstance(stage.tasks, SameAs):
+            first = followed.get(stage.tasks.stage, stage.tasks.stage)
+            if first < number and isinstance(plan.stages[first].tasks, FromFiles):
+                followed[number] = first
 
     def laid_out(edge: PlannedEdge) -> Edge:
         return Edge(edge.source, counts[edge.source], edge.kind, sum(shuffles[edge.source][: edge.shuffle]))
@@ -162,6 +191,7 @@ def _specs(plan: Plan, counts: list[int]) -> list[StageSpec]:
             reducers(number, stage.tasks),
             stage.cpus,
             stage.gpus,
+            followed.get(number),
         )
         for number, stage in enumerate(plan.stages)
     ]

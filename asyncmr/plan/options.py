@@ -30,12 +30,13 @@ def check_whole(name: str, number: object, least: int, most: int) -> None:
         raise UsageError(f"--{name.replace('_', '-')} must be a whole number {limit}, not {number!r}")
 
 
-def parse_size(size: int | str) -> int:
+def parse_size(size: int | str, flag: str = "--memory", least_bytes: int = _MIN_BUDGET_BYTES) -> int:
     """Bytes from a number, or from text such as `256MB`, in which K, M, G and T are powers of 1024."""
     match = _SIZE.fullmatch(str(size))
-    size_bytes = int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper())) if match else 0
-    if not _MIN_BUDGET_BYTES <= size_bytes < 2**60:
-        raise UsageError(f"--memory must be a size of at least 1KB, such as 256MB or 2GB, not {size!r}")
+    size_bytes = int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper())) if match else -1
+    if not least_bytes <= size_bytes < 2**60:
+        least = f" of at least {least_bytes // 1024}KB" if least_bytes else ""
+        raise UsageError(f"{flag} must be a size{least}, such as 256MB or 2GB, not {size!r}")
     return size_bytes
 
 
@@ -48,6 +49,11 @@ def _check_requirements(given: object) -> None:
     """A command resolves its file before the job file runs, and passes the result on."""
     if not isinstance(given, str | os.PathLike | JobPackages):
         raise UsageError(f"requirements= is the path of a requirements file, not a {type(given).__name__}")
+
+
+def _check_cache(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"cache= is a folder or a URL, not {path!r:.100}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,6 +193,10 @@ class Keywords(TypedDict, total=False):
     requirements: Annotated[
         PathName | JobPackages | None,
         Option(None, "install these packages for the job, with uv", "FILE", check=_check_requirements),
+    ]
+    cache: Annotated[
+        PathName | None,
+        Option(None, "keep finished work here, and run only what has changed", "DIR", check=_check_cache),
     ]
     temp_dir: Annotated[
         PathName | None,

@@ -1,6 +1,6 @@
 """Cuts a stage's files into tasks, picks the number of reducers, and chooses what to sample.
 
-*Wave* has its usual sense here, a task for each slot, except in `cut`, `_growing` and `WAVE_GROWTH`. There it
+*Wave* has its usual sense here, a task for each slot, except in `in_waves` and `WAVE_GROWTH`. There it
 is one of the stages in which a `limit` reads its files: see `FromFiles`.
 """
 
@@ -44,26 +44,31 @@ InputFile = tuple[int, Reader, File]
 """The index of a `Feed` in the stage's source, the reader of that feed, and a file for it to read."""
 
 
-def cut(
-    files: Sequence[InputFile], how: FromFiles, maps: int | None, slots: int
-) -> tuple[list[list[TaskInput]], list[Note]]:
-    """Cut the files into `maps` tasks, or as many as suit the cluster. Returns the tasks of each wave."""
+def cut(files: Sequence[InputFile], how: FromFiles, maps: int | None, slots: int) -> list[TaskSplits]:
+    """Cut the files into `maps` tasks, or as many as suit the cluster."""
     if how.by_file:
-        wholes = map(_whole, files)
-        return [[_describe(task, task) if task else _NOTHING for task in wholes]], []
+        return list(map(_whole, files))
     total_bytes = sum(file.size_bytes for _, _, file in files)
     suitable = choose_maps(total_bytes + _FILE_COST_BYTES * max(0, len(files) - 1), slots, how.even)
     if how.records:  # They are in no file, so a slot holds all of its task's at once.
         suitable = max(suitable, min(slots, how.records), ceil(total_bytes / _LARGEST_HELD_TASK_BYTES))
     count = maps or suitable
-    target_bytes = max(1, ceil(total_bytes / count / (_SPLITS_PER_TASK if 1 < count <= 1000 else 1)))
-    splits = [(feed, split) for feed, reader, file in files for split in reader.split(file, target_bytes)]
+    splits = _split(files, count)
     tasks = _pack(splits, count, by_host=False) if maps else _pack_in_waves(splits, count, slots)
     if len(tasks) > MAX_MAPS:
         raise UsageError(f"the job has {len(tasks):,} map tasks and the limit is {MAX_MAPS:,}: give --maps")
-    if how.waves == 1:
-        return [[_describe(task, task) for task in tasks]], _notes(splits, slots)
-    return [[_describe(task, task) for task in wave] for wave in _growing(tasks, how.waves, slots)], []
+    return tasks
+
+
+def cut_evenly(files: Sequence[InputFile], count: int) -> list[TaskSplits]:
+    """At most `count` tasks, more where hosts differ. They depend on nothing but these files."""
+    return _pack(_split(files, count), count, by_host=True)
+
+
+def _split(files: Sequence[InputFile], tasks: int) -> TaskSplits:
+    total_bytes = sum(file.size_bytes for _, _, file in files)
+    target_bytes = max(1, ceil(total_bytes / tasks / (_SPLITS_PER_TASK if 1 < tasks <= 1000 else 1)))
+    return [(feed, split) for feed, reader, file in files for split in reader.split(file, target_bytes)]
 
 
 def _whole(given: InputFile) -> TaskSplits:
@@ -71,8 +76,10 @@ def _whole(given: InputFile) -> TaskSplits:
     return [(feed, split) for split in reader.split(file, max(1, file.size_bytes))]
 
 
-def _growing(tasks: list[TaskSplits], waves: int, slots: int) -> list[list[TaskSplits]]:
+def in_waves(tasks: list[TaskSplits], waves: int, slots: int) -> list[list[TaskSplits]]:
     """The first wave is a small part of the first task, since the other slots wait for it."""
+    if waves == 1:
+        return [tasks]
     if not tasks:
         return [[] for _ in range(waves)]
     lead = ceil(len(tasks[0]) / _SPLITS_PER_TASK)
@@ -149,7 +156,9 @@ def _pack(splits: TaskSplits, count: int, by_host: bool) -> list[TaskSplits]:
     ]
 
 
-def _describe(splits: TaskSplits, payload: object) -> TaskInput:
+def describe(splits: TaskSplits, payload: object) -> TaskInput:
+    if not splits:
+        return _NOTHING
     largest = max((split for _, split in splits), key=lambda split: split.size_bytes)
     plain = all(split.detail is None for _, split in splits)
     return TaskInput(
@@ -161,10 +170,10 @@ def _describe(splits: TaskSplits, payload: object) -> TaskInput:
     )
 
 
-def sample(files: Sequence[InputFile], reducers: int) -> list[TaskInput]:
-    """One task, or none if there is nothing to sample or to divide.
+def sample(files: Sequence[InputFile], reducers: int) -> list[tuple[TaskSplits, float]]:
+    """Small pieces at even distances, up to a tenth of the input, each with the weight of its stretch.
 
-    It gets small pieces at even distances, up to a tenth of the input, each with the weight of its stretch.
+    There are none if there is nothing to sample or to divide.
     """
     total_bytes = sum(file.size_bytes for _, _, file in files)
     if reducers == 1:
@@ -183,14 +192,17 @@ def sample(files: Sequence[InputFile], reducers: int) -> list[TaskInput]:
         if spots and (small := _indexable(reader.sample_splits(file, piece_bytes))):
             for place, hits in Counter(int(spot * len(small)) for spot in spots).items():
                 pieces.append(([(feed, small[place])], hits * stride / max(small[place].size_bytes, 1)))
-    return [_describe([split for splits, _ in pieces for split in splits], pieces)] if pieces else []
+    return pieces
 
 
 def _indexable(splits: Any) -> Sequence[Split]:
     return splits if isinstance(splits, Sequence) else list(splits)
 
 
-def _notes(splits: TaskSplits, slots: int) -> list[Note]:
+def notes(tasks: list[TaskSplits], how: FromFiles, slots: int) -> list[Note]:
+    if how.by_file or how.waves > 1:
+        return []
+    splits = [split for task in tasks for split in task]
     total_bytes = sum(split.size_bytes for _, split in splits)
     largest = max((split for _, split in splits), key=lambda split: split.size_bytes, default=None)
     if largest is None or largest.size_bytes < max(_MB, 1.5 * total_bytes / slots):

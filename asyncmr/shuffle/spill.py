@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -28,15 +30,29 @@ def append(path: str, blocks: Iterable[Block], source: int = -1) -> list[Segment
     The file is open only during the call, so thousands of reducers do not need thousands of descriptors.
     """
     segments = []
+    with _appending(path) as file:
+        for block in blocks:
+            offset, checksum = file.tell(), frames.dump(block.columns, file)
+            progress.current.steps += 1
+            segments.append(Segment(source, path, offset, file.tell() - offset, checksum))
+    return segments
+
+
+def append_bytes(path: str, pieces: Iterable[bytes]) -> int:
+    """Append a segment that was written before, somewhere else. Returns its offset."""
+    with _appending(path) as file:
+        offset = file.tell()
+        file.writelines(pieces)
+    return offset
+
+
+@contextmanager
+def _appending(path: str) -> Iterator[BinaryIO]:
     try:
         with open(path, "ab", _BUFFER_BYTES) as file:
-            for block in blocks:
-                offset, checksum = file.tell(), frames.dump(block.columns, file)
-                progress.current.steps += 1
-                segments.append(Segment(source, path, offset, file.tell() - offset, checksum))
+            yield file
     except OSError as error:
         raise MachineError(f"cannot write the scratch file {path}: {error.strerror or error}") from error
-    return segments
 
 
 def read(segments: Iterable[Segment]) -> Iterator[Block]:

@@ -31,6 +31,7 @@ that `absolute` raises, and in `docs/storage.md`. The rest of asyncmr relies on 
     lease             a lock made of an object, which expires unless it is renewed
     listing, braces   from an input's name or glob to its files
     versioned_tables  refuses Delta, Iceberg and Hudi tables as input
+    cache             the files of a cache, on any store
     scratch           a process's private folder on local disk, which is not a store
 """
 

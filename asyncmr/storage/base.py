@@ -128,6 +128,17 @@ class Store(ABC):
     def put(self, path: str, data: bytes) -> None:
         """Write or replace a small file, atomically and durably."""
 
+    def put_unsynced(self, path: str, data: bytes) -> None:
+        """`put`, for a file that a power cut may lose or damage."""
+        self.put(path, data)
+
+    def touch(self, path: str) -> None:  # noqa: B027
+        """Set a file's modification time to now, if the store can do so without copying it."""
+
+    def dated_files(self, folder: str) -> list[tuple[File, float]]:
+        """The files below `folder`, each with its modification time. This default is for a disk's."""
+        return [(file, int(file.content_mark[1]) / 1e9) for file in self.walk(folder)]
+
     @abstractmethod
     def make_folder(self, folder: str) -> None:
         """Make a folder with its parents, where the store has folders."""

@@ -93,19 +93,14 @@ class LocalStore(Store):
             return file.readall()
 
     def put(self, path: str, data: bytes) -> None:
-        folder, name = os.path.split(path)
-        draft = join(folder, f".{name}.{os.urandom(6).hex()}")
-        try:
-            with open(draft, "xb") as stream:
-                stream.write(data)
-                stream.flush()
-                os.fsync(stream.fileno())
-            os.replace(draft, path)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(draft)
-            raise
-        _sync_folders([folder])
+        _replace(path, data, is_synced=True)
+        _sync_folders([os.path.dirname(path)])
+
+    def put_unsynced(self, path: str, data: bytes) -> None:
+        _replace(path, data, is_synced=False)
+
+    def touch(self, path: str) -> None:
+        os.utime(path)
 
     def make_folder(self, folder: str) -> None:
         missing = [path for path in (Path(folder), *Path(folder).parents) if not path.is_dir()]
@@ -157,6 +152,22 @@ class LocalStore(Store):
             if lock.is_held():
                 return lock
             lock.release()  # The last holder deleted the file as this one opened it.
+
+
+def _replace(path: str, data: bytes, is_synced: bool) -> None:
+    folder, name = os.path.split(path)
+    draft = join(folder, f".{name}.{os.urandom(6).hex()}")
+    try:
+        with open(draft, "xb") as stream:
+            stream.write(data)
+            if is_synced:
+                stream.flush()
+                os.fsync(stream.fileno())
+        os.replace(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
 
 
 class _FileLock:

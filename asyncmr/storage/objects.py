@@ -65,6 +65,10 @@ class ObjectStore(Store):
         folders = {folder}.union(*(_parents(path, folder) for path in {_parent(file.path) for file in files}))
         return sorted((file for file in files if not _is_marker(file, folders)), key=attrgetter("path"))
 
+    def dated_files(self, folder: str) -> list[tuple[File, float]]:
+        listed = self._bucket.list(folder, recursive=True)["objects"]
+        return [(self._file(meta), meta["last_modified"].timestamp()) for meta in listed]
+
     def entries(self, folder: str) -> Entries | None:
         listing = self._bucket.list(folder, recursive=False)
         folders = {join(self._bucket.url, prefix) for prefix in listing["common_prefixes"]}

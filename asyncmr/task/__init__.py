@@ -10,6 +10,8 @@ A stream (`streams`) is lazy. The sink pulls on the last one, so each record pas
 before the next is read, and nothing is stored in between. That is what it means for operators to be *fused*.
 The algorithms of two larger operators are in `aggregates/` and `joining/`.
 
+With a cache, an attempt may take its result from there instead (`caching/`).
+
 `execute` runs an attempt, whose state is in `attempt`, and says whose fault a failure was. To name the record
 at fault, and to skip it (`bad_records`, `call_site`, `crash_note`), the code uses these words:
 

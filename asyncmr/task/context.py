@@ -60,7 +60,7 @@ class AttemptProgress(progress.Progress):
 
     def __init__(self, assignment: Assignment, folder: str, seeding: Seeding, values: SlotValues) -> None:
         super().__init__()
-        phase = "reduce" if assignment.spec.reads_partitions else "map"
+        phase = "reduce" if assignment.spec.reduces else "map"
         self.task = CurrentTask(
             assignment.job, phase, assignment.number, assignment.attempt, assignment.spec.reducers, self
         )

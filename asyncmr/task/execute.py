@@ -8,6 +8,7 @@ import traceback
 from bdb import BdbQuit
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -24,6 +25,8 @@ from asyncmr.task.bad_records import (
     is_skipping,
     try_suspects_again,
 )
+from asyncmr.task.caching.attempts import run_cached
+from asyncmr.task.caching.lookup import look_up
 from asyncmr.task.job_code import code_of
 from asyncmr.task.job_stages import JobStage
 from asyncmr.task.mending import TableWork
@@ -33,6 +36,7 @@ from asyncmr.task.program import Program, Work
 from asyncmr.task.sinks.writing import stage_side_files
 from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.execution import Finished
+from asyncmr.wire.stages import LOOKUP
 
 # The collector would otherwise walk every batch of young tuples several times, to no avail.
 _GC_THRESHOLD = 50_000
@@ -40,10 +44,10 @@ _GC_THRESHOLD = 50_000
 
 def execute(program: Program, attempt: RunningAttempt, interactive: bool = False) -> Finished:
     """In an `interactive` run, Ctrl-C and quitting the debugger pass through."""
-    started, work = time.perf_counter(), _work_of(program, attempt.run.assignment.stage)
+    started = time.perf_counter()
     try:
         with _running(attempt):
-            finished = _run(work, attempt)
+            finished = _reuse_or_run(program, attempt)
     except BaseException as error:
         if interactive and isinstance(error, KeyboardInterrupt | BdbQuit):
             raise
@@ -53,6 +57,15 @@ def execute(program: Program, attempt: RunningAttempt, interactive: bool = False
     seconds = time.perf_counter() - started
     outcome = replace(finished.outcome, seconds=seconds, activity_seconds=dict(attempt.activity_seconds))
     return replace(finished, outcome=outcome)
+
+
+def _reuse_or_run(program: Program, attempt: RunningAttempt) -> Finished:
+    if attempt.spec.name == LOOKUP:
+        return look_up(attempt, partial(_work_of, program))
+    work, caching = _work_of(program, attempt.run.assignment.stage), attempt.spec.caching
+    if caching and caching.code:
+        return run_cached(work, attempt, partial(_run, work, attempt))
+    return _run(work, attempt)
 
 
 def _work_of(program: Program, stage: int) -> Work:

@@ -17,7 +17,8 @@ _HEAVY_PARTITIONS = 8
 class Products:
     """`segments` has four numbers for each segment of shuffle files: partition, offset, length, checksum.
 
-    Each sink may leave a summary, under the number of its shuffle.
+    Each sink may leave a summary, under the number of its shuffle. A result that may hold a passing fault is
+    not `is_repeatable`, and no cache keeps it.
     """
 
     input_bytes: int = 0
@@ -28,6 +29,7 @@ class Products:
     written: list[Written] = field(default_factory=list)
     segments: array[int] = field(default_factory=lambda: array("Q"))
     summaries: dict[int, bytes] = field(default_factory=dict)
+    is_repeatable: bool = True
 
     def finished(self, partitions: int) -> Finished:
         table = np.array(self.segments, np.uint64).reshape(-1, 4)

@@ -6,6 +6,7 @@
     attempts   what those carry: an attempt's assignment, its progress and its outcome
     execution  what a slot is given to run an attempt, and gives back
     slot       the rest of what a worker says to its slots, and to the process that forks them
+    caching    how a job uses a cache, with `fingerprints` and `lookup`
     tables     the extra tasks that give the parts of a table one schema
 
 `messages` encodes them, `http` carries them between machines, and `daemon` has the flags and the logging that

@@ -37,6 +37,12 @@ class Assignment(Message, frozen=True):
     skips           the positions of bad records to leave out
     crashed_in      for each earlier crash, the range of positions in which it happened
     source_digests  the present digest of each stage that it reads, to tell if cached summaries are outdated
+
+    These are for a job with a cache:
+
+    identity        of its splits, or of those that its records come from
+    convictions     the records to leave out, whose tracebacks its entry has to hold
+    entry           the key and the id of an entry to restore. It then gets no input
     """
 
     id: int
@@ -49,6 +55,9 @@ class Assignment(Message, frozen=True):
     skips: tuple[int, ...] = ()
     crashed_in: tuple[tuple[int, int], ...] = ()
     source_digests: tuple[int, ...] = ()
+    identity: str = ""
+    convictions: tuple[BadRecord, ...] = ()
+    entry: tuple[str, str] | None = None
 
 
 class AttemptStatus(Message, frozen=True):
@@ -127,6 +136,8 @@ class TableSchema(Message, frozen=True):
 class Written(Message, frozen=True):
     """What a task has written to the output numbered `output`. `part` is its place in that output's order.
 
+    `place` numbers the sink that wrote it among its stage's output sinks.
+
     For a table, `evidence` is a pickle of the types that the task saw in its rows. `table` is the schema that
     it chose from those, and `schema` a digest of that choice.
     """
@@ -137,6 +148,7 @@ class Written(Message, frozen=True):
     table: TableSchema | None = None
     schema: str = ""
     evidence: bytes = b""
+    place: Count = 0
 
 
 class Sent(Message, frozen=True):
@@ -169,6 +181,9 @@ class Outcome(Message, frozen=True):
     activity_seconds  that time by what it was doing, and also the time spent fetching
     profile_weight    how many attempts its `profile` stands for, since the master keeps only some
     slot, more_slots  the number of its slot on its worker, and of any others that it held for `cpus=`
+    reused, entry     whether it came from a cache, and the key and the id of its entry there
+    why_not_reused    what was wrong with the entry that the cache had for it, if it had one
+    why_not_kept      why the cache could not take it
     """
 
     verdict: Verdict
@@ -200,6 +215,9 @@ class Outcome(Message, frozen=True):
     stdout: str = ""
     stderr: str = ""
     reused: bool = False
+    entry: tuple[str, str] | None = None
+    why_not_reused: str = ""
+    why_not_kept: str = ""
 
     @property
     def files(self) -> list[StagedFile]:

@@ -10,6 +10,7 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from asyncmr.errors import Reason
+from asyncmr.wire.caching import CachePlace
 from asyncmr.wire.messages import Message
 from asyncmr.wire.packages import JobPackages
 from asyncmr.wire.stages import StageSpec, TaskInput, check_graph
@@ -50,6 +51,7 @@ class Settings(Message, frozen=True, omit_defaults=False):
     overwrite_partitions: bool = False
     single_file: str = ""
     priority: int = 0
+    cache: CachePlace | None = None
 
 
 class Code(Message, frozen=True):
@@ -242,7 +244,7 @@ class Printed(Message, frozen=True):
 
 
 class JobStatus(Message, frozen=True):
-    """`stages` leaves out those that only sample or repair.
+    """`stages` leaves out those that only sample or repair. `reuse` says what came from a cache, at the end.
 
     A client that asks with `?prints=0` gets `prints`, and asks the next time with the `prints_cursor`. An
     attempt that has ended is then listed once, and one that is running every time.
@@ -260,6 +262,7 @@ class JobStatus(Message, frozen=True):
     prints: tuple[Printed, ...] = ()
     prints_cursor: int = 0
     reason: Reason | None = None
+    reuse: str = ""
 
 
 class Presence(Message, frozen=True):

@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from asyncmr.wire.caching import InputCaching, StageCaching
 from asyncmr.wire.messages import Message
 
 type _Number = Annotated[int, Meta(ge=0)]
@@ -26,6 +27,7 @@ class TaskInput(Message, frozen=True):
     path: str
     files: _Number = 1
     hosts: tuple[str, ...] = ()
+    caching: InputCaching | None = None
 
 
 class Edge(Message, frozen=True):
@@ -55,6 +57,7 @@ class StageSpec(Message, frozen=True):
     shuffles     the number of partitions in each shuffle that it writes; they are numbered end to end
     first_parts  for each output that it writes, the number of its first task's part
     reducers     the number of tasks that its keys are divided among
+    follows      the stage of files whose records it goes on with, task for task, if there is one
     """
 
     name: Annotated[str, Meta(pattern=r"\A[a-z][0-9a-z-]{0,63}\Z")]
@@ -68,11 +71,17 @@ class StageSpec(Message, frozen=True):
     reducers: _Number = 0
     cpus: Annotated[int, Meta(ge=1)] = 1
     gpus: _Number = 0
+    follows: _Number | None = None
+    caching: StageCaching | None = None
 
     @property
     def reads_partitions(self) -> bool:
-        """Whether its tasks are reducers, in the paper's sense."""
         return any(edge.kind == "partition" for edge in self.edges)
+
+    @property
+    def reduces(self) -> bool:
+        """Whether its tasks are reducers, in the paper's sense."""
+        return self.reads_partitions and self.follows is None
 
     @property
     def is_wide(self) -> bool:
@@ -89,6 +98,8 @@ class StageSpec(Message, frozen=True):
 
 SCHEMA, MEND = "schema", "mend"
 """The names of the stages that the master adds to a plan, as `wire.tables` explains."""
+LOOKUP = "cache"
+"""The name of the stage that runs first in a job with a cache, though it is the last of the plan."""
 
 
 def check_graph(stages: Sequence[StageSpec], inputs: Sequence[Sequence[TaskInput]]) -> None:
@@ -98,6 +109,9 @@ def check_graph(stages: Sequence[StageSpec], inputs: Sequence[Sequence[TaskInput
     for number, (stage, own_inputs) in enumerate(zip(stages, inputs, strict=True)):
         if own_inputs and len(own_inputs) != stage.tasks:
             raise ValueError(f"the stage {stage.name} needs an input for each task, or none")
+        follows = stage.follows
+        if follows is not None and not (follows < number and len(inputs[follows]) == stage.tasks):
+            raise ValueError(f"the stage {stage.name} follows no earlier stage of files")
         for edge in stage.edges:
             if edge.source >= number or edge.tasks != stages[edge.source].tasks:
                 raise ValueError(f"the stage {stage.name} has an edge that fits no earlier stage")

@@ -17,6 +17,7 @@ SECTIONS = (
         "headline",
         "tables",
         "datasets",
+        "caching",
         "latency",
         "breadth",
         "memory",

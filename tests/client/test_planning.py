@@ -8,7 +8,7 @@ import pytest
 import asyncmr as mr
 from asyncmr.api.job_plan import JobInput, plan_of
 from asyncmr.plan.inputs import ListedInput
-from asyncmr.plan.layout import lay_out
+from asyncmr.plan.layout import Planner
 from asyncmr.plan.options import Options
 from asyncmr.plan.partitions import Outputs
 from asyncmr.plan.splitting import choose_reducers
@@ -23,7 +23,9 @@ def planned(sizes, slots, job=SORT, suffix=".bin", reader=None, **options):
     files = [File(f"/in/{number:06}{suffix}", size, "1") for number, size in enumerate(sizes)]
     listed = ListedInput("/in", reader, Outputs())
     vars(listed)["found"] = SimpleNamespace(files=files, own=())
-    layout = lay_out(plan_of(job, [JobInput(listed, None)], job.write, ""), Options(**options), slots)
+    layout = Planner(
+        plan_of(job, [JobInput(listed, None)], job.write, ""), Options(**options), slots
+    ).lay_out()
     return SimpleNamespace(maps=layout.inputs[0], reducers=layout.stages[0].reducers, notes=layout.notes)
 
 

@@ -2,7 +2,7 @@
 
 import asyncmr as mr
 from asyncmr.api.dataset_plan import plan_of_datasets
-from asyncmr.plan.layout import lay_out
+from asyncmr.plan.layout import Planner
 from asyncmr.plan.options import Options
 
 SLOTS = 4
@@ -17,7 +17,7 @@ def sparse_file(path, megabytes):
 def tasks(dataset, **keywords):
     """Those of each stage that reads or gives records."""
     options = Options(**keywords)
-    stages = lay_out(plan_of_datasets({"": dataset}, "", options, "")[0], options, SLOTS).stages
+    stages = Planner(plan_of_datasets({"": dataset}, "", options, "")[0], options, SLOTS).lay_out().stages
     return [stage.tasks for stage in stages if stage.counted]
 
 

@@ -16,6 +16,7 @@ from asyncmr.master.scheduler.facts import (
     Reopened,
     Started,
 )
+from tests.simulation.cache import execution_of
 
 
 class Invariants:
@@ -59,7 +60,8 @@ class Invariants:
                 assert not world.healthy, "a backup in a healthy job"
                 world.fired["backup"] += 1
         elif kind is Released:
-            assert (job_id, fact.stage) not in self._once_released, "files that were made again are not kept"
+            is_first = world.has_cache or (job_id, fact.stage) not in self._once_released
+            assert is_first, "files that were made again are not kept"
             self._once_released.add((job_id, fact.stage))
             world.fired["released stage"] += 1
         elif kind is Reopened or kind is Outdated:
@@ -81,7 +83,7 @@ class Invariants:
 
     def _check_size(self, job):
         """Neither the journal nor the log of locations has an entry for a pair of tasks."""
-        attempts = len(job.history)
+        attempts = len(job.history) + self._world.has_cache * sum(len(each.tasks) for each in job.stages)
         assert self._facts[job.id] <= 5 * attempts + 2 * len(job.stages) + 2, "the journal is not linear"
         log = job.locations
         assert log.cursor - log.base <= 2 * attempts, "the log of locations is not linear"
@@ -89,8 +91,10 @@ class Invariants:
     def _check_tasks(self, scheduler, job):
         model, workers, unfinished, counters = self._world.jobs[job.id], scheduler.workers, 0, {}
         made = []
-        for stage in job.stages[: len(model.spec.stages)]:
-            made.append(tuple([task.winner and model.made[task.winner.id] for task in stage.tasks]))
+        for stage in job.stages[: model.planned_stages]:
+            made.append(
+                tuple([task.winner and model.made[execution_of(task.winner)] for task in stage.tasks])
+            )
         for stage in job.stages:
             given = tuple([made[edge.source] for edge in stage.spec.edges])
             idle = done = standing = won = 0
@@ -99,7 +103,8 @@ class Invariants:
                     won |= 1 << task.number
                 if task.stands:
                     standing += 1
-                    assert not given or model.read[task.winner.id] == given, "a result stands on other input"
+                    read = given and model.read[execution_of(task.winner)]
+                    assert read == given, "a result stands on other input"
                 if task.done:
                     done += 1
                     assert task.stands and not task.running, "a finished task still runs"
@@ -121,11 +126,12 @@ class Invariants:
         needed, used = set(), set()  # Stages whose files some task has yet to fetch, or may be reading.
         for stage in reversed(job.stages):
             should_run = stage.number in needed or stage.standing < len(stage.tasks)
-            has_work = should_run and stage.idle
-            if has_work or stage.running:
+            has_work = should_run and stage.idle and job.lookup in (None, stage)
+            lacks_input = should_run and stage.idle and not stage.is_restoring
+            if lacks_input or any(not each.entry for each in stage.running.values()):
                 sources = [edge.source for edge in stage.spec.edges if edge.kind != "summary"]
                 used.update(sources)
-                if has_work or stage.fetching:
+                if lacks_input or stage.fetching:
                     needed.update(sources)
             if has_work:
                 self._check_no_slot_is_wasted(scheduler, job, stage)
@@ -148,7 +154,8 @@ class Invariants:
 
     def _check_no_slot_is_wasted(self, scheduler, job, stage):
         for edge, source in zip(stage.spec.edges, stage.sources, strict=True):
-            if (source.standing if edge.kind == "summary" else source.done) < edge.tasks:
+            ready = source.standing if edge.kind == "summary" else source.done
+            if ready < edge.tasks and not stage.is_restoring:
                 return
         if job.set_aside_until or job.unreachable:
             return
@@ -171,7 +178,7 @@ def remembered(job):
         return task.done, task.stands, task.skipped, winner, running, task.setbacks, suspicions
 
     stages = [
-        (stage.spec, stage.digest, stage.is_released, stage.was_reopened, stage.workers)
+        (stage.spec, stage.digest, stage.is_released, stage.was_reopened, stage.is_restoring, stage.workers)
         for stage in job.stages
     ]
     tasks = [of_task(task) for stage in job.stages for task in stage.tasks]

@@ -13,9 +13,10 @@ from asyncmr.master.scheduler.retries import MAX_LOSSES
 from asyncmr.wire.attempts import BadRecord, Outcome, StagedFile, TableSchema, Written
 from asyncmr.wire.jobs import Settings
 from asyncmr.wire.messages import unpack
-from asyncmr.wire.stages import MEND, SCHEMA, TaskInput
+from asyncmr.wire.stages import LOOKUP, MEND, SCHEMA, TaskInput
 from asyncmr.wire.tables import FindSchema, Mending
 from tests.master.specs import graph_spec
+from tests.simulation.cache import Cache, execution_of
 from tests.simulation.graphs import random_stages
 
 _RECORDS = 4
@@ -49,18 +50,23 @@ class Job:
             if stage not in self._has_dependents or random.random() < 0.3
         }
         self._has_side_files = random.random() < 0.2
+        self.read, self.made = {}, {}  # By attempt, for those that have succeeded.
+        self._outcomes = {}
+        self._tripped = set()
+        self.planned_stages = len(stages)
+        inputs = [self._random_inputs(stage) for stage in stages]
+        self._cache = Cache(self, stages, random, world.fired) if world.has_cache else None
+        if self._cache:
+            stages, inputs = [*stages, self._cache.lookup], [*inputs, []]
         self.spec = graph_spec(
             name,
             stages,
-            [self._random_inputs(stage) for stage in stages],
+            inputs,
             settings=Settings(
                 skip_bad_records=limit, backups=random.random() < 0.9, priority=len(stages) % 2
             ),
             outputs=dict.fromkeys(outputs, ""),
         )
-        self.read, self.made = {}, {}  # By attempt, for those that have succeeded.
-        self._outcomes = {}
-        self._tripped = set()
 
     def _random_inputs(self, stage):
         if stage.reads_partitions:
@@ -73,13 +79,25 @@ class Job:
         """The outcome of an attempt. `read` has, for each edge, what each task of its source made."""
         if order.spec.name in (SCHEMA, MEND):
             return Outcome("done", written=(self._repair(order),), seconds=0.5)
+        if order.spec.name == LOOKUP:
+            return self._cache.look_up(order)
+        if order.entry:
+            return self._cache.restore(order)
         task = order.stage, order.number
-        failing = [position for position in self._guilty(task, read) if position not in order.skips]
+        failing = [position for position in self.guilty(task, read) if position not in order.skips]
         if task not in self._tripped and order.spec.counted and self._world.strikes("passing fault"):
             self._tripped.add(task)
             failing.append(_INNOCENT)
         if failing:
             return self._failure(order, [BadRecord(position, "", "") for position in failing])
+        return self.succeed(order, read)
+
+    def repeat(self, earlier, attempt):
+        for known in (self.read, self.made, self._outcomes):
+            known[attempt] = known[earlier]
+
+    def succeed(self, order, read):
+        task = order.stage, order.number
         chance = self._random.randrange(3) if order.stage in self._erratic else 0
         made = self.made[order.id] = hash((task, read, chance)) % 2**63
         self.read[order.id] = read
@@ -117,9 +135,10 @@ class Job:
             assert self._may_end_as(job.closing.result, job.error), f"{job.id} had to succeed: {job.error}"
             return ""
         assert not self.doomed, f"{job.id} succeeded with more bad records than allowed"
-        winners = [[task.winner.id for task in stage.tasks] for stage in job.stages[: len(self.spec.stages)]]
+        planned = job.stages[: self.planned_stages]
+        winners = [[execution_of(task.winner) for task in stage.tasks] for stage in planned]
         counted = []
-        for stage, attempts in zip(self.spec.stages, winners, strict=True):
+        for stage, attempts in zip(self.spec.stages, winners, strict=False):
             given = tuple(tuple(self.made[each] for each in winners[edge.source]) for edge in stage.edges)
             assert all(self.read[attempt] == given for attempt in attempts), "it mixes two executions"
             counted += attempts if stage.counted else []
@@ -130,7 +149,7 @@ class Job:
         guilty = [
             (f"{stage, number}", position)
             for stage, number in self._bad_counts
-            for position in self._guilty((stage, number), self.read[winners[stage][number]])
+            for position in self.guilty((stage, number), self.read[winners[stage][number]])
         ]
         assert sorted((bad.place, bad.position) for bad in job.skipped_records()) == sorted(guilty), (
             "it skipped an innocent record"
@@ -159,7 +178,7 @@ class Job:
             return self._world.master.invariants.had_only_unsound_workers
         return self.doomed or self.commit_fails or ("kept starting again" in error and bool(self._erratic))
 
-    def _guilty(self, task, read):
+    def guilty(self, task, read):
         """A task's bad records are at other positions when its input is another."""
         return sorted((hash(read) + step) % _RECORDS for step in range(self._bad_counts.get(task, 0)))
 

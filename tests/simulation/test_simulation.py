@@ -14,6 +14,7 @@ def test_every_promise_holds_under_every_fault():
     mishaps = {"lost request", "lost reply", "repeated request", "delayed message", "failed commit"}
     outcomes = {"backup", "stale attempt", "damaged attempt", "job succeeded", "job failed", "job cancelled"}
     recovery = {"released stage", "reopened stage", "outdated stage", "mended part", "wide attempt"}
+    recovery |= {"entry restored", "entry lost"}
     shapes = {f"shape {name}" for name in SHAPE_NAMES}
     assert FAULT_NAMES | mishaps | outcomes | recovery | shapes <= fired.keys()
 

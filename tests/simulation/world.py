@@ -19,6 +19,7 @@ class World:
         self.clock, self.fired, self.workers = Clock(), Counter(), {}
         self.healthy = random.random() < 0.06
         self.has_wide_tasks = not self.healthy and random.random() < 0.15
+        self.has_cache = not self.healthy and seed % 4 == 0
         self._is_calm = False
         self.master = Master(self)
         self.network = Network(self.clock, random, self.master, self.fired)

@@ -20,6 +20,7 @@ Deciding and recording are apart. `core` takes the events, and these modules dec
     recovery   from the end of an attempt, or the loss of files or of a worker
     retries    whose fault a failure was, which records to skip, and when to give up
     lineage    which stages have to run, and which files can go
+    reuse      which stages come from a cache
     finishing  whether the outputs need more work before the commit
     dispatch   which worker starts which task, with `placement` and `stragglers`
 

@@ -115,6 +115,19 @@ class Reopened(Message, frozen=True, tag=True):
     stage: int
 
 
+class LookedUp(Message, frozen=True, tag=True):
+    """The job's lookup is over. `stages` has the number and the outcomes of each that a cache holds."""
+
+    at: float
+    stages: list[tuple[int, list[Outcome]]]
+
+
+class NotRestored(Message, frozen=True, tag=True):
+    """The cache has lost an entry of a stage that was reused, so its tasks need their input after all."""
+
+    stage: int
+
+
 class Extended(Message, frozen=True, tag=True):
     """A stage is added to the job."""
 
@@ -184,6 +197,8 @@ type Fact = (
     | Outdated
     | Released
     | Reopened
+    | LookedUp
+    | NotRestored
     | Extended
     | Closing
     | Closed

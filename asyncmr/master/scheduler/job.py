@@ -16,7 +16,7 @@ from asyncmr.master.scheduler.locations import LocationLog
 from asyncmr.master.scheduler.stage import Attempt, Stage, Suspicions, Task
 from asyncmr.wire.attempts import BadRecord, Outcome, add_digest
 from asyncmr.wire.jobs import BUILT_IN_COUNTERS, ENDED, Counters, JobSpec, JobState, add_counters
-from asyncmr.wire.stages import StageSpec, TaskInput
+from asyncmr.wire.stages import LOOKUP, StageSpec, TaskInput
 from asyncmr.wire.tables import partitions_of
 
 
@@ -35,6 +35,7 @@ class ScheduledJob:
         self.running_stages: set[Stage] = set()
         for stage, inputs in zip(spec.stages, spec.inputs, strict=True):
             self._add_stage(stage, inputs)
+        self.lookup = self.stage_named.get(LOOKUP)  # Until it has finished, no other stage may start.
         self.input_bytes = sum(each.size_bytes for stage in self.counted_stages for each in stage.inputs)
         self.running: dict[int, Attempt] = {}
         self.history: list[Attempt] = []  # Attempts that have ended, in that order.
@@ -84,6 +85,10 @@ class ScheduledJob:
                 self._release(self._changing(fact.stage))
             case facts.Reopened():
                 self._reopen(self._changing(fact.stage))
+            case facts.LookedUp():
+                self._reuse(fact)
+            case facts.NotRestored():
+                self._changing(fact.stage).set_restoring(False)
             case facts.Extended():
                 self._add_stage(fact.spec, fact.inputs)
             case facts.Closing():
@@ -149,6 +154,8 @@ class ScheduledJob:
         self.running_stages.add(stage)
         if stage.readers:
             stage.workers.add(fact.worker)
+        if stage.is_restoring and task.result:
+            attempt.entry = task.result.entry
         if stage.fetches:
             attempt.is_fetching = True
             stage.fetching.add(attempt.id)
@@ -170,7 +177,34 @@ class ScheduledJob:
         elif task.idle:
             stage.requeue(task)
 
+    def _reuse(self, fact: facts.LookedUp) -> None:
+        self.lookup = None
+        self.changed.update(range(len(self.stages)))
+        for number, outcomes in fact.stages:
+            stage = self.stages[number]
+            stage.set_restoring(bool(stage.readers))
+            stage.is_released = bool(stage.readers)
+            for task, outcome in zip(stage.tasks, outcomes, strict=True):
+                stage.take(task)
+                start = facts.Started(fact.at, 0, number, task.number, "", "", "")
+                found = Attempt(0, "", self.id, task, 0, start, outcome=outcome, ended_at=fact.at)
+                self._count_result(found, outcome)
+
     def _win(self, attempt: Attempt, outcome: Outcome) -> None:
+        task, stage = attempt.task, attempt.task.stage
+        self._count_result(attempt, outcome)
+        if not outcome.reused:  # Its time says nothing of how long the others should take.
+            stage.recent.append(outcome)
+        self.failed_since_win.pop(attempt.worker, None)
+        self.overtaken.discard(attempt.worker)
+        for rival in task.running:
+            if rival.id < attempt.id:
+                self.overtaken.add(rival.worker)
+        if stage.readers:
+            self.shuffle_files[attempt.worker][attempt.id] = task
+            self.locations.add(attempt, outcome.digest, completes_stage=stage.complete)
+
+    def _count_result(self, attempt: Attempt, outcome: Outcome) -> None:
         task, stage = attempt.task, attempt.task.stage
         if before := task.result:
             stage.digest = add_digest(stage.digest, task.number, before.digest, -1)
@@ -185,19 +219,10 @@ class ScheduledJob:
         task.winner, task.stands, task.done = attempt, True, True
         stage.done += 1
         stage.completed_at = attempt.ended_at
-        stage.recent.append(outcome)
-        self.failed_since_win.pop(attempt.worker, None)
-        self.overtaken.discard(attempt.worker)
-        for rival in task.running:
-            if rival.id < attempt.id:
-                self.overtaken.add(rival.worker)
         if outcome.bad_records or task.skipped:
             self._count_skipped(task, len(outcome.bad_records))
         if outcome.written:
             self.partitions |= partitions_of(outcome)
-        if stage.readers:
-            self.shuffle_files[attempt.worker][attempt.id] = task
-            self.locations.add(attempt, outcome.digest, completes_stage=stage.complete)
 
     def _charge(self, fact: facts.Charged) -> None:
         task = self.stages[fact.stage].tasks[fact.number]
@@ -224,6 +249,7 @@ class ScheduledJob:
         self._undo(task)
 
     def _outdate(self, stage: Stage) -> None:
+        stage.set_restoring(False)
         if stage.is_released:
             self._reopen(stage)
         self.unfinished += stage.standing
@@ -239,7 +265,7 @@ class ScheduledJob:
             self._forget_files(task)
 
     def _reopen(self, stage: Stage) -> None:
-        stage.is_released, stage.was_reopened = False, True
+        stage.is_released, stage.was_reopened = False, not stage.is_restoring
         for task in stage.tasks:
             self._undo(task)
 

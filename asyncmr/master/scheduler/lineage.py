@@ -65,7 +65,7 @@ def _tell_sources(stage: Stage) -> Iterable[Stage]:
     """Tell the stage's sources whether it needs their files. Returns them if that has changed."""
     needs_files = stage.lacks_input
     # Even after it has fetched, an attempt uses the files on its own worker, since those are not copied.
-    uses_files = needs_files or bool(stage.running)
+    uses_files = needs_files or any(not attempt.entry for attempt in stage.running.values())
     if stage.told_sources == (needs_files, uses_files):
         return ()
     stage.told_sources = needs_files, uses_files
@@ -95,6 +95,10 @@ def _tell_dependents(stage: Stage) -> Iterable[Stage]:
 def _update_supply(ledger: Ledger, job: ScheduledJob, stage: Stage) -> None:
     """Work out whether the stage can start, and update the job's lists in which free slots look for work."""
     supply: Supply = "none" if stage.empty_sources else "some" if stage.unfinished_sources else "all"
+    if job.lookup and stage is not job.lookup:
+        supply = "none"
+    elif stage.is_restoring:
+        supply = "all"
     can_start = supply != "none" and stage.idle > 0 and stage.should_run
     has_new_work = can_start and (not stage.can_start or supply != stage.supply)
     frees_slots = bool(stage.fetching) and stage.supply == "all" and supply != "all"

@@ -7,9 +7,9 @@ from typing import Literal
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from asyncmr.master.scheduler import finishing, retries
+from asyncmr.master.scheduler import finishing, retries, reuse
 from asyncmr.master.scheduler.effects import SaveMember, Wake
-from asyncmr.master.scheduler.facts import Dropped, Outdated
+from asyncmr.master.scheduler.facts import Dropped, NotRestored, Outdated
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.ledger import Ledger
 from asyncmr.master.scheduler.lineage import NO_LONGER_NEEDED
@@ -36,6 +36,8 @@ def checked(job: ScheduledJob, attempt: Attempt, outcome: Outcome) -> Outcome:
         outcome = _with_thinned_profile(attempt, outcome)
     if outcome.verdict == "machine" and attempt.start.worker_name:
         return replace(outcome, error=f"On the worker {attempt.start.worker_name}: {outcome.error}")
+    if attempt.entry:  # It would have been withdrawn if its stage's input had changed.
+        return replace(outcome, input_digest=task.stage.input_digest)
     had_input = outcome.verdict in ("done", "user", "crash", "bad-records")
     if had_input and outcome.input_digest != task.stage.input_digest:
         return Outcome("stale", _OUTDATED, seconds=outcome.seconds, slot=outcome.slot)
@@ -50,7 +52,7 @@ def _with_thinned_profile(attempt: Attempt, outcome: Outcome) -> Outcome:
     One that is kept against the odds weighs that much more.
     """
     stage = attempt.task.stage
-    if stage.done < _PROFILES:
+    if stage.done < _PROFILES or not stage.recent:
         return outcome
     usual_seconds = fmean(each.seconds for each in stage.recent)
     sampled_seconds = sum(seconds for _, seconds in outcome.profile)
@@ -69,10 +71,14 @@ def finish(ledger: Ledger, attempt: Attempt, outcome: Outcome, now: float) -> No
         ledger.end(attempt, outcome, now)
         if outcome.verdict != "withdrawn":
             retries.charge_failure(ledger, job, attempt, outcome, now)
+        elif attempt.entry and outcome.why_not_reused and task.stage.is_restoring:
+            ledger.record(job, NotRestored(task.stage.number))
         if outcome.verdict == "damaged":
             drop_damaged(ledger, job, set(outcome.damaged_sources), outcome.error, now)
     if job.state != "running":
         return
+    if job.lookup and job.lookup.stands:
+        ledger.record(job, reuse.reusable(job, job.lookup, now))
     if reason := retries.reason_to_give_up(job, task, outcome, ledger.placement):
         ledger.close(job, "failed", reason, now)
     else:

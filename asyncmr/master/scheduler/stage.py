@@ -73,7 +73,8 @@ class Attempt:
     """`number` counts the task's attempts from 1. `status` is the last heartbeat's, heard at `status_at`.
 
     `skips` are the positions of the records that it is to leave out.
-    It `is_fetching` until it is known to have all its input.
+    It `is_fetching` until it is known to have all its input. If it has an `entry`, it restores that from a
+    cache, and gets no input. A result that a lookup has found is an attempt with the id 0.
     """
 
     id: int
@@ -90,6 +91,7 @@ class Attempt:
     ended_at: float = 0.0
     skips: tuple[int, ...] = ()
     is_fetching: bool = False
+    entry: tuple[str, str] | None = None
 
     @property
     def name(self) -> str:
@@ -109,6 +111,7 @@ class Stage:
     ) -> None:
         self.number, self.spec, self.name, self.inputs = number, spec, spec.name, inputs
         self.sources = [earlier[edge.source] for edge in spec.edges]
+        self.followed = None if spec.follows is None else earlier[spec.follows]
         self.dependents: dict[Stage, None] = {}
         self.readers: dict[Stage, list[Edge]] = {}
         self.summary_readers: set[Stage] = set()
@@ -119,6 +122,7 @@ class Stage:
             else:
                 source.readers.setdefault(self, []).append(edge)
         self.fetches = spec.fetches
+        self.is_restoring = False  # Whether its tasks take their files from a cache: see `reuse`.
         self.tasks = [Task(self, each) for each in range(spec.tasks)]
         self.done = self.standing = 0
         self.idle = spec.tasks
@@ -166,7 +170,7 @@ class Stage:
     @property
     def lacks_input(self) -> bool:
         """Whether some task of it has yet to fetch."""
-        return bool(self.fetching or (self.idle and self.should_run))
+        return not self.is_restoring and bool(self.fetching or (self.idle and self.should_run))
 
     @property
     def input_digest(self) -> int:
@@ -176,6 +180,10 @@ class Stage:
     @property
     def supplied_at(self) -> float:
         return max((source.completed_at for source in self.sources), default=0.0)
+
+    def set_restoring(self, is_restoring: bool) -> None:
+        self.is_restoring, self.fetches = is_restoring, self.spec.fetches and not is_restoring
+        self.was_midway = False  # So that `lineage` looks at it again.
 
     def results(self) -> list[Outcome]:
         return [result for task in self.tasks if (result := task.result)]

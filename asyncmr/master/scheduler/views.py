@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from asyncmr.master.scheduler import reuse
 from asyncmr.master.scheduler.core import Scheduler, UnknownWorker
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.placement import slots_taken
 from asyncmr.master.scheduler.runs import KnownRun
-from asyncmr.master.scheduler.stage import Attempt, Stage
+from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.wire.attempts import Assignment
 from asyncmr.wire.jobs import Counters, JobStatus, Obstacle, Printed, StageStatus, add_counters
 from asyncmr.wire.runs import RunStatus
@@ -43,18 +44,29 @@ def orders(scheduler: Scheduler, worker_id: str, seen: int) -> Orders:
 
 def assignment(attempt: Attempt) -> Assignment:
     task, stage = attempt.task, attempt.task.stage
+    convicted = task.suspicions.convicted if task.suspicions and stage.spec.caching else {}
     return Assignment(
         attempt.id,
         attempt.job,
         stage.number,
-        stage.spec,
+        replace(stage.spec, edges=()) if attempt.entry else stage.spec,
         task.number,
         attempt.number,
         splits=task.input.splits if task.input else b"",
         skips=attempt.skips,
         crashed_in=task.setbacks.crashed_in,
         source_digests=tuple(source.digest for source in stage.sources),
+        identity=_identity(task),
+        convictions=tuple(convicted.values()),
+        entry=attempt.entry,
     )
+
+
+def _identity(task: Task) -> str:
+    """Of the splits that the task reads, or that its records come from."""
+    given = (task.stage.followed or task.stage).inputs
+    caching = given[task.number].caching if given else None
+    return caching.identity if caching else ""
 
 
 def brief(job: ScheduledJob) -> JobBrief:
@@ -79,6 +91,7 @@ def status(scheduler: Scheduler, job: ScheduledJob, now: float) -> JobStatus:
         error=job.error,
         obstacle=obstacle(scheduler, job),
         reason=job.closing.why if job.closing else None,
+        reuse=reuse.account(job) if job.ended else "",
     )
 
 

@@ -33,7 +33,7 @@ def seconds_left(job: ScheduledJob, now: float) -> float | None:
     """
     stage = current_stage(job)
     in_slots = [each for each in stage.running.values() if is_in_slot(each)]
-    recent = [outcome.seconds for outcome in stage.recent if not outcome.reused]
+    recent = [outcome.seconds for outcome in stage.recent]
     rests = [rest for each in in_slots if (rest := _rest_seconds(job, each, recent)) is not None]
     if not stage.running or len(rests) < len(in_slots):
         return None

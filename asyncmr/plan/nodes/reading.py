@@ -56,12 +56,15 @@ class PersistKey:
 
 @dataclass(frozen=True, eq=False)
 class Persist(Node):
-    """A cluster that keeps the records replaces it with `Reused`. Left in a plan, it does nothing."""
+    """A cluster that keeps the records replaces it with `Reused`. Otherwise it only ends a cached stage."""
 
     key: PersistKey = field(default_factory=PersistKey)
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
-        return flows[0]
+        (flow,) = flows
+        if not builder.has_cache:
+            return flow
+        return replace(flow, points=tuple(builder.stored(point, "persist") for point in flow.points))
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,6 +53,7 @@ class ReadEnough(Operator):
                 raise
             text = _described(attempt, error)[:_ERROR_CHARACTERS]
             attempt.products.summaries[self.error_summary] = text.encode(errors="replace")
+            attempt.products.is_repeatable = False
 
 
 def _described(attempt: RunningAttempt, error: Exception) -> str:

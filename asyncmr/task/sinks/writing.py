@@ -25,6 +25,7 @@ from asyncmr.task.sinks.file_sizes import FileCutter
 from asyncmr.task.sinks.writer_errors import WatchedWriter
 from asyncmr.task.streams import ColumnStream, RecordStream, Stream
 from asyncmr.wire.attempts import StagedFile, Written
+from asyncmr.wire.stages import StageSpec
 
 _MAX_FILES = 100_000
 
@@ -83,7 +84,7 @@ class OutputSink(Sink):
         else:
             parts.add_records(stream.records())
         attempt.products.written.append(parts.written())
-        if not attempt.spec.reads_partitions:
+        if not attempt.spec.reduces:
             attempt.count("map_output_records", int(attempt.counts["output_records"] - before))
 
     def budget_bytes(self, attempt: RunningAttempt) -> int:
@@ -91,6 +92,14 @@ class OutputSink(Sink):
         return (
             attempt.run.settings.budget_bytes // 4 if partition_columns(attempt.writers[self.output]) else 0
         )
+
+
+def part_stem(number: int, spec: StageSpec) -> str:
+    return f"part-{number:0{spec.part_digits}}"
+
+
+def side_folder(task: int, spec: StageSpec) -> str:
+    return f"{EXTRA}/{spec.name}-{task:05}"
 
 
 class _Parts:
@@ -130,7 +139,7 @@ class _Parts:
                 self.add("", batches)
 
     def name(self, folder: str, piece: int | None = None) -> str:
-        stem = f"part-{self._number:0{self._attempt.spec.part_digits}}"
+        stem = part_stem(self._number, self._attempt.spec)
         if piece is not None:
             stem += f"-{piece:05}"
         return os.path.join(folder, stem + self._writer.extension)
@@ -196,16 +205,17 @@ class _Parts:
             evidence.partitions = self.folders.types
         if any(self._descriptions) or (self.folders and self._files):
             written = evidence.conclusion(self._given_writer)
-        return replace(written, output=self._sink.output, part=self._number, files=tuple(self._files))
+        sink, files = self._sink, tuple(self._files)
+        return replace(written, output=sink.output, place=sink.place, part=self._number, files=files)
 
 
 def stage_side_files(attempt: RunningAttempt) -> list[StagedFile]:
-    task, own_folder, staged = attempt.progress.task, attempt.progress.folder, list[StagedFile]()
+    number, own_folder, staged = attempt.run.assignment.number, attempt.progress.folder, list[StagedFile]()
     for folder, _, names in sorted(os.walk(own_folder)):
         for name in sorted(names):
             path = os.path.join(folder, name)
             with open(path, "rb") as source, TimedStream(attempt, "extra") as stream:
                 shutil.copyfileobj(source, stream)
-                target = f"{EXTRA}/{attempt.spec.name}-{task.number:05}/{os.path.relpath(path, own_folder)}"
+                target = f"{side_folder(number, attempt.spec)}/{os.path.relpath(path, own_folder)}"
                 staged.append(stream.finish(target, 0))
     return staged

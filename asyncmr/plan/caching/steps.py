@@ -1,0 +1,223 @@
+"""Lays a plan out so that as many of its tasks as possible find their entries in a cache."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from math import ceil
+
+from msgspec.structs import replace
+
+from asyncmr.formats.base import Reader, Writer
+from asyncmr.plan.caching import grouping, memos
+from asyncmr.plan.caching.identities import Identities, digest
+from asyncmr.plan.caching.memos import HistoryMemo, LayoutMemo, SeenStage, read_memo, write_memo
+from asyncmr.plan.graph import FromFiles, LaterWave, Plan, PlannedStage, SampleOf
+from asyncmr.plan.layout import Layout, Planner
+from asyncmr.plan.options import Options
+from asyncmr.plan.splitting import InputFile
+from asyncmr.shuffle import reducers
+from asyncmr.storage.cache import CacheFolder
+from asyncmr.task.job_stages import JobStage
+from asyncmr.task.program import TaskSplits
+from asyncmr.wire.caching import CachePlace, InputCaching, StageCaching
+from asyncmr.wire.fingerprints import Fingerprint
+from asyncmr.wire.lookup import Lookup
+from asyncmr.wire.messages import pack
+from asyncmr.wire.stages import LOOKUP, StageSpec, TaskInput
+
+# A lookup task for each this much input, up to one a slot, since they copy the outputs that they find.
+_LOOKUP_BYTES, _LOOKUP_TASKS, _MOST_LOOKUPS = 256 * 2**20, 10_000, 16
+
+
+@dataclass(slots=True)
+class EarlierSteps:
+    """What one client has submitted so far.
+
+    outputs  their folders, each with whether it is temporary
+    origins  how many stages have had each origin
+    """
+
+    outputs: dict[str, bool] = field(default_factory=dict)
+    origins: Counter[str] = field(default_factory=Counter)
+
+
+class _FileStage:
+    """A stage that reads files. `memo` is from earlier runs, and `groups` are this one's."""
+
+    def __init__(self, files: list[InputFile], identities: Identities, memo: LayoutMemo) -> None:
+        self.identities, self.memo = identities, memo
+        self.marks = [identities.of_file(feed, file) for feed, _, file in files]
+        self.names = [identities.name_of(file) for _, _, file in files]
+        self.groups: list[grouping.FileGroup] = []
+        self._known_marks = {mark for group in memo.groups for mark in group.files}
+        self._known_names = set(memo.names)
+        self._begun: set[str] = set()
+
+    def describe(self, splits: TaskSplits) -> InputCaching:
+        files = {self.identities.of_file(feed, split.file): split.file for feed, split in splits}
+        begun, why = len(files.keys() - self._begun), ""
+        self._begun |= files.keys()
+        if unknown := [file for mark, file in files.items() if mark not in self._known_marks]:
+            is_changed = any(self.identities.name_of(file) in self._known_names for file in unknown)
+            why = "changed" if is_changed else "new"
+        return InputCaching(self.identities.of_splits(splits), begun, why if self.groups else "")
+
+    def new_memo(self, sizes: dict[str, int]) -> LayoutMemo:
+        if not self.groups:
+            return replace(self.memo, sizes=sizes)
+        present, room = set(self.marks), memos.MOST_FILES
+        absent = []
+        for group in reversed(self.memo.groups):
+            if present.isdisjoint(group.files) and (room := room - len(group.files)) >= 0:
+                absent.append(group)
+        names = dict.fromkeys([*self.memo.names[-memos.MOST_FILES :], *self.names])
+        return LayoutMemo((*reversed(absent), *self.groups), tuple(names), sizes)
+
+
+class CachedPlanner(Planner):
+    def __init__(
+        self,
+        plan: Plan,
+        options: Options,
+        slots: int,
+        place: CachePlace,
+        fingerprints: Sequence[Fingerprint],
+        earlier: EarlierSteps,
+    ) -> None:
+        super().__init__(plan, options, slots)
+        self._place, self._fingerprints, self._earlier = place, fingerprints, earlier
+        self._cache = CacheFolder(place.path)
+        self._cache.prepare()
+        # A seeded task's answer depends on its number, so it has to be the one that it has with no cache.
+        self._is_seeded = any(each.is_seeded for each in fingerprints)
+        self._file_stages = {number: self._file_stage(number) for number in self.files}
+        self._origins = self._find_origins()
+        self._earlier_sizes = {
+            origin: size for stage in self._file_stages.values() for origin, size in stage.memo.sizes.items()
+        }
+        self._sizes: dict[str, int] = {}
+
+    def lay_out(self) -> Layout:
+        layout = super().lay_out()
+        history = self._read(self.plan.name, HistoryMemo)
+        stages = [
+            replace(spec, caching=caching)
+            for spec, caching in zip(layout.stages, self._stage_cachings(history), strict=True)
+        ]
+        self._write_memos(history)
+        layout = replace(layout, stages=stages)
+        return self._with_lookup(layout) if self._place.reads else layout
+
+    def cut(self, number: int, how: FromFiles, slots: int) -> list[TaskSplits]:
+        stage, files = self._file_stages[number], self.files[number]
+        is_cut_for_us = self.options.maps or how.by_file or how.records or how.waves > 1
+        if is_cut_for_us or self._is_seeded or not self._place.by_file:
+            return super().cut(number, how, slots)
+        stage.groups = grouping.group(files, stage.marks, stage.memo.groups, self.slots)
+        return list(grouping.tasks_of(files, stage.groups))
+
+    def size_for(self, number: int, fresh: int) -> int:
+        origin = self._origins[number]
+        is_free = self._place.by_file and self._is_seeded
+        self._sizes[origin] = fresh if is_free else self._earlier_sizes.get(origin, fresh)
+        return self._sizes[origin]
+
+    def describe(self, number: int, splits: TaskSplits, payload: object) -> TaskInput:
+        described, tasks = super().describe(number, splits, payload), self.plan.stages[number].tasks
+        if isinstance(tasks, SampleOf):
+            assert tasks.mapping is not None
+            identity = self._file_stages[tasks.mapping].identities.of_splits(splits)
+            return replace(described, caching=InputCaching(identity))
+        stage = self._file_stages[tasks.first if isinstance(tasks, LaterWave) else number]
+        return replace(described, caching=stage.describe(splits))
+
+    def _read[T: (LayoutMemo, HistoryMemo)](self, subject: str, kind: type[T]) -> T:
+        return read_memo(self._cache, subject, kind) if self._place.reads else kind()
+
+    def _file_stage(self, number: int) -> _FileStage:
+        how, fingerprint, files = (
+            self.plan.stages[number].tasks,
+            self._fingerprints[number],
+            self.files[number],
+        )
+        assert isinstance(how, FromFiles)
+        identities = Identities(how.inputs, fingerprint.feeds, self._earlier.outputs)
+        if not self._place.by_file:
+            identities.hash_small_files(file for _, _, file in files)
+        return _FileStage(files, identities, self._read(fingerprint.digest, LayoutMemo))
+
+    def _find_origins(self) -> list[str]:
+        origins: list[str] = []
+        for number, stage in enumerate(self.plan.stages):
+            marks = self._file_stages[number].marks if number in self._file_stages else []
+            sources = [origins[edge.source] for edge in stage.edges]
+            origins.append(digest((self._fingerprints[number].digest, marks, sources)))
+        return origins
+
+    def _stage_cachings(self, history: HistoryMemo) -> list[StageCaching]:
+        by_name = defaultdict[str, list[SeenStage]](list)
+        for seen in history.stages:
+            by_name[seen.name].append(seen)
+        codes, origins = {seen.code for seen in history.stages}, {seen.origin for seen in history.stages}
+        # Work that a fresh run does twice stays twice, in case it draws random numbers. A cache that the user
+        # has named is there to spare a later action that.
+        repeats = Counter[str]() if self._place.by_file else self._earlier.origins
+        cachings: list[StageCaching] = []
+        labels = _labels(self.plan.stages)
+        for number, stage in enumerate(self.plan.stages):
+            fingerprint, origin, why = self._fingerprints[number], self._origins[number], ""
+            files = self._file_stages.get(number)
+            if fingerprint.opted_out:
+                why = f"{fingerprint.opted_out} has cache=False"
+            elif fingerprint.digest not in codes and not (files and files.memo.groups):
+                why = memos.what_changed(fingerprint, by_name[stage.name])
+            elif origin not in origins and not (files and files.groups):
+                why = "its input changed"
+            code = "" if fingerprint.opted_out else digest((fingerprint.digest, repeats[origin]))
+            repeats[origin] += 1
+            cachings.append(StageCaching(code, fingerprint.is_seeded, labels[number], why))
+        return cachings
+
+    def _write_memos(self, history: HistoryMemo) -> None:
+        others = (item for item in reversed(self._earlier_sizes.items()) if item[0] not in self._sizes)
+        sizes = dict(reversed(list(islice(others, memos.MOST_SIZES)))) | self._sizes
+        for number, stage in self._file_stages.items():
+            write_memo(self._cache, self._fingerprints[number].digest, stage.new_memo(sizes))
+        seen = [
+            SeenStage(stage.name, fingerprint.digest, origin, fingerprint.parts)
+            for stage, fingerprint, origin in zip(
+                self.plan.stages, self._fingerprints, self._origins, strict=True
+            )
+        ]
+        origins = set(self._origins)
+        older = [each for each in history.stages if each.origin not in origins][-memos.MOST_STAGES :]
+        write_memo(self._cache, self.plan.name, HistoryMemo((*older, *seen)))
+
+    def _with_lookup(self, layout: Layout) -> Layout:
+        identities = [[each.caching.identity for each in its if each.caching] for its in layout.inputs]
+        input_bytes = sum(each.size_bytes for its in layout.inputs for each in its)
+        wanted = max(input_bytes / _LOOKUP_BYTES, sum(stage.tasks for stage in layout.stages) / _LOOKUP_TASKS)
+        tasks = max(1, min(ceil(wanted), self.slots, _MOST_LOOKUPS))
+        question = TaskInput(pack(Lookup(layout.stages, identities)), 0, "")
+        lookup = StageSpec(LOOKUP, tasks, operators="look in the cache", counted=False)
+        return replace(layout, stages=[*layout.stages, lookup], inputs=[*layout.inputs, [question] * tasks])
+
+
+def _labels(stages: Sequence[PlannedStage]) -> list[str]:
+    """A dataset's stage goes by its first function, if that tells it from the others."""
+    names = list(map(_first_function, stages))
+    counts = Counter(names)
+    return [
+        name if name and counts[name] == 1 else stage.name for name, stage in zip(names, stages, strict=True)
+    ]
+
+
+def _first_function(stage: PlannedStage) -> str:
+    if isinstance(stage.work, JobStage) or not stage.counted:
+        return ""
+    parts = (part for _, part in stage.work.user_parts() if not isinstance(part, Reader | Writer))
+    names = (
+        getattr(part, "__name__", "") for part in parts if callable(part) and part is not reducers.values
+    )
+    return next((name for name in names if name.isidentifier()), "")

@@ -1,0 +1,105 @@
+"""Makes the entry of an attempt that has succeeded."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, groupby
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from asyncmr.output.staging import staging_folder
+from asyncmr.storage.cache import CacheFolder, DamagedEntry
+from asyncmr.task.caching.entries import CacheEntry, EntryData, Extent, KeptSegment, read_entry
+from asyncmr.task.caching.shapes import TaskShape
+from asyncmr.wire.attempts import Outcome, StagedFile
+from asyncmr.wire.caching import CachePlace
+from asyncmr.wire.execution import SPILLED_ROW, Finished, RunAttempt, spill_path
+from asyncmr.wire.fingerprints import Observation
+from asyncmr.wire.messages import pack
+
+
+def save(run: RunAttempt, shape: TaskShape, finished: Finished, observations: Sequence[Observation]) -> None:
+    """Raises `OSError` or `DamagedEntry` if the cache cannot be written, or the attempt's files read."""
+    place = run.settings.cache
+    assert place is not None
+    cache, key = CacheFolder(place.path), shape.key
+    entry = _entry_in_place(run, place, shape, finished, tuple(observations))
+    if place.copies:
+        entry = _with_copied_data(cache, key, entry)
+    elif place.links:
+        entry = _with_linked_files(cache, key, entry)
+    replaced = None
+    with suppress(DamagedEntry):
+        replaced = read_entry(cache, key) if place.reads else None
+    cache.write(key, "entry", pack(entry))
+    if replaced:
+        cache.store.delete(map(cache.path_of, replaced.own_files))
+
+
+def _entry_in_place(
+    run: RunAttempt,
+    place: CachePlace,
+    shape: TaskShape,
+    finished: Finished,
+    observations: tuple[Observation, ...],
+) -> CacheEntry:
+    """An entry that points at the attempt's own spill files and parts."""
+    sources: list[tuple[str, ...]] = []
+    segments, files = list[KeptSegment](), list[Extent]()
+    starts = list(accumulate(shape.spec.shuffles, initial=0))
+    for partition, rows in groupby(SPILLED_ROW.iter_unpack(finished.spilled), lambda row: row[0]):
+        shuffle = bisect_right(starts, partition) - 1
+        relative = partition - shape.first_partitions[shuffle]
+        segments += (KeptSegment(shuffle, relative, Extent(len(sources), *row[1:])) for row in rows)
+        sources.append((spill_path(run.scratch, run.prefix, partition),))
+    staging = staging_folder(run.output, run.assignment.job)
+    for file, folder in _files_with_folders(run, place, finished.outcome):
+        files.append(Extent(len(sources), 0, file.size_bytes, int(file.checksum.removeprefix("xxh3:"), 16)))
+        sources.append((f"{staging}/{file.staged}", f"{folder}/{file.name}"))
+    outcome = finished.outcome.with_tracebacks({bad.position: bad for bad in run.assignment.convictions})
+    return CacheEntry(
+        os.urandom(6).hex(),
+        outcome,
+        observations,
+        shape.divisions,
+        tuple(sources),
+        tuple(segments),
+        tuple(files),
+    )
+
+
+def _files_with_folders(
+    run: RunAttempt, place: CachePlace, outcome: Outcome
+) -> Iterator[tuple[StagedFile, str]]:
+    """In the order of `outcome.files`, each with the folder that the commit will move it to."""
+    for written in outcome.written:
+        yield from ((file, place.folders[written.output]) for file in written.files)
+    yield from ((file, run.output) for file in outcome.side_files)
+
+
+def _with_copied_data(cache: CacheFolder, key: str, entry: CacheEntry) -> CacheEntry:
+    extents = [*map(attrgetter("extent"), entry.segments), *entry.files]
+    if not extents:
+        return entry
+    name = f"{key}-{entry.id}.data"
+    with EntryData(cache, entry) as data, cache.store.create(cache.path_of(name)) as copy:
+        for extent in extents:
+            for piece in data.pieces(extent):
+                copy.write(piece)
+    offsets = accumulate((extent.length for extent in extents), initial=0)
+    moved = [replace(each, source=0, offset=offset) for each, offset in zip(extents, offsets, strict=False)]
+    segments = tuple(replace(old, extent=new) for old, new in zip(entry.segments, moved, strict=False))
+    return replace(entry, sources=((name,),), segments=segments, files=tuple(moved[len(segments) :]))
+
+
+def _with_linked_files(cache: CacheFolder, key: str, entry: CacheEntry) -> CacheEntry:
+    """The parts then outlast their result, which a driver may delete. A link needs both on one disk."""
+    sources = list(entry.sources)
+    for extent in entry.files:
+        name = f"{key}-{entry.id}-{extent.source}.data"
+        with suppress(OSError):
+            os.link(sources[extent.source][0], cache.path_of(name))
+            sources[extent.source] = (name, *sources[extent.source])
+    return replace(entry, sources=tuple(sources))
