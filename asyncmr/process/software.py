@@ -42,7 +42,7 @@ def _versions_in(folder: str, _changed_at: int) -> list[str]:
 
 def _contents(metadata: str) -> str:
     """A package from a repository or a folder may change under one version, so its files' checksums count."""
-    if not os.path.exists(f"{metadata}/direct_url.json"):
+    if not all(os.path.exists(f"{metadata}/{name}") for name in ("direct_url.json", "RECORD")):
         return ""
     with open(f"{metadata}/RECORD", errors="replace") as record:
         # The others hold the paths of this installation.

@@ -24,7 +24,7 @@ from asyncmr.client.deferred import meaning_of
 from asyncmr.client.fingerprint.bytecode import REACH_ANY_GLOBAL, Mentions, code_digest, mentions
 from asyncmr.client.fingerprint.modules import Modules
 from asyncmr.client.fingerprint.pieces import Piece, digest_of
-from asyncmr.errors import UsageError
+from asyncmr.client.pickling import Pickler
 from asyncmr.process.inherited.definitions import attributes_of, cached_results
 from asyncmr.process.inherited.module_generators import Route
 from asyncmr.process.inherited.randomness import is_generator
@@ -129,11 +129,19 @@ class Values:
             return _plain_digest(value)
         try:
             return _Hasher(self, piece).digest(self._contents(piece, value))
-        except TypeError, pickle.PicklingError, UsageError:
-            # All that travels has been pickled, so this is a global that only this process has: a lock, say.
-            return digest_of(type(value).__qualname__)
-        except Exception:  # It is nested too deeply, say. Then it equals nothing.
-            return os.urandom(16)
+        except Exception:
+            # What cannot travel is a global that only this process has, such as a lock. Anything else is
+            # nested too deeply, say, and must equal nothing.
+            return os.urandom(16) if self._can_travel(value) else digest_of(type(value).__qualname__)
+
+    def _can_travel(self, value: object) -> bool:
+        try:
+            Pickler(_Sink(), self.scripts, self.imported, self.by_name).write(value)
+        except RecursionError:
+            return True
+        except Exception:
+            return False
+        return True
 
     def _contents(self, piece: Piece, value: Any) -> object:
         if is_generator(value):
@@ -187,7 +195,8 @@ class Values:
                 self.link(piece, cell.cell_contents, f"`{name}`")
         defaults = function.__defaults__, function.__kwdefaults__
         about = function.__name__, function.__doc__, vars(function), _annotations(function)
-        return digest, present, defaults, about
+        # In this process a record holds a script's function by its name, where a slot would pickle its code.
+        return digest, present, defaults, about, self.in_process and function.__module__
 
     def _link_live_global(self, piece: Piece, module: str, name: str) -> None:
         if self.in_process and name in (namespace := getattr(sys.modules.get(module), "__dict__", {})):

@@ -12,7 +12,7 @@ from asyncmr.process.tracebacks import PACKAGE_FOLDER
 
 _PYTHONS_OWN = sysconfig.get_path("stdlib") + os.sep
 # The parts of asyncmr that call the user's functions, which may be a library's: `map(numpy.load)`.
-_CALLING = ("task/", "columns/", "cli/streaming/process", "cli/streaming/pairs")
+_CALLING = ("task/", "columns/", "cli/streaming/process", "cli/streaming/pairs", "worker/loaded_job")
 _NEVER_CALLING = ("task/caching", "task/observing", "task/lasting", "task/execute", "task/attempt")
 # The parts that a task may use to read side data, as when it iterates over an earlier result.
 _READING = ("storage/", "formats/", "plan/", "api/", "output/", "columns/frames")
