@@ -40,7 +40,7 @@ class Tab:
     def find(self, selector, text=""):
         """The first such element that shows the text, once there is one."""
         try:
-            return wait_until(lambda: self.driver.execute_script(_FIND, selector, text), 25)
+            return wait_until(lambda: self.driver.execute_script(_FIND, selector, text))
         except AssertionError:
             raise AssertionError(f"no {selector} with {text!r} in:\n{self.text('body')}") from None
 

@@ -186,6 +186,8 @@ def _advice_on_slots(scheduler: Scheduler, job: ScheduledJob, statistics: Statis
         return "More slots would help." if waiting_tasks(job) else ""
     stage = max(job.stages, key=lambda each: statistics.of(each).activity_seconds.get("user code", 0.0))
     totals = statistics.of(stage)
+    if totals.slowest is None:
+        return ""
     if totals.slowest_seconds < _DOMINANT_SHARE * (totals.last_end - totals.first_start):
         return "More slots would help."
     return f"One task ran for most of {stage.name}'s time, so more slots would help only {_with_more(stage)}."
