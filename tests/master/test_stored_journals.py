@@ -51,9 +51,24 @@ def test_version_1_opens_with_every_kind_of_entry(tmp_path):
         assert jobs["running"].state == "failed" and "submit it again" in jobs["running"].error
 
 
-def test_version_2_opens_with_every_kind_of_fact_and_its_running_job_goes_on(tmp_path):
+def test_the_samples_of_version_2_have_every_kind_of_fact(tmp_path_factory):
+    kinds = set()
+    for name in ("journal-version-2.sqlite", "journal-version-2-cached.sqlite"):
+        with opened(name, tmp_path_factory.mktemp("journal")) as journal:
+            kinds |= {type(fact) for _, facts in journal.jobs() for fact in facts}
+    assert kinds == set(get_args(Fact.__value__))
+
+
+def test_version_2_opens_with_a_job_that_is_restoring_from_a_cache(tmp_path):
+    with opened("journal-version-2-cached.sqlite", tmp_path) as journal:
+        cluster = Driver(journal)
+        assert cluster.lease("w", "a").entry == ("key", "id")
+        cluster.finish_all()
+        assert (cluster.job.state, cluster.job.final_counters()["n"]) == ("committing", 3)
+
+
+def test_version_2_opens_and_its_running_job_goes_on(tmp_path):
     with opened("journal-version-2.sqlite", tmp_path) as journal:
-        assert {type(fact) for _, facts in journal.jobs() for fact in facts} == set(get_args(Fact.__value__))
         cluster = Driver(journal)
         running, mended, failed = cluster.scheduler.jobs.values()
         assert (mended.state, failed.state) == ("succeeded", "failed")
