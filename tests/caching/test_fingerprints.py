@@ -208,6 +208,7 @@ def test_an_edit_changes_only_the_parts_that_it_touches(original, taken, name, o
     assert changes(original, taken(edited(FILES, name, old, new))) == [of_map, of_reduce]
 
 
+@pytest.mark.long
 def test_fingerprints_are_the_same_in_any_process_and_folder(tmp_path):
     printed = []
     for seed in ("1", "2"):
@@ -531,7 +532,7 @@ def test_a_large_value_is_hashed_once_for_a_thousand_stages(tmp_path, monkeypatc
             job = job.map(lambda it, step=step: TABLE[it + step]).repartition(2)
         """
     write({"job.py": job}, tmp_path)
-    hashed, real = [], values._plain_digest
-    monkeypatch.setattr(values, "_plain_digest", lambda value: hashed.append(len(value)) or real(value))
+    hashed, real = [], values.plain_digest
+    monkeypatch.setattr(values, "plain_digest", lambda value: hashed.append(len(value)) or real(value))
     stages = fingerprints(tmp_path)
     assert len(stages) >= 500 and hashed == [100_000] and len(pickle.dumps(stages[-1])) < 2000

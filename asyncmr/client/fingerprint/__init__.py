@@ -9,6 +9,7 @@ reaches, and how they are joined, so a function's neighbours in its file play no
     pieces    the graph, and the digest of all that a piece reaches
     bytecode  what compiled code does and mentions, whatever its file and lines
     values    pieces for what travels by value: a script's functions and classes, and any data
+    plain     a fast path for large data, and `callables` what is asked of functions and classes
     modules   pieces for what travels as source: the user's own modules
     outline   which statements of such a module stand alone
     work      the parts of a stage's work that bear on its answer

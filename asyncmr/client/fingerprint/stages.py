@@ -174,7 +174,10 @@ class PlanFingerprinter:
             factories = [
                 index for index, each in enumerate(self._seeding.factories) if id(each) in notes.factories
             ]
-            extra.add(("the random seed", digest_of(seeds, factories)))
+            # A module's `mr.per_slot` value gets its numbers by the line that its factory is on.
+            lines = self._values.modules.reached_paths() if "asyncmr.per_slot" in notes.libraries else ()
+            sources = [xxh3_128_digest(self._files[path]) for path in sorted(lines)]
+            extra.add(("the random seed", digest_of(seeds, factories, sources)))
         extra |= self._declarations.parts(notes.origins)
         return Fingerprint(
             digest_of(sorted(stage.reached), sorted(extra)).hex(),

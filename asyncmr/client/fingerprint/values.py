@@ -4,26 +4,38 @@ A piece's digest is that of a pickle which is never loaded. It leaves out what i
 order of a set, which equal strings are one object, and the tag of a class.
 """
 
-import functools
-import gc
 import os
-import pickle
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import compress, islice
+from itertools import islice
 from pathlib import PurePath
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, ForwardRef, NewType, TypeAliasType, TypeVar
 
 import cloudpickle
-from xxhash import xxh3_128
 
 from asyncmr.client.deferred import meaning_of
 from asyncmr.client.fingerprint.bytecode import REACH_ANY_GLOBAL, Mentions, code_digest, mentions
+from asyncmr.client.fingerprint.callables import (
+    CACHED_FUNCTION,
+    annotations_of,
+    is_definition,
+    is_fixed,
+    name_of,
+    reads_files,
+)
 from asyncmr.client.fingerprint.modules import Modules
 from asyncmr.client.fingerprint.pieces import Piece, digest_of
+from asyncmr.client.fingerprint.plain import (
+    ATOMS,
+    CONTAINERS,
+    NUMBERS,
+    HashingFile,
+    in_order,
+    is_plain,
+    plain_digest,
+)
 from asyncmr.client.pickling import Pickler
 from asyncmr.process.inherited.definitions import attributes_of, cached_results
 from asyncmr.process.inherited.module_generators import Route
@@ -31,12 +43,7 @@ from asyncmr.process.inherited.randomness import is_generator
 from asyncmr.task.context import PerSlot
 from asyncmr.task.origin import Origin
 
-_CACHED_FUNCTION = type(functools.cache(len))
-_NUMBERS = frozenset([int, float, bool, complex, type(None)])
-_ATOMS = _NUMBERS | {str, bytes}
-_CONTAINERS = frozenset([list, tuple, dict])
-_MANY_MEMBERS, _LONG_TEXT, _MAX_PLAIN_DEPTH, _MAX_NOTED_STRINGS = 256, 4096, 8, 2000
-_SYSTEM, _READERS = ("_io", "posix", "_sqlite3"), ("open", "stat", "lstat", "listdir", "scandir", "connect")
+_MANY_MEMBERS, _LONG_TEXT, _MAX_NOTED_STRINGS = 256, 4096, 2000
 # These say where a class was written, or are filled in as it is used.
 _INCIDENTAL = frozenset(["__firstlineno__", "__annotations_cache__", "__annotate_func__", "__annotations__"])
 
@@ -67,10 +74,10 @@ class Values:
         return Piece(lambda piece: _Hasher(self, piece, is_root=True).digest(value), name)
 
     def piece(self, value: Any) -> Piece:
-        if type(value) in _NUMBERS or (type(value) in _ATOMS and len(value) < _LONG_TEXT):
+        if type(value) in NUMBERS or (type(value) in ATOMS and len(value) < _LONG_TEXT):
             return Piece(self._fill, subject=value)
         if id(value) not in self._pieces:
-            name = _name_of(value) if self.is_by_value(value) else ""
+            name = name_of(value) if self.is_by_value(value) else ""
             self._pieces[id(value)] = Piece(self._fill, name, value)
         return self._pieces[id(value)]
 
@@ -122,11 +129,11 @@ class Values:
             return self._fill_name([*str(route[0]).split("."), *map(str, route[1:])], False, piece)
         if issubclass(type(value), ModuleType):
             return self._fill_name(value.__name__.split("."), False, piece)
-        if type(value) in _CONTAINERS and len(value) >= _MANY_MEMBERS and _is_plain(value):
+        if type(value) in CONTAINERS and len(value) >= _MANY_MEMBERS and is_plain(value):
             piece.notes.strings.update(
                 each for each in islice(value, _MAX_NOTED_STRINGS) if type(each) is str
             )
-            return _plain_digest(value)
+            return plain_digest(value)
         try:
             return _Hasher(self, piece).digest(self._contents(piece, value))
         except Exception:
@@ -136,7 +143,7 @@ class Values:
 
     def _can_travel(self, value: object) -> bool:
         try:
-            Pickler(_Sink(), self.scripts, self.imported, self.by_name).write(value)
+            Pickler(HashingFile(), self.scripts, self.imported, self.by_name).write(value)
         except RecursionError:
             return True
         except Exception:
@@ -147,7 +154,7 @@ class Values:
         if is_generator(value):
             return type(value), type(getattr(value, "_bit_generator", None)), getattr(value, "__dict__", None)
         if type(value) in (set, frozenset):
-            return type(value), _in_order(value)
+            return type(value), in_order(value)
         if type(value) is partial:
             self.link(piece, value.func, is_only_called=True)
             for label, argument in value.keywords.items():
@@ -162,7 +169,7 @@ class Values:
             attributes = {
                 name: each for name, each in attributes_of(value).items() if name not in _INCIDENTAL
             }
-            return value.__qualname__, type(value), value.__bases__, attributes, _annotations(value)
+            return value.__qualname__, type(value), value.__bases__, attributes, annotations_of(value)
         self.link(piece, value.__wrapped__, is_only_called=True)
         return value.cache_parameters(), cached_results(value) if self.in_process else ()
 
@@ -179,7 +186,7 @@ class Values:
             if issubclass(type(value := namespace.get(name)), ModuleType):
                 path = [*str(value and value.__name__).split("."), *attributes]
                 piece.link(self._named(path, is_only_called))
-            elif _reads_files(value):
+            elif reads_files(value):
                 piece.link(self._named([namespace[name].__module__, namespace[name].__name__], True))
             elif name in namespace:
                 self.link(piece, value, f"`{name}`", is_only_called and not attributes)
@@ -194,7 +201,7 @@ class Values:
             if is_filled:
                 self.link(piece, cell.cell_contents, f"`{name}`")
         defaults = function.__defaults__, function.__kwdefaults__
-        about = function.__name__, function.__doc__, vars(function), _annotations(function)
+        about = function.__name__, function.__doc__, vars(function), annotations_of(function)
         # In this process a record holds a script's function by its name, where a slot would pickle its code.
         return digest, present, defaults, about, self.in_process and function.__module__
 
@@ -203,10 +210,10 @@ class Values:
             value = namespace[name]
             if not issubclass(type(value), ModuleType):
                 self.link(piece, value, f"`{module}.{name}`", is_only_called=True)
-            if type(value) is _CACHED_FUNCTION:
+            if type(value) is CACHED_FUNCTION:
                 self.link(piece, cached_results(value), f"`{module}.{name}`")
             if issubclass(type(value), type) and value.__module__ == module:
-                data = {key: each for key, each in vars(value).items() if type(each) in _ATOMS | _CONTAINERS}
+                data = {key: each for key, each in vars(value).items() if type(each) in ATOMS | CONTAINERS}
                 self.link(
                     piece, {key: data[key] for key in data if key not in _INCIDENTAL}, f"`{module}.{name}`"
                 )
@@ -219,19 +226,11 @@ class _Itself:
         self.value = value
 
 
-class _Sink:
-    def __init__(self) -> None:
-        self.hash = xxh3_128()
-
-    def write(self, data: Any) -> None:
-        self.hash.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
-
-
 class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
     """Hashes one piece, and links it to the definitions and the large values in it."""
 
     def __init__(self, values: Values, piece: Piece, is_root: bool = False) -> None:
-        self._sink = _Sink()
+        self._sink = HashingFile()
         super().__init__(self._sink)
         self._values, self._piece, self._is_root = values, piece, is_root
         self._texts: dict[object, object] = {}
@@ -247,9 +246,9 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: Any) -> Any:
         """None has the value pickled as usual. Anything else is pickled in its place."""
         kind = type(value)
-        if kind in _NUMBERS:
+        if kind in NUMBERS:
             return None
-        if kind in _ATOMS and len(value) < _LONG_TEXT:
+        if kind in ATOMS and len(value) < _LONG_TEXT:
             if kind is str and len(self._piece.notes.strings) < _MAX_NOTED_STRINGS:
                 self._piece.notes.strings.add(value)
             return self._texts.setdefault(value, value) if kind is str else value.hex().encode()
@@ -263,23 +262,23 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _is_apart(self, value: Any) -> bool:
         kind = type(value)
-        if kind in _CONTAINERS:
+        if kind in CONTAINERS:
             return len(value) >= _MANY_MEMBERS
         if kind in (str, bytes, set, frozenset, partial) or issubclass(kind, ModuleType):
             return True
         if is_definition(value):
-            return not _is_fixed(value) or self._values.is_by_value(value)
+            return not is_fixed(value) or self._values.is_by_value(value)
         if id(value) in self._values.by_name or is_generator(value):
             return True
         # One object of the user's may serve many stages, and one array many objects.
         is_large = kind.__module__ == "numpy" and getattr(value, "size", 0) >= _LONG_TEXT
-        return is_large or (self._is_root and not _is_fixed(kind))
+        return is_large or (self._is_root and not is_fixed(kind))
 
     def reducer_override(self, value: Any) -> Any:
         kind, notes = type(value), self._piece.notes
-        if self._values.in_process and _reads_files(value):
+        if self._values.in_process and reads_files(value):
             return bytes, (os.urandom(16),)  # No stand-in takes its place here, so its reads go unseen.
-        if hasattr(kind, "for_fingerprint") and _is_fixed(kind):
+        if hasattr(kind, "for_fingerprint") and is_fixed(kind):
             return kind, (value.for_fingerprint(),)
         if issubclass(kind, PurePath):
             notes.strings.add(str(value))
@@ -288,7 +287,7 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             self._values.link(self._piece, value.factory, is_only_called=True)
             return kind, ()
         elif issubclass(kind, set | frozenset):
-            return kind, (_in_order(value), getattr(value, "__dict__", None))
+            return kind, (in_order(value), getattr(value, "__dict__", None))
         elif kind is CodeType:
             return bytes, (code_digest(value),)
         elif kind is TypeVar:
@@ -308,69 +307,3 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             elif home in self._values.modules and isinstance(name := value.__reduce_ex__(self.proto), str):
                 self._values.modules.link(self._piece, [*home.split("."), *name.split(".")])
         return super().reducer_override(value)
-
-
-def is_definition(value: object) -> bool:
-    # Not `isinstance`, which would make a lazy proxy build its object.
-    kind = type(value)
-    is_one = kind is FunctionType or issubclass(kind, type) or (kind is _CACHED_FUNCTION)
-    return (
-        is_one
-        and isinstance(getattr(value, "__module__", None) or "", str)
-        and hasattr(value, "__qualname__")
-    )
-
-
-def _reads_files(value: Any) -> bool:
-    return type(value) is BuiltinFunctionType and value.__name__ in _READERS and value.__module__ in _SYSTEM
-
-
-def _is_fixed(definition: Any) -> bool:
-    """Whether its name says all about it, given the versions of Python and asyncmr."""
-    return str(definition.__module__).partition(".")[0] in ("asyncmr", "builtins")
-
-
-def _name_of(definition: Any) -> str:
-    """A method counts as part of its class."""
-    *outer, name = definition.__qualname__.split(".")
-    if outer and outer[-1] != "<locals>":
-        return f"`{outer[-1]}`"
-    if name == "<lambda>":
-        return "a lambda"
-    return "" if name.startswith("__") else f"`{name}`"
-
-
-def _annotations(definition: Any) -> object:
-    """A library may act on them. One that names something undefined cannot be acted on."""
-    with suppress(Exception):
-        return dict(definition.__annotations__)
-    return None
-
-
-def _in_order(members: Collection[Any]) -> list[Any]:
-    is_sortable = set(map(type, members)) in ({str}, {int}, {bytes})
-    return sorted(members, key=None if is_sortable else repr)
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether it is a tree of lists, tuples and dicts, with only numbers and text in them."""
-    level = [value]
-    for _ in range(_MAX_PLAIN_DEPTH):
-        members = gc.get_referents(*level)
-        kinds = list(map(type, members))
-        if not _ATOMS.issuperset(set(kinds) - _CONTAINERS):
-            return False
-        level = list(filter(None, compress(members, map(_CONTAINERS.__contains__, kinds))))
-        if not level:
-            return True
-        if len(set(map(id, level))) < len(level):
-            return False
-    return False
-
-
-def _plain_digest(value: object) -> bytes:
-    """With no Python code for each member."""
-    pickler = pickle.Pickler(sink := _Sink(), pickle.HIGHEST_PROTOCOL)
-    pickler.fast = True
-    pickler.dump(value)
-    return sink.hash.digest()

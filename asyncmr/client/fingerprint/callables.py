@@ -1,0 +1,46 @@
+"""What a fingerprint needs to know of a function or a class."""
+
+import functools
+from contextlib import suppress
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+CACHED_FUNCTION = type(functools.cache(len))
+_SYSTEM, _READERS = ("_io", "posix", "_sqlite3"), ("open", "stat", "lstat", "listdir", "scandir", "connect")
+
+
+def is_definition(value: object) -> bool:
+    # Not `isinstance`, which would make a lazy proxy build its object.
+    kind = type(value)
+    is_one = kind is FunctionType or issubclass(kind, type) or (kind is CACHED_FUNCTION)
+    return (
+        is_one
+        and isinstance(getattr(value, "__module__", None) or "", str)
+        and hasattr(value, "__qualname__")
+    )
+
+
+def reads_files(value: Any) -> bool:
+    return type(value) is BuiltinFunctionType and value.__name__ in _READERS and value.__module__ in _SYSTEM
+
+
+def is_fixed(definition: Any) -> bool:
+    """Whether its name says all about it, given the versions of Python and asyncmr."""
+    return str(definition.__module__).partition(".")[0] in ("asyncmr", "builtins")
+
+
+def name_of(definition: Any) -> str:
+    """A method counts as part of its class."""
+    *outer, name = definition.__qualname__.split(".")
+    if outer and outer[-1] != "<locals>":
+        return f"`{outer[-1]}`"
+    if name == "<lambda>":
+        return "a lambda"
+    return "" if name.startswith("__") else f"`{name}`"
+
+
+def annotations_of(definition: Any) -> object:
+    """A library may act on them. One that names something undefined cannot be acted on."""
+    with suppress(Exception):
+        return dict(definition.__annotations__)
+    return None
