@@ -68,7 +68,7 @@ class _Computed:
     def __init__(self, dataset: Computable, keywords: Keywords) -> None:
         self._cluster = cluster = _cluster()
         self.result = cluster.block(cluster.compute(dataset, **keywords))
-        self.delete = (lambda: None) if cluster.replays_steps else delete_with(self, self.result.delete)
+        self.delete = delete_with(self, self.result.delete)
 
     def records(self) -> Iterator[Any]:
         try:

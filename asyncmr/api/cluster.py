@@ -44,6 +44,7 @@ from asyncmr.worker.launch import TemplateProcess
 
 if TYPE_CHECKING:  # A program that only runs jobs need not load the planner of datasets.
     from asyncmr.api.persisting import KeptRecords
+    from asyncmr.client.kept_work import KeptWork
     from asyncmr.plan.building import Flow
 
 
@@ -63,7 +64,7 @@ class CommandContext:
     """The command on whose behalf a cluster runs jobs, and the module that its job file became.
 
     Tasks see what the process has changed since `baseline`. `group` is a driver's output, in which its steps
-    may write theirs.
+    may write theirs. `kept_work` is for a later try of the `run`.
     """
 
     name: str = ""
@@ -72,6 +73,7 @@ class CommandContext:
     baseline: ProcessState | None = None
     group: Group | None = None
     run: Run | None = None
+    kept_work: KeptWork | None = None
 
 
 class Cluster:
@@ -83,8 +85,6 @@ class Cluster:
 
     keeps_records = True
     """Whether a later action could reuse what `persist()` keeps. If not, that is only a shared branch."""
-    replays_steps = False
-    """Whether a resumed run reads its actions' temporary results again, so that they must stay."""
 
     def __init__(self, engine: Engine, options: Options, context: CommandContext = CommandContext()) -> None:
         self._engine, self._options, self._context = engine, options, context
@@ -280,7 +280,7 @@ class Cluster:
         from asyncmr.api.persisting import KeptRecords
 
         with _packing:
-            self._kept = self._kept or KeptRecords(self.replays_steps)
+            self._kept = self._kept or KeptRecords()
             return self._kept
 
     async def _compute(
@@ -317,12 +317,12 @@ class Cluster:
         with _packing, noting_captured_results() as captured:
             code, seeding = self._pack(plan, options), self._shipper.seeding
             step = Step(run.step_id(is_last), plan, code, seeding, path, not path, options, earlier)
+            step = replace(step, run=run.spec, is_last=is_last)
             if options.single_file:
                 step = replace(step, output=folder_beside(path), single_file=path)
-            if place := self._cache_place(options):
+            if place := self._cache_place(step):
                 fingerprints = self._shipper.fingerprints(plan, code, self._engine.is_sequential)
                 step = replace(step, cache=StepCache(place, fingerprints, self._earlier_steps))
-            step = replace(step, id=self._name_step(step), run=run.spec, is_last=is_last)
         step = replace(step, captured_results=frozenset(captured))
         if path and self._context.group:
             self._context.group.begin(path, options.single_file)
@@ -331,6 +331,8 @@ class Cluster:
                 None if options.temp_dir is None else absolute(options.temp_dir)
             )
             step = replace(step, output=f"{folder}/{step.id}")
+        if kept_work := self._context.kept_work:
+            step = await kept_work.before(step)
         run.is_open = True
         status = await self._run_step(step)
         run.note(status, is_last)
@@ -338,6 +340,8 @@ class Cluster:
             raise JobFailed(status.error, reason=status.reason)
         if status.state != "succeeded":
             raise JobFailed(f"job {step.id} was cancelled: {status.error}", reason=status.reason)
+        if kept_work:
+            await kept_work.after(step)
         totals = CounterTotals(sorted(status.counters.items()))
         file = finished_file(step.single_file) if step.single_file else None
         readers = {each.name: reader_of(each.writer) for each in plan.outputs}
@@ -353,11 +357,10 @@ class Cluster:
         resolving.warn_of_other_versions(packages, self._shipper.modules)
         return code
 
-    def _cache_place(self, options: Options) -> CachePlace | None:
-        return None if options.cache is None else CachePlace(absolute(options.cache))
-
-    def _name_step(self, step: Step) -> str:
-        return step.id
+    def _cache_place(self, step: Step) -> CachePlace | None:
+        if step.options.cache is not None:
+            return CachePlace(absolute(step.options.cache))
+        return self._context.kept_work.cache_place(step) if self._context.kept_work else None
 
     async def _run_step(self, step: Step) -> JobStatus:
         spec, watcher = await self._engine.specify(step), self._context.watcher

@@ -15,7 +15,6 @@ import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import partial
 
 from asyncmr.api.computable import Computable
 from asyncmr.api.temporary import delete_with, skipped_in
@@ -24,7 +23,6 @@ from asyncmr.plan.building import Flow
 from asyncmr.plan.nodes import Node, with_ancestors
 from asyncmr.plan.nodes.reading import Persist, PersistKey, Reused
 from asyncmr.plan.result import Result
-from asyncmr.storage import store_for
 from asyncmr.wire.jobs import BUILT_IN_COUNTERS, Counters, EarlierWork, add_counters
 
 Named = Mapping[str, Computable]
@@ -35,10 +33,9 @@ _OF_ONE_STEP = {*BUILT_IN_COUNTERS, "map_tasks", "local_map_tasks"} - {"skipped_
 
 
 class KeptRecords:
-    """Those of one cluster. For one that `replays_steps`, receipts stay when their records are deleted."""
+    """Those of one cluster."""
 
-    def __init__(self, replays_steps: bool) -> None:
-        self._replays_steps = replays_steps
+    def __init__(self) -> None:
         self._kept = weakref.WeakKeyDictionary[PersistKey, Reused]()
         # Those being computed now, each with the id of the thread whose event loop is doing it.
         self._computing: dict[PersistKey, tuple[Future[None], int]] = {}
@@ -78,7 +75,7 @@ class KeptRecords:
             return
         (parent,) = self._reusing(list(node.parents))
         result, flow = await compute(parent)
-        delete_with(node.key, partial(_delete_parts, result) if self._replays_steps else result.delete)
+        delete_with(node.key, result.delete)
         counters = {name: value for name, value in result.counters.items() if name not in _OF_ONE_STEP}
         work = _work_reused_by([parent]) | {result.job: EarlierWork(counters, skipped_in(result))}
         self._kept.setdefault(node.key, Reused((), node.origin, result, replace(flow, points=()), work))
@@ -99,10 +96,6 @@ class KeptRecords:
 def _work_reused_by(nodes: list[Node]) -> dict[str, EarlierWork]:
     reused = (node for node in with_ancestors(nodes) if isinstance(node, Reused))
     return {job: work for node in reused for job, work in node.work.items()}
-
-
-def _delete_parts(result: Result) -> None:
-    store_for(result.path).delete(result.files)
 
 
 def _without_persist(node: Node) -> Node:

@@ -92,7 +92,13 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the folder to write")
     _add_option_flags(parser, "main")
     parser.add_argument(
-        "--resume", action="store_true", help="go on with a run on this machine that was killed"
+        "--resume", action="store_true", help="go on with a run that was killed, from its finished tasks"
+    )
+    parser.add_argument(
+        "--run-id",
+        metavar="NAME",
+        type=run_id,
+        help="the same command again joins this run, goes on with it, or finds it done",
     )
     parser.add_argument(
         "--report", metavar="FILE.html", help="keep the dashboard's page for this run, even if it fails"

@@ -20,8 +20,6 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
-from xxhash import xxh3_64_hexdigest
-
 from asyncmr.api.computable import What
 from asyncmr.api.job import Job
 from asyncmr.cli.flags import Parser
@@ -54,7 +52,6 @@ class JobFile:
     """`entry` is the file's `main`, `job` or `pipeline`. A `job` is an `mr.Job`, or makes one."""
 
     path: str
-    digest: str
     module: types.ModuleType
     entry: Any
     kind: Literal["main", "job", "pipeline"]
@@ -116,7 +113,7 @@ class JobFile:
         return {each.name: value_of(each, getattr(flags, _DEST_PREFIX + each.name)) for each in parameters}
 
     def describe_arguments(self, flags: argparse.Namespace) -> str:
-        """The arguments as text, which `--resume` compares. Defaults are left to the file's digest."""
+        """The arguments that were given, as text, which `--run-id` compares."""
         given = {each.name: (getattr(flags, _DEST_PREFIX + each.name), each) for each in self._parameters()}
         return ascii({name: value for name, (value, each) in given.items() if value is not each.default})
 
@@ -270,15 +267,15 @@ def _load(given: str, path: str, source: bytes) -> JobFile:
     has_job = isinstance(job, Job) or callable(job)
     # A main() with no parameters is the file's own way to run as a script.
     if inspect.iscoroutinefunction(main) and (_parameters_of(main) or not (has_job or callable(pipeline))):
-        return JobFile(path, xxh3_64_hexdigest(source), module, main, "main")
+        return JobFile(path, module, main, "main")
     if has_job:
-        return JobFile(path, xxh3_64_hexdigest(source), module, job, "job")
+        return JobFile(path, module, job, "job")
     if inspect.iscoroutinefunction(pipeline):
         raise BadJobFile(
             f"pipeline() in {given} only builds datasets, and awaits nothing: make it a plain `def`"
         )
     if callable(pipeline):
-        return JobFile(path, xxh3_64_hexdigest(source), module, pipeline, "pipeline")
+        return JobFile(path, module, pipeline, "pipeline")
     if pipeline is not None and job is None:
         raise BadJobFile(
             f"`pipeline` in {given} is no function: write `def pipeline(inputs):`, and return a dataset"

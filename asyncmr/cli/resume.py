@@ -1,146 +1,211 @@
-"""Lets an embedded run go on after a crash.
+"""`--resume` and `--run-id`: finding the earlier try of a run, and making sure that only one try is going.
 
-Each step's id follows from the step itself, so when the same driver runs again it finds its earlier
-steps in the journal: finished, or taken up where they stopped.
+A try that goes on with a run keeps the run's id, and submits every step again. The steps find their finished
+tasks in a cache (`client/kept_work.py`), and may replace outputs whose receipts have that id.
+
+Tries take turns by a lock on the kept work's folder, or on a cluster by asking the master.
 """
 
 import os
-from collections import Counter
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any, Self
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from glob import escape, glob
+from typing import TYPE_CHECKING
 
-from asyncmr.api.cluster import Cluster, CommandContext
-from asyncmr.cli.run_folder import (
-    START_AGAIN,
-    RunFolder,
-    digest,
-    exact_digest,
-    folders_passed_over,
-    input_digests,
-)
-from asyncmr.client.embedded import Embedded
-from asyncmr.client.step import Step
-from asyncmr.errors import AsyncmrError, UsageError
-from asyncmr.master.journal import JournalError
-from asyncmr.output.receipt import read_receipt
-from asyncmr.plan.graph import FromShuffle
-from asyncmr.plan.options import Options
-from asyncmr.plan.result import Result
-from asyncmr.storage import store_for
-from asyncmr.wire.jobs import JobStatus
+from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
+
+from asyncmr.client.engine import Watcher
+from asyncmr.client.kept_work import KeptWork, RunNote
+from asyncmr.client.run import Run, failure
+from asyncmr.client.terminal import say
+from asyncmr.errors import Reason, UsageError
+from asyncmr.output.refusals import OutputBusy
+from asyncmr.output.run_marks import read_mark
+from asyncmr.storage import is_url, store_for
+from asyncmr.storage.scratch import Scratch, default_scratch_dir
+from asyncmr.wire.runs import RunOutcome
+
+if TYPE_CHECKING:
+    from asyncmr.client.remote import Remote
+
+_KEPT_SECONDS = 7 * 24 * 3600
+_POLL_SECONDS = 0.1
+# A try notes who it is just after it has taken the lock.
+_UNNAMED_HOLDER_SECONDS = 3.0
 
 
-class ResumableCluster(Cluster):
-    replays_steps = True
+class LeftToAnother(Exception):
+    """Another try has ended the run, or with no `outcome`, is going on with it."""
 
-    def __init__(
-        self, engine: Embedded, options: Options, context: CommandContext, folder: RunFolder, resuming: bool
-    ) -> None:
-        super().__init__(engine, options, context)
-        self._embedded, self._folder, self._resuming = engine, folder, resuming
-        self._repeats: Counter[str] = Counter()
-        self._earlier_jobs = folder.outputs_by_job()
-        if resuming:
-            folder.drop_unchecked_files()
-        if options.overwrite:
-            folder.note({"overwrite": True})
+    def __init__(self, outcome: RunOutcome | None) -> None:
+        self.outcome = outcome
 
-    async def __aenter__(self) -> Self:
+
+def digest(value: object) -> str:
+    return xxh3_64_hexdigest(ascii(value).encode())
+
+
+@dataclass(frozen=True, slots=True)
+class Try:
+    """One command's go at a run. It `continues` an earlier one if it has `--resume` or `--run-id`."""
+
+    run: Run
+    command: str
+    continues: bool
+    temp_dir: str
+    overwrite: bool
+
+    def stop_if_done(self) -> None:
+        """Raise `LeftToAnother` if the run has a name, and its output says that it is done."""
+        spec, mark = self.run.spec, None
+        with suppress(OSError):  # Writing the output will fail too, and say more.
+            mark = read_mark(spec.output) if spec.command else None
+        if mark and mark.id == spec.id:
+            self._check_command(mark.command)
+            if mark.done:
+                raise LeftToAnother(RunOutcome("succeeded", counters=mark.counters or {}))
+
+    @contextmanager
+    def keeping_here(self) -> Iterator[KeptWork]:
+        """Hold the output's folder in the scratch folder. `begin` may be called at once."""
+        output = self.run.spec.output
+        stem = f"{default_scratch_dir()}/asyncmr-run-{os.geteuid()}-"
+        _delete_abandoned(stem)
+        scratch = self._hold(stem + digest(output if is_url(output) else os.path.realpath(output)))
         try:
-            return await super().__aenter__()
-        except JournalError as error:
-            if not self._resuming:
-                raise
-            self._folder.delete_results()  # No master will.
-            raise UsageError(f"cannot resume: {error}. Instead, {START_AGAIN}") from None
-
-    async def __aexit__(self, *ending: Any) -> None:
-        try:
-            await self._cancel_orphans()
+            with self._keeping(KeptWork(scratch.path, is_embedded=True), scratch.delete) as kept:
+                yield kept
         finally:
-            await super().__aexit__(*ending)
+            scratch.release()
 
-    def _name_step(self, step: Step) -> str:
-        # A driver may write its own input files, and write them differently this time. A step that ran
-        # again has a new id, and so have those that read its result.
-        inputs = [
-            source.origin.job if isinstance(source.origin, Result) else exact_digest(source.files)
-            for source in step.plan.inputs
-        ]
-        code = [(each.digest, each.feeds) for each in self._shipper.fingerprints(step.plan, step.code)]
-        texts = b" ".join([step.code.program, *step.code.files.values()])
-        variables = sorted(each for each in os.environ.items() if each[0][1:] and each[0].encode() in texts)
-        reducers = [
-            stage.tasks.reducers for stage in step.plan.stages if isinstance(stage.tasks, FromShuffle)
-        ]
-        options = replace(step.options, overwrite=False)
-        name = digest(
-            [
-                self._engine.client,
-                code,
-                variables,
-                reducers,
-                inputs,
-                input_digests(step.plan.inputs),
-                step.output,
-                options,
-            ]
-        )
-        self._repeats[name] += 1
-        return f"{name}-{self._repeats[name]}"
+    @contextmanager
+    def keeping_on_cluster(self) -> Iterator[KeptWork]:
+        """`take_turn` has to come before `begin`."""
+        spec = self.run.spec
+        name = digest((spec.output, spec.command and spec.id))
+        folder = f"{self.temp_dir.rstrip('/')}/_asyncmr-kept-{name}"
+        if folder.startswith(f"{spec.output}/"):
+            raise UsageError(
+                "--resume and --run-id keep their work in --temp-dir: give one outside the output"
+            )
+        with self._keeping(
+            KeptWork(folder, is_embedded=False), lambda: store_for(folder).delete_tree(folder)
+        ) as kept:
+            yield kept
 
-    async def _run_step(self, step: Step) -> JobStatus:
-        status = await self._run_or_follow(step)
-        if step.single_file and status.state == "succeeded":
-            self._folder.note_file(status.id, step.single_file)
-        return status
+    async def take_turn(self, remote: Remote, watcher: Watcher | None) -> None:
+        """Become the run's client on the master. With no `watcher`, do not wait for another that is."""
+        while (await remote.begin_run(self.run.spec)).client != remote.client:
+            if watcher is None:
+                raise LeftToAnother(None)
+            say(f"Joining the run {self.run.spec.id}, which is going")
+            outcome = (await remote.wait_for_run(self.run.spec.id, watcher)).outcome
+            if outcome and outcome.state != "stopped":
+                raise LeftToAnother(outcome)
+        self.run.is_open = True
+        self.stop_if_done()
 
-    async def _run_or_follow(self, step: Step) -> JobStatus:
-        if self._resuming:
-            while status := await self._embedded.follow(step.id, self._context.watcher, step.temporary):
-                if self._stands(step, status):
-                    return status
-                step = replace(step, id=digest(step.id))
-            await self._cancel_orphans(step.output)
-            if self._folder.may_overwrite(step.destination):
-                step = replace(step, options=replace(step.options, overwrite=True))
-        spec = await self._engine.specify(step)
-        self._folder.note(
-            {
-                "modules": sorted(self._shipper.modules),
-                "includes": step.options.includes,
-                "code": spec.code.files_digest,
-                "inputs": input_digests(step.plan.inputs),
-                "passed_over": folders_passed_over(step.plan.inputs),
-            }
-        )
-        if not step.temporary:
-            self._note_output(step)
-        return await self._engine.run(spec, step, self._context.watcher)
+    def begin(self, kept: KeptWork, check_output: Callable[[], None]) -> None:
+        """Go on from the kept work, or start anew. `check_output` raises if a new run may not write it."""
+        self.stop_if_done()
+        spec = self.run.spec
+        note = kept.note = kept.read_note()
+        if self.continues and note and note.id == spec.id:
+            self._check_command(note.command)
+            self.run.spec = replace(spec, resumes=True)
+            temp_dirs = tuple(dict.fromkeys([*note.temp_dirs, self.temp_dir]))
+            note = replace(
+                note, temp_dirs=temp_dirs, overwrite=note.overwrite or self.overwrite, outcome=None
+            )
+            kept.begin(replace(note, command=spec.command), resumes=True)
+        else:
+            self.run.spec = replace(spec, resumes=False)
+            check_output()
+            kept.clear()
+            note = RunNote(spec.id, spec.command, os.urandom(6).hex(), (self.temp_dir,), self.overwrite)
+            kept.begin(note, resumes=False)
 
-    def _note_output(self, step: Step) -> None:
-        """An output that was free is this run's own, so a resumed run may replace what it finds there."""
-        with suppress(OSError):  # The master will say what is wrong with it.
-            was_free = not store_for(step.output).walk(step.output)
-            self._folder.note({"output": step.output, "job": step.id, "was_free": was_free})
+    @contextmanager
+    def _keeping(self, kept: KeptWork, delete_folder: Callable[[], None]) -> Iterator[KeptWork]:
+        spec, note, outcome = self.run.spec, kept.note, None
+        if self.continues and note and not spec.command:
+            command = self.command if note.command == self.command else ""
+            self.run.spec = replace(spec, id=note.id, command=command)
+        try:
+            yield kept
+        except BaseException as error:
+            outcome = outcome_of(error)
+            raise
+        finally:
+            with suppress(OSError, UsageError):
+                if not self._is_worth_keeping(kept, has_failed=outcome is not None):
+                    kept.clear()
+                    delete_folder()
+                elif kept.has_begun and kept.note:
+                    kept.write_note(replace(kept.note, outcome=outcome))
 
-    async def _cancel_orphans(self, output: str | None = None) -> None:
-        """A step that depends on the time or on chance has a new id, and its old job goes on unread."""
-        for job in [job for job, path in self._earlier_jobs.items() if output in (None, path)]:
-            with suppress(AsyncmrError):  # The journal may have lost it.
-                await self._embedded.cancel(job)
+    def _is_worth_keeping(self, kept: KeptWork, has_failed: bool) -> bool:
+        if kept.has_begun:
+            return has_failed and self.continues
+        note = kept.read_note()  # It is another try's.
+        return note is not None and (has_failed or note.id != self.run.spec.id)
 
-    def _stands(self, step: Step, status: JobStatus) -> bool:
-        """Whether the job from before the crash still counts as this step's outcome.
+    def _hold(self, path: str) -> Scratch:
+        """A named run waits for another try of itself, and ends as that one does."""
+        spec, has_joined, known_at = self.run.spec, False, time.monotonic()
+        while not (scratch := _hold_folder(path)):
+            self.stop_if_done()
+            note = KeptWork(path, is_embedded=True).note
+            if spec.command and note and note.id == spec.id:
+                self._check_command(note.command)
+                if not has_joined:
+                    say(f"Joining the run {spec.id}, which is going")
+                has_joined, known_at = True, time.monotonic()
+            elif not spec.command or time.monotonic() - known_at > _UNNAMED_HOLDER_SECONDS:
+                raise OutputBusy(
+                    f"another job is writing {spec.output}: wait for it, or choose another output"
+                )
+            time.sleep(_POLL_SECONDS)
+        note = KeptWork(path, is_embedded=True).note if has_joined else None
+        if note and note.id == spec.id and note.outcome:
+            scratch.release()
+            raise LeftToAnother(note.outcome)
+        return scratch
 
-        It does not if it was cancelled, or if its output has since been deleted or replaced. A temporary
-        output counts even then, since the driver may have deleted it.
-        """
-        if status.state == "succeeded" and step.single_file:
-            if self._folder.has_noted_file_of(step.id):
-                return self._folder.writer_of_file(step.single_file) == step.id
-            return store_for(step.single_file).stat(step.single_file) is not None
-        if status.state == "succeeded":
-            return step.temporary or getattr(read_receipt(step.output), "job", None) == step.id
-        return status.state != "cancelled"
+    def _check_command(self, command: str) -> None:
+        spec = self.run.spec
+        if spec.command and command != spec.command:
+            raise UsageError(
+                f"the run {spec.id} of {spec.output} had another job file, inputs or parameters: "
+                "give another --run-id",
+                reason=Reason.RUN_ID_TAKEN,
+            )
+
+
+def outcome_of(error: BaseException) -> RunOutcome | None:
+    """As `failure`, also for a run that another try has ended."""
+    if not isinstance(error, LeftToAnother):
+        return failure(error)
+    return error.outcome if error.outcome and error.outcome.state != "succeeded" else None
+
+
+def _hold_folder(path: str) -> Scratch | None:
+    try:
+        os.makedirs(path, 0o700, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot write scratch files in {path} ({error.strerror}): set TMPDIR",
+            reason=Reason.MACHINE_FAILED,
+        ) from error
+    return Scratch.hold(path)
+
+
+def _delete_abandoned(stem: str) -> None:
+    for path in glob(f"{escape(stem)}*"):
+        with suppress(OSError):
+            if time.time() - os.stat(path).st_mtime > _KEPT_SECONDS and (old := Scratch.hold(path)):
+                KeptWork(path, is_embedded=True).clear(is_stranger=True)
+                old.delete()

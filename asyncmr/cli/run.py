@@ -4,11 +4,9 @@ from asyncmr.api.cluster import Cluster
 from asyncmr.cli.answer import Answer
 from asyncmr.cli.flags import Parser, add_run_flags
 from asyncmr.cli.job_file import find_job_file
-from asyncmr.cli.session import Driver, run_driver
-from asyncmr.errors import UsageError
+from asyncmr.cli.session import Driver, is_path, run_driver
 from asyncmr.plan.inputs import check_apart
 from asyncmr.process.inherited.process_state import ProcessState
-from asyncmr.storage import absolute
 from asyncmr.worker.launch import TemplateProcess
 
 _DESCRIPTION = """\
@@ -29,7 +27,7 @@ def main(argv: list[str], template: TemplateProcess | None, answer: Answer) -> i
     job = job_file.job(flags) if job_file.kind == "job" else None
     if job_file.is_driver:
         # Each step checks its own inputs and output, but these may belong to different steps of a driver.
-        for name in filter(_is_path, flags.inputs):
+        for name in filter(is_path, flags.inputs):
             check_apart(flags.output, name)
 
     async def drive(cluster: Cluster) -> None:
@@ -42,17 +40,8 @@ def main(argv: list[str], template: TemplateProcess | None, answer: Answer) -> i
         else:
             await job_file.entry(cluster, flags.inputs, flags.output, **job_file.arguments(flags))
 
-    resume_checks = {"code": job_file.digest, "parameters": job_file.describe_arguments(flags)}
+    parameters = job_file.describe_arguments(flags)
     driver = Driver(
-        job_file.name, drive, not job_file.is_driver, job_file.module.__name__, resume_checks, baseline
+        job_file.name, drive, not job_file.is_driver, job_file.module.__name__, parameters, baseline
     )
     return run_driver(flags, driver, template, answer)
-
-
-def _is_path(given: str) -> bool:
-    """A driver may take any text as an input."""
-    try:
-        absolute(given)
-    except UsageError:
-        return False
-    return True

@@ -7,33 +7,44 @@ import re
 import signal
 import time
 from bdb import BdbQuit
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from asyncmr.api.cluster import MAX_SLOTS, Cluster, CommandContext
 from asyncmr.cli.answer import Answer
+from asyncmr.cli.closing import say_done, state_of_output
 from asyncmr.cli.flags import given_options
 from asyncmr.cli.place import Place, place_of
 from asyncmr.cli.report import check_report_path, save_report
+from asyncmr.cli.resume import LeftToAnother, Try, digest
 from asyncmr.client.cancelling import forget_cancellation
+from asyncmr.client.kept_work import KeptWork
 from asyncmr.client.progress import ProgressDisplay
-from asyncmr.client.run import Run, new_id
+from asyncmr.client.run import Run, failure, new_id
 from asyncmr.client.terminal import say
 from asyncmr.errors import AsyncmrError, JobFailed, Reason, UsageError, first_cause
-from asyncmr.output.commit import Claim
+from asyncmr.output.commit import Claim, PlaceInRun
 from asyncmr.output.group import Group
-from asyncmr.output.receipt import Receipt, read_receipt
+from asyncmr.output.receipt import Receipt
 from asyncmr.output.refusals import InterruptedRun
+from asyncmr.output.run_marks import mark_done
 from asyncmr.output.single_file import FileClaim, folder_beside
 from asyncmr.plan.destination import output_path
 from asyncmr.plan.options import Options, check_whole
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.process.tracebacks import format_user_frames
 from asyncmr.storage import File, absolute, store_for
-from asyncmr.units import counted, duration, size
-from asyncmr.wire.jobs import RunSpec
+from asyncmr.wire.jobs import RunMark, RunSpec
+from asyncmr.wire.runs import RunOutcome
 from asyncmr.worker import machine
 from asyncmr.worker.launch import TemplateProcess
 
@@ -45,15 +56,15 @@ if TYPE_CHECKING:
 class Driver:
     """What a command runs on its cluster: `main`, which may be a `single_job` or a user's driver.
 
-    `resume_checks` has what must be unchanged for `--resume`, besides the inputs and options. Its keys are
-    the words by which an error names them. `baseline` is the process's state before the job file ran.
+    `parameters` are what tells it from another command of that name, besides its inputs and output.
+    `baseline` is the process's state before the job file ran.
     """
 
     name: str
     main: Callable[[Cluster], Awaitable[object]]
     single_job: bool
     job_module: str | None = None
-    resume_checks: Mapping[str, str] = field(default_factory=dict)
+    parameters: str = ""
     baseline: ProcessState | None = None
 
 
@@ -65,83 +76,136 @@ def run_driver(
     _check_flags(flags, driver, place)
     options = Options(**given_options(flags))
     options = replace(options, temp_dir=absolute(options.temp_dir or _parent_folder(output)))
-    progress = ProgressDisplay(bars=not flags.sequential)
-    group = None if driver.single_job else Group(output)
-    run = Run(RunSpec(new_id(), driver.name, output, is_driver=not driver.single_job))
-    answer.id, answer.output = run.spec.id, output
-    context = CommandContext(driver.name, driver.job_module, progress, driver.baseline, group, run)
-    with ExitStack() as cleanup:
-        cleanup.callback(progress.close)
-        remote = None
-        if place == "sequential":
-            cluster = _sequential_cluster(flags, options, context)
-        elif place != "embedded":
-            if place == "launched":  # Before a cluster is started for nothing.
-                _check_output(output, options, driver)
-            cluster, remote = _remote_cluster(flags, options, context, place)
-        else:
-            cluster, remote = _embedded_cluster(flags, options, context, driver, template, cleanup)
-        if not (driver.single_job or flags.resume):
-            _check_output(output, options, driver)
-        earlier = None if driver.single_job or flags.resume else _state_of(output)
-        asyncio.run(_drive(cluster, driver, context, _dashboard_and_report(remote, flags, progress)))
-    answer.outcome = run.outcome(None)
-    closing = f"Done in {duration(time.monotonic() - started)}"
-    state = _state_of(output)
-    is_untouched = (state == earlier) if state else _is_vacant(output)
-    if is_untouched:
-        say(f"Note: {driver.name} wrote nothing to {flags.output}: is an `await` or an `output` missing?")
-    elif state:
-        closing += f": {_describe_output(state, output)} in {flags.output}"
-    say(closing)
+    this_try = _try_of(flags, driver, output, options)
+    answer.output = output
+    try:
+        earlier = _run(flags, driver, template, options, this_try, place)
+    except LeftToAnother as left:
+        answer.outcome = left.outcome
+        return _report_other_try(this_try.run.spec.id, left.outcome)
+    finally:
+        answer.id = this_try.run.spec.id
+    answer.outcome = this_try.run.outcome(None)
+    say_done(driver.name, flags.output, time.monotonic() - started, earlier)
     return 0
 
 
-def _state_of(output: str) -> Receipt | File | None:
-    """The receipt of an output folder, the file that an output is, or None if there is neither."""
-    return read_receipt(output) or store_for(output).find(output)
+def _try_of(flags: argparse.Namespace, driver: Driver, output: str, options: Options) -> Try:
+    """The code and the size of a run are no part of its command, so a retry may mend those."""
+    inputs = [absolute(each) if is_path(each) else each for each in flags.inputs]
+    command = digest(
+        (driver.name, driver.parameters, inputs, output, options.single_file, options.overwrite_partitions)
+    )
+    spec = RunSpec(
+        flags.run_id or new_id(), driver.name, output, not driver.single_job, command if flags.run_id else ""
+    )
+    return Try(Run(spec), command, bool(flags.resume or flags.run_id), options.temp_dir, options.overwrite)
 
 
-def _named_receipts(whole: Receipt, output: str) -> list[tuple[str, Receipt]]:
-    return [(name, each) for name in whole.output_names if (each := read_receipt(f"{output}/{name}"))]
+def _report_other_try(run: str, outcome: RunOutcome | None) -> int:
+    if outcome is None:
+        print(run)
+    elif outcome.state == "succeeded":
+        say(f"The run {run} is done")
+    else:
+        say(f"asyncmr: {outcome.error}")
+    return outcome.exit_code if outcome else 0
 
 
-def _describe_output(state: Receipt | File, output: str) -> str:
-    if isinstance(state, File):
-        return size(state.size_bytes)
-    if state.output_names:
-        members = (f"{name} ({_describe_parts(each)})" for name, each in _named_receipts(state, output))
-        return ", ".join(members)
-    if not state.job:  # A driver's folder, over the outputs of its steps.
-        return (
-            counted(len(state.outputs), "output")
-            if state.outputs
-            else counted(len(state.other_files), "file")
-        )
-    return _describe_parts(state)
+def _run(
+    flags: argparse.Namespace,
+    driver: Driver,
+    template: TemplateProcess | None,
+    options: Options,
+    this_try: Try,
+    place: Place,
+) -> Receipt | File | None:
+    """Returns what a driver's output was before."""
+    run, progress = this_try.run, ProgressDisplay(bars=not flags.sequential)
+    output = run.spec.output
+    group = None if driver.single_job else Group(output)
+    context = CommandContext(driver.name, driver.job_module, progress, driver.baseline, group, run)
+    check_output = partial(_check_output, run.spec, options, flags.resume)
 
+    def begin() -> None:
+        if context.kept_work:
+            this_try.begin(context.kept_work, check_output)
+        if run.spec.resumes:
+            say("Resuming from the finished tasks")
 
-def _describe_parts(receipt: Receipt) -> str:
-    # An entry names its job only if it was kept from an earlier run.
-    written = [entry for entry in receipt.files if not entry.job]
-    text = f"{counted(len(written), 'file')}, {size(sum(entry.bytes for entry in written))}"
-    kept = len(receipt.files) - len(written)
-    return f"{text}, and {counted(kept, 'file')} kept" if kept else text
+    async def take_turn(remote: Remote) -> None:
+        await this_try.take_turn(remote, None if flags.detach else progress)
+        begin()
+
+    with ExitStack() as cleanup:
+        cleanup.callback(progress.close)
+        remote, on_open = None, None
+        if place == "sequential":
+            cluster = _sequential_cluster(flags, options, context)
+        elif place == "embedded":
+            context = replace(context, kept_work=(kept := cleanup.enter_context(this_try.keeping_here())))
+            begin()
+            cluster, remote = _embedded_cluster(flags, options, context, kept, template)
+        else:
+            if place == "launched" and this_try.continues:  # Each try has its own master, so they meet here.
+                this_try.begin(cleanup.enter_context(this_try.keeping_here()), lambda: None)
+            if this_try.continues and not flags.detach:  # Nobody would be left to delete the kept work.
+                context = replace(context, kept_work=cleanup.enter_context(this_try.keeping_on_cluster()))
+            this_try.stop_if_done()
+            if place == "launched" and not (context.kept_work and context.kept_work.note):
+                check_output()  # Before a cluster is started for nothing.
+            cluster, remote = _remote_cluster(flags, options, context, place)
+            on_open = partial(take_turn, remote) if this_try.continues else None
+        is_new_driver = not (driver.single_job or this_try.continues)
+        if is_new_driver:
+            check_output()
+        earlier = state_of_output(output) if is_new_driver else None
+        asyncio.run(_drive(cluster, driver, context, on_open, _dashboard_and_report(remote, flags, progress)))
+    return earlier
 
 
 async def _drive(
-    cluster: Cluster, driver: Driver, context: CommandContext, reporting: AbstractAsyncContextManager[None]
+    cluster: Cluster,
+    driver: Driver,
+    context: CommandContext,
+    on_open: Callable[[], Awaitable[None]] | None,
+    reporting: AbstractAsyncContextManager[None],
 ) -> None:
     """The master hears of the run's end after the output is complete, and before the report is made."""
-    assert context.run is not None
+    run = context.run
+    assert run is not None
     async with cluster, reporting:
         try:
-            with context.group or nullcontext():
+            if on_open:
+                await on_open()
+            with _marking_done(run), context.group or nullcontext():
                 await _call_main(cluster, driver)
-        except BaseException as error:
-            await cluster.end_run(context.run, error)
+        except LeftToAnother as left:
+            run.counters = left.outcome.counters if left.outcome else {}
+            await cluster.end_run(run, None)  # It is open only if the other try ended as this one began.
             raise
-        await cluster.end_run(context.run, None)
+        except BaseException as error:
+            await cluster.end_run(run, error)
+            raise
+        await cluster.end_run(run, None)
+
+
+@contextmanager
+def _marking_done(run: Run) -> Iterator[None]:
+    """A job's commit marks its output itself, but only the client knows when a driver is done."""
+    spec, error = run.spec, None
+    try:
+        yield
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        if spec.is_driver and spec.command and failure(error) is None:
+            try:
+                mark_done(spec.output, RunMark(spec.id, spec.command), run.counters)
+            except OSError as fault:
+                problem = f"cannot write the receipt of {spec.output}: {fault.strerror or fault}"
+                raise JobFailed(problem, reason=Reason.COMMIT_FAILED) from fault
 
 
 async def _call_main(cluster: Cluster, driver: Driver) -> None:
@@ -200,10 +264,8 @@ def _check_flags(flags: argparse.Namespace, driver: Driver, place: Place) -> Non
         (flags.gpus and is_remote, "--gpus is for a run on this machine: give it to each worker instead"),
         (flags.slots and is_remote, "--slots is for a run on this machine: give it to each worker instead"),
         (flags.resume and flags.sequential, "--resume does not work with --sequential"),
-        (
-            flags.resume and is_remote,
-            "--resume is for a run on this machine: a restarted master goes on by itself",
-        ),
+        (flags.run_id and flags.sequential, "--run-id does not work with --sequential"),
+        (flags.resume and flags.detach, "--resume does not work with --detach: give a --run-id instead"),
     ):
         if wrong:
             raise UsageError(message)
@@ -217,27 +279,34 @@ def _parent_folder(output: str) -> str:
     return output if parent.endswith(":/") else parent or "/"
 
 
-def _check_output(output: str, options: Options, driver: Driver) -> None:
+def _check_output(run: RunSpec, options: Options, is_resumed: bool) -> None:
     """Raise now if the output may not be written, which a driver would find out only at its last step.
 
     A driver's steps choose between a file and a folder themselves, so what is already there decides.
     """
+    output, claim = run.output, Claim(run.output, "", place=PlaceInRun(run))
     try:
-        is_file = options.single_file if driver.single_job else store_for(output).find(output) is not None
-        claim = (
-            FileClaim(folder_beside(output), "", output, options.overwrite) if is_file else Claim(output, "")
-        )
+        is_file = store_for(output).find(output) is not None if run.is_driver else options.single_file
+        if is_file:
+            claim = FileClaim(folder_beside(output), "", output, options.overwrite)
         claim.check_contents(options.overwrite or (options.overwrite_partitions and not is_file))
     except OSError as error:
         raise UsageError(
             f"cannot look at the output {output}: {error}", reason=Reason.OUTPUT_UNWRITABLE
         ) from error
+    except InterruptedRun:
+        if not is_resumed:
+            raise
+        raise InterruptedRun(
+            f"this machine has nothing to resume for {output}: if no job is writing it, use --overwrite"
+        ) from None
 
 
-def _is_vacant(output: str) -> bool:
+def is_path(given: str) -> bool:
+    """A driver may take any text as an input."""
     try:
-        Claim(output, "").check_contents(overwrite=False)
-    except UsageError, OSError:
+        absolute(given)
+    except UsageError:
         return False
     return True
 
@@ -280,33 +349,11 @@ def _embedded_cluster(
     flags: argparse.Namespace,
     options: Options,
     context: CommandContext,
-    driver: Driver,
+    kept: KeptWork,
     template: TemplateProcess | None,
-    cleanup: ExitStack,
 ) -> tuple[Cluster, Remote]:
-    from asyncmr.cli.resume import ResumableCluster
-    from asyncmr.cli.run_folder import RunFolder
     from asyncmr.client.embedded import Embedded
 
-    output = absolute(flags.output)
-    command = {**driver.resume_checks, "list of inputs": ascii([absolute(each) for each in flags.inputs])}
-    command["settings"] = ascii(replace(options, overwrite=False))
-    folder = RunFolder(output, command)
-    cleanup.callback(folder.release)
-    resuming = flags.resume and folder.can_resume
-    if resuming:
-        folder.check_unchanged()
-        say("Resuming from the finished tasks")
-    else:
-        try:
-            _check_output(output, options, driver)
-        except InterruptedRun:
-            if flags.resume:
-                raise UsageError(
-                    f"this machine has nothing to resume for {output}: use --overwrite"
-                ) from None
-            raise
-        folder.start_anew(os.fspath(options.temp_dir or ""))
-    cleanup.callback(folder.delete)
-    engine = Embedded(flags.slots, template, folder.home, flags.gpus)
-    return ResumableCluster(engine, options, context, folder, resuming), engine
+    assert kept.note is not None
+    engine = Embedded(flags.slots, template, flags.gpus, kept.folder, kept.note.client)
+    return Cluster(engine, options, context), engine

@@ -50,12 +50,9 @@ def main(argv: list[str], template: TemplateProcess | None, answer: Answer) -> i
     async def drive(cluster: Cluster) -> None:
         await cluster.run(job, flags.inputs, flags.output)
 
-    resume_checks = {
-        "commands": ascii(settings.commands),
-        "parameters": ascii((settings.properties, flags.compress)),
-    }
+    parameters = ascii((settings.commands, settings.properties, flags.compress))
     return run_driver(
-        flags, Driver("stream", drive, single_job=True, resume_checks=resume_checks), template, answer
+        flags, Driver("stream", drive, single_job=True, parameters=parameters), template, answer
     )
 
 

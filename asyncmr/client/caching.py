@@ -37,8 +37,8 @@ class StepCache:
         self.earlier.outputs |= dict.fromkeys([output, *_folders(plan, output)], is_temporary)
         return layout
 
-    def place_for(self, plan: Plan, output: str, is_temporary: bool) -> CachePlace:
-        return replace(self.place, links=is_temporary, folders=_folders(plan, output))
+    def place_for(self, plan: Plan, output: str) -> CachePlace:
+        return replace(self.place, folders=_folders(plan, output))
 
 
 def _folders(plan: Plan, output: str) -> tuple[str, ...]:

@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
 
 from asyncmr.client.engine import Watcher
 from asyncmr.client.remote import Remote
@@ -34,24 +33,20 @@ _FULL_DISK_ADVICE = (
 logging.getLogger("asyncmr.worker").addHandler(logging.NullHandler())
 
 
-@dataclass(frozen=True, slots=True)
-class Home:
-    """For `--resume`: a folder for the journal and map output that outlives a crash, and the client's id."""
-
-    path: str
-    identity: str
-
-
 class Embedded(Remote):
+    """With a `kept_folder`, a kill leaves the scratch files there, and the temporary results too."""
+
     def __init__(
         self,
         slots: int | None,
         template: TemplateProcess | None = None,
-        home: Home | None = None,
         gpus: int | None = None,
+        kept_folder: str | None = None,
+        client: str | None = None,
     ) -> None:
-        super().__init__("", Access(new_token(), in_process=True), home.identity if home else None)
-        self._slots, self._template, self._home = slots or machine.default_slots(), template, home
+        super().__init__("", Access(new_token(), in_process=True), client)
+        self._slots, self._template = slots or machine.default_slots(), template
+        self._kept_folder = kept_folder
         self._gpus = find_gpus(gpus)
 
     async def slots(self) -> int:
@@ -72,7 +67,7 @@ class Embedded(Remote):
 
     def _abort_output(self, spec: JobSpec) -> None:
         with suppress(AsyncmrError, OSError):
-            claim = claim_for(spec.output, spec.id, spec.settings, spec.outputs)
+            claim = claim_for(spec)
             claim.retake()
             claim.abort()
 
@@ -88,7 +83,7 @@ class Embedded(Remote):
             return f"{self._scratch}/results"
         known = len(self._temp_dirs)
         folder = await super().temp_folder(temp_dir)
-        if self._home is None and len(self._temp_dirs) > known and not is_url(folder):
+        if self._kept_folder is None and len(self._temp_dirs) > known and not is_url(folder):
             await self._call(lambda: self._delete_at_exit(folder))
         return folder
 
@@ -98,35 +93,26 @@ class Embedded(Remote):
 
     @asynccontextmanager
     async def _cluster(self, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
-        home, loop = self._home, asyncio.get_running_loop()
+        kept_folder, loop = self._kept_folder, asyncio.get_running_loop()
         with ExitStack() as cleanup:
-            if home:
-                self._scratch = home.path
+            if kept_folder:
+                self._scratch = kept_folder
             else:
                 scratch = Scratch.fresh(default_scratch_dir())
                 cleanup.callback(scratch.delete)
                 self._scratch = scratch.path
             self._pool = SlotPool(self._slots, self._template or TemplateProcess(), self._gpus)
             cleanup.callback(self._pool.close)
-            if not home:
+            if not kept_folder:
                 self._pool.delete_at_exit(self._scratch)
-            os.makedirs(f"{self._scratch}/worker", exist_ok=True)
+            os.mkdir(worker_folder := f"{self._scratch}/worker-{os.urandom(4).hex()}")
             listening: asyncio.Future[str] = loop.create_future()
             joined = asyncio.Event()
-            config = MasterConfig(
-                self.access, f"{home.path}/master" if home else None, "127.0.0.1", 0, _TIMEOUT_SECONDS
-            )
+            config = MasterConfig(self.access, None, "127.0.0.1", 0, _TIMEOUT_SECONDS)
             servers = [tasks.create_task(serve_master(config, listening.set_result))]
             try:
                 self.url = await listening
-                work = WorkerConfig(
-                    self.url,
-                    self.access,
-                    f"{self._scratch}/worker",
-                    self._slots,
-                    "local",
-                    identity=f"{self.client}-worker",  # It must differ from the client's id.
-                )
+                work = WorkerConfig(self.url, self.access, worker_folder, self._slots, "local")
                 servers.append(tasks.create_task(Worker(work, self._pool).serve(joined.set)))
                 await joined.wait()
                 yield

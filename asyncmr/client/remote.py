@@ -114,14 +114,6 @@ class Remote:
                 has_succeeded = end.status is not None and end.status.state == "succeeded"
                 await asyncio.to_thread(self._files.dismiss, spec.id, has_succeeded)
 
-    async def follow(self, job: str, watcher: Watcher | None, temporary: bool) -> JobStatus | None:
-        """Wait for a job that was submitted before; None if the master knows none of that id."""
-        end = JobEnd(job)
-        with suppress(Gone):
-            waiting = self._call(lambda: self._wait_or_cancel(end, watcher, submission=None))
-            return await final_status(waiting, end, temporary)
-        return None
-
     async def begin_run(self, run: RunSpec) -> RunStatus:
         """The run is this client's if the status says so. Otherwise another client is busy with it."""
         begin = BeginRun(run, self.client)
@@ -286,13 +278,12 @@ class Remote:
             submission.cancel()
 
     async def _wait_or_cancel(
-        self, end: JobEnd, watcher: Watcher | None, submission: asyncio.Future[None] | None
+        self, end: JobEnd, watcher: Watcher | None, submission: asyncio.Future[None]
     ) -> JobStatus:
         """Wait for the job. If this is cancelled, it cancels the job and notes the result in `end`."""
         try:
-            if submission:
-                await asyncio.shield(submission)
-            end.status = await self._wait(end.job, watcher, known=submission is not None)
+            await asyncio.shield(submission)
+            end.status = await self._wait(end.job, watcher)
             return end.status
         except asyncio.CancelledError:
             if self._serving.done():
@@ -300,10 +291,9 @@ class Remote:
             try:
                 async with asyncio.timeout(_CANCEL_SECONDS):
                     # A request to cancel must not overtake the job, which the master would then start.
-                    if submission:
-                        await submission
+                    await submission
                     await self._ask_to_cancel(end.job, _CANCEL_SECONDS)
-                end.status = await self._wait(end.job, None, known=True)
+                end.status = await self._wait(end.job, None)
                 if watcher:
                     watcher(end.status)
             except TimeoutError, Unreachable:
@@ -312,8 +302,8 @@ class Remote:
                 pass
             raise
 
-    async def _wait(self, job: str, watcher: Watcher | None, known: bool) -> JobStatus:
-        """Poll until the job ends. `known` says that the master has accepted it, and so must have it."""
+    async def _wait(self, job: str, watcher: Watcher | None) -> JobStatus:
+        """Poll until the job ends. The master has accepted it, and so must have it."""
         seconds = _WATCH_SECONDS if watcher else _QUIET_WAIT_SECONDS
         prints_cursor = 0
         while True:
@@ -325,8 +315,6 @@ class Remote:
                     path, None, JobStatus, wait_seconds=seconds, patience_seconds=_PATIENCE_SECONDS
                 )
             except Gone:
-                if not known:
-                    raise
                 raise JobFailed(
                     f"the master has forgotten job {job}: did it restart with another --state-dir?",
                     reason=Reason.UNKNOWN_RUN,
@@ -340,7 +328,7 @@ class Remote:
 
     async def _cancel(self, job: str) -> JobStatus:
         await self._ask_to_cancel(job, _FIRST_CONTACT_SECONDS)
-        return await self._wait(job, None, known=True)
+        return await self._wait(job, None)
 
     async def _ask_to_cancel(self, job: str, patience_seconds: float) -> None:
         await self._link.call(f"/v1/jobs/{quote(job, safe='')}/cancel", (), patience_seconds=patience_seconds)

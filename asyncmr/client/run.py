@@ -35,8 +35,11 @@ class Run:
         return is_last
 
     def step_id(self, is_last: bool) -> str:
-        """A run of one job shares its id with the job, so users have only one to know."""
-        return self.spec.id if is_last and not self.spec.is_named else new_id()
+        """A run of one job shares its id with the job, so users have only one to know.
+
+        Not if there can be several tries, since each submits a job of its own.
+        """
+        return self.spec.id if is_last and not self.spec.may_have_written else new_id()
 
     def note(self, step: JobStatus, is_last: bool) -> None:
         """A step has ended."""

@@ -75,7 +75,7 @@ class Sequential:
         self._outputs.add(f"{step.destination}/")
         scratch, claim = (
             f"{self._scratch.path}/{spec.id}",
-            claim_for(spec.output, spec.id, spec.settings, spec.outputs),
+            claim_for(spec),
         )
         claim.take(spec.settings.overwrite)
         with ExitStack() as cleanup:

@@ -58,7 +58,7 @@ class Step:
         for note in layout.notes:  # An embedded run's dashboard is gone before anybody wonders.
             # A file's name may hold control characters.
             log.warning("Note: %s: %s", note.title, repr(note.advice)[1:-1])
-        place = self.cache and self.cache.place_for(self.plan, self.output, self.temporary)
+        place = self.cache and self.cache.place_for(self.plan, self.output)
         settings = replace(self.options.settings, single_file=self.single_file, cache=place)
         return JobSpec(
             self.id,

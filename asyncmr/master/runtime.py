@@ -165,7 +165,7 @@ class Master:
     # One job's store must not end the master, so the methods below catch every error that it raises.
 
     async def _submit(self, spec: JobSpec) -> UsageError | None:
-        claim = claim_for(spec.output, spec.id, spec.settings, spec.outputs)
+        claim = claim_for(spec)
         try:
             try:
                 await self._in_thread(spec.served, claim.take, spec.settings.overwrite)
@@ -191,7 +191,7 @@ class Master:
     async def _retake_outputs(self) -> None:
         """Lock the restored jobs' outputs before new jobs come in, without waiting long for a slow store."""
         for job in [job for job in self.scheduler.jobs.values() if not job.ended]:
-            self._claims[job.id] = claim_for(job.spec.output, job.id, job.spec.settings, job.spec.outputs)
+            self._claims[job.id] = claim_for(job.spec)
             self._retaking[job.id] = self._tasks.create_task(self._retake(job))
         if self._retaking:
             await asyncio.wait(self._retaking.values(), timeout=_RETAKE_WAIT_SECONDS)

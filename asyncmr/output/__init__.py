@@ -46,6 +46,7 @@ There are four variations:
     named        the rules for named outputs
     merging      `--overwrite-partitions`
     single_file  `--single-file`
+    run_marks    how an output says that a run is done
     group        a driver's folder
     deleting     `Result.delete()`
 """

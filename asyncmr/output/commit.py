@@ -6,8 +6,10 @@ The package's docstring goes through the steps.
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from asyncmr.errors import MachineError, Reason, UsageError
 from asyncmr.output import receipt as receipts
@@ -29,12 +31,31 @@ from asyncmr.output.staging import EXTRA, MARKER, TEMPORARY, StagedStream, make_
 from asyncmr.output.written import WRITTEN, WrittenFiles, own_files, read_written
 from asyncmr.storage import Lock, Store, is_served, store_for
 from asyncmr.wire.attempts import BadRecord, StagedFile
-from asyncmr.wire.jobs import Counters
+from asyncmr.wire.jobs import Counters, RunMark, RunSpec
 from asyncmr.wire.tables import OutputFiles
 
 log = logging.getLogger("asyncmr.output")
 
 _NOT_SHARED = ". The master and every worker need it at that path, unless the run has --serve-files"
+
+
+@dataclass(frozen=True, slots=True)
+class PlaceInRun:
+    """What a claim needs to know of its job's run.
+
+    reuses_staged: the job's tasks may copy what an earlier try has staged, so that stays until the job ends.
+    """
+
+    run: RunSpec | None = None
+    is_last: bool = False
+    reuses_staged: bool = False
+
+    @property
+    def mark(self) -> RunMark | None:
+        return RunMark(self.run.id, self.run.command, self.is_last) if self.run else None
+
+
+NO_RUN = PlaceInRun()
 
 
 class Claim:
@@ -46,10 +67,16 @@ class Claim:
     """
 
     def __init__(
-        self, output: str, job: str, keeps_partitions: bool = False, readers: Mapping[str, str] | None = None
+        self,
+        output: str,
+        job: str,
+        keeps_partitions: bool = False,
+        readers: Mapping[str, str] | None = None,
+        place: PlaceInRun = NO_RUN,
     ) -> None:
         self._output, self._job, self._keeps_partitions = output, job, keeps_partitions
-        self._readers = readers or {}
+        self._readers, self._place = readers or {}, place
+        self._earlier_jobs: list[str] = []
         self._names = [name for name in self._readers if name]
         self._temporary = f"{output}/{TEMPORARY}"
         self._staging = staging_folder(output, job)
@@ -84,7 +111,11 @@ class Claim:
                 self._release_and_tidy()
                 raise
             for other in contents.staging_folders():
-                self._delete_staging_folder(other)
+                if self._place.reuses_staged and other != self._job:
+                    self._store.delete([f"{staging_folder(self._output, other)}/{PLAN}"])
+                    self._earlier_jobs.append(other)
+                else:
+                    self._delete_staging_folder(other)
             self._store.make_folder(self._staging)
             self._store.put(f"{self._staging}/{MARKER}", b"")
         except OSError as error:
@@ -138,7 +169,8 @@ class Claim:
         try:
             if self._store.stat(f"{self._staging}/{PLAN}") and not self._is_committed():
                 return
-            self._delete_staging_folder(self._job)
+            for job in (*self._earlier_jobs, self._job):
+                self._delete_staging_folder(job)
             if self._is_held() and (read_receipt(self._output) or not read_written(self._output).names):
                 self._store.delete([f"{self._output}/{WRITTEN}"])
             self._release_and_tidy()
@@ -181,7 +213,7 @@ class Claim:
         names = [name for name in contents.names if not name.startswith(own)]
         if self._keeps_partitions:
             check_partitions_known(contents)
-        elif names and not overwrite:
+        elif names and not (overwrite or self._is_of_own_run(contents)):
             raise occupied(contents, names)
         if self._keeps_partitions and self._readers and (old := read_receipt(self._output)):
             check_same_shape(self._output, old, self._names)
@@ -192,12 +224,26 @@ class Claim:
         reserved += [receipts.NAME, SKIPPED, *(f"{name}/{receipts.NAME}" for name in self._names)]
         contents.check_room(reserved, own_files(self._output, self._names), new_folders=[EXTRA])
 
+    def _is_of_own_run(self, contents: Contents) -> bool:
+        """Whether an earlier try of the run wrote what is there. Staged files alone are nobody's output."""
+        run = self._place.run
+        if not (run and run.may_have_written):
+            return False
+        plans = (saved_plan(self._output, job) for job in planned_jobs(contents))
+        receipt = read_receipt(self._output) or next((plan.receipt for plan in plans if plan), None)
+        if receipt:
+            return receipt.run is not None and receipt.run.id == run.id
+        is_begun = bool(contents.staging_folders()) or UNFINISHED in contents.file_sizes
+        return is_begun and receipts.NAME not in contents.file_sizes
+
     def _new_plan(
         self, outputs: Sequence[OutputFiles], counters: Counters, skipped: Sequence[BadRecord]
     ) -> CommitPlan:
         skipped_files = self._write_skipped(skipped)
         plan = new_plan(self._output, self._job, outputs, skipped_files, counters, self._readers)
-        return keeping_partitions(self._output, plan) if self._keeps_partitions else plan
+        if self._keeps_partitions:
+            plan = keeping_partitions(self._output, plan)
+        return replace(plan, receipt=replace(plan.receipt, run=self._place.mark))
 
     def _saved_plan(self) -> CommitPlan | None:
         plan = saved_plan(self._output, self._job)

@@ -34,7 +34,7 @@ def delete_named_output(output: str, name: str, job: str) -> None:
             ]
         else:
             members = [each for each in whole.outputs if each.name != name]
-        whole = replace(whole, outputs=tuple(members))
+        whole = replace(whole, outputs=tuple(members), run=None)
         _replace_receipt(output, whole if members or whole.names or whole.other_files else None)
     _replace_receipt(folder, remainder)
     _delete_files(folder, receipt)
@@ -50,7 +50,14 @@ def _remainder(receipt: Receipt) -> Receipt | None:
     job = kept[-1].job if kept else members[-1].job
     extra_files = tuple(entry for entry in receipt.extra_files if entry.job)
     return replace(
-        receipt, files=kept, counters={}, job=job, extra_files=extra_files, outputs=members, other_files=()
+        receipt,
+        files=kept,
+        counters={},
+        job=job,
+        extra_files=extra_files,
+        outputs=members,
+        other_files=(),
+        run=None,
     )
 
 

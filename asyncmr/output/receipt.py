@@ -12,7 +12,7 @@ import msgspec
 from asyncmr.errors import UsageError
 from asyncmr.storage import store_for
 from asyncmr.wire.attempts import TableSchema
-from asyncmr.wire.jobs import Counters
+from asyncmr.wire.jobs import Counters, RunMark
 
 FORMAT_VERSION = 2
 NAME = "_SUCCESS"
@@ -54,6 +54,7 @@ class Receipt(_Versioned, frozen=True):
     outputs: the outputs in subfolders.
     other_files: in a driver's folder, the files that are in none of those outputs.
     reader: the format and the options that read the parts back, if they are known.
+    run: the run that `job` was a step of. Readers that do not know this field lose nothing by that.
     """
 
     files: tuple[Entry, ...]
@@ -64,6 +65,7 @@ class Receipt(_Versioned, frozen=True):
     outputs: tuple[Member, ...] = ()
     other_files: tuple[Entry, ...] = ()
     reader: dict[str, Any] | None = None
+    run: RunMark | None = None
 
     @property
     def partition_by(self) -> tuple[tuple[str, str], ...]:
@@ -87,7 +89,7 @@ class Receipt(_Versioned, frozen=True):
     def to_json(self) -> bytes:
         version = 2 if self.partition_by or self.outputs or self.other_files else 1
         plain = msgspec.to_builtins(self) | {"format_version": version}
-        for name in ("table", "outputs", "other_files", "reader"):
+        for name in ("table", "outputs", "other_files", "reader", "run"):
             if not plain[name]:
                 del plain[name]
         return json.dumps(plain, indent=2).encode() + b"\n"

@@ -1,44 +1,41 @@
 """`--single-file`: an output that is one file, renamed into place.
 
 The job claims a hidden folder beside the file, which holds the lock and the staged files while it runs. If
-the job has side files or skipped records, they are committed to that folder. Otherwise it is deleted.
+the job has side files or skipped records, they are committed to that folder. So is the mark of a run with a
+name. Otherwise it is deleted.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from asyncmr.errors import MachineError, Reason, UsageError
 from asyncmr.output import receipt as receipts
-from asyncmr.output.commit import Claim
+from asyncmr.output.commit import NO_RUN, Claim, PlaceInRun
 from asyncmr.output.contents import delete_names
 from asyncmr.output.refusals import exists
+from asyncmr.output.run_marks import folder_beside as folder_beside
+from asyncmr.output.run_marks import mark_done
 from asyncmr.output.staging import checksum_of, staging_folder
 from asyncmr.output.written import own_files
 from asyncmr.storage import store_for
 from asyncmr.wire.attempts import BadRecord, StagedFile
-from asyncmr.wire.jobs import Counters, Settings
+from asyncmr.wire.jobs import Counters, JobSpec
 from asyncmr.wire.tables import OutputFiles, is_part
 
 
-def claim_for(output: str, job: str, settings: Settings, readers: Mapping[str, str] | None = None) -> Claim:
-    """The claim for a job's output, be that a folder or a single file. `readers` is as for `Claim`."""
+def claim_for(job: JobSpec) -> Claim:
+    """The claim for a job's output, be that a folder or a single file."""
+    settings, cache = job.settings, job.settings.cache
+    place = PlaceInRun(job.run, job.is_last, reuses_staged=bool(cache and cache.reads and not cache.copies))
     if settings.single_file:
-        return FileClaim(output, job, settings.single_file, settings.overwrite)
-    return Claim(output, job, settings.overwrite_partitions, readers)
-
-
-def folder_beside(path: str) -> str:
-    """The hidden folder in which the job for the file `path` works."""
-    parent, _, name = path.rpartition("/")
-    if not name or parent.endswith(":/"):
-        raise UsageError(f"the output {path} has no file's name, which --single-file needs")
-    return f"{parent}/.{name}.asyncmr"
+        return FileClaim(job.output, job.id, settings.single_file, settings.overwrite, place)
+    return Claim(job.output, job.id, settings.overwrite_partitions, job.outputs, place)
 
 
 class FileClaim(Claim):
     """A claim on the hidden `folder`, whose commit moves the job's one part to `path`."""
 
-    def __init__(self, folder: str, job: str, path: str, overwrite: bool) -> None:
-        super().__init__(folder, job)
+    def __init__(self, folder: str, job: str, path: str, overwrite: bool, place: PlaceInRun = NO_RUN) -> None:
+        super().__init__(folder, job, place=place)
         self._path, self._overwrite = path, overwrite
 
     @property
@@ -46,8 +43,10 @@ class FileClaim(Claim):
         return self._path
 
     def take(self, overwrite: bool) -> None:
+        # A resumed job may find the file that it is about to write. `commit` accepts only that very one.
+        resumes = self._place.run is not None and self._place.run.resumes
         try:
-            self._check_path(overwrite)
+            self._check_path(overwrite or resumes)
         except OSError as error:
             raise UsageError(
                 f"cannot write the output {self._path}: {error.strerror or error}",
@@ -78,6 +77,8 @@ class FileClaim(Claim):
             delete_names(self._output, old - {receipts.NAME})
             delete_names(self._output, old & {receipts.NAME})
             self._clean_up()
+        if (mark := self._place.mark) and mark.command and mark.done:
+            mark_done(self._path, mark, counters)
 
     def _move_into_place(self, part: StagedFile) -> None:
         staged = f"{staging_folder(self._output, self._job)}/{part.staged}"

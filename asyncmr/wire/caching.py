@@ -10,10 +10,10 @@ class CachePlace(Message, frozen=True):
     by_file  tasks are cut so that adding a file leaves the other files' tasks as they were
     reads    earlier work may be reused. Otherwise work is only kept
 
-    The other two are set for each step, and matter only if it does not copy:
+    The other two matter only if it does not copy:
 
-    links    the output is temporary, so its parts get a hard link in the cache, where that is possible
-    folders  for each output, the folder in which its parts end up
+    links    parts get a hard link in the cache, where that is possible
+    folders  for each output of the step, the folder in which its parts end up
     """
 
     path: str

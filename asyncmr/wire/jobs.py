@@ -126,16 +126,34 @@ class EarlierWork(Message, frozen=True):
 class RunSpec(Message, frozen=True):
     """The run that a job is a step of: see `wire.runs`.
 
-    `is_named` says that the user chose the `id`. `command` is a digest of what the user typed, by which
-    another command under the same id is told apart.
+    `command` is set if the user chose the `id`. It is a digest of what the user typed, by which another
+    command under the same id is told apart. The run `resumes` if it has the kept work of an earlier try.
     """
 
     id: RunId
     name: str
     output: str = ""
     is_driver: bool = False
-    is_named: bool = False
     command: str = ""
+    resumes: bool = False
+
+    @property
+    def may_have_written(self) -> bool:
+        """Whether an output could hold what an earlier try of this run left."""
+        return self.resumes or bool(self.command)
+
+
+class RunMark(Message, frozen=True):
+    """What a receipt says of the run that wrote it: see `output.run_marks`.
+
+    `counters` are given if they are not the receipt's own, and `files` if the receipt is not in the output.
+    """
+
+    id: str
+    command: str = ""
+    done: bool = False
+    counters: Counters | None = None
+    files: str = ""
 
 
 class ServedFiles(Message, frozen=True):

@@ -9,10 +9,6 @@ from contextlib import contextmanager, suppress
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import BinaryIO
-
-import msgpack
-from xxhash import xxh3_64_intdigest
 
 from asyncmr.errors import MachineError
 from asyncmr.storage.local import advise
@@ -32,28 +28,13 @@ def writing_scratch(path: str) -> Iterator[None]:
 
 
 class ShuffleFiles:
-    """An index of one job's shuffle files on this worker: for each finished attempt, where its segments are.
-
-    The index is also appended to a file, from which `--resume` reads it back.
-    """
+    """An index of one job's shuffle files on this worker: where each finished attempt's segments are."""
 
     def __init__(self, folder: str) -> None:
-        self.folder, self._log = folder, f"{folder}/index"
+        self.folder = folder
         self._tables: dict[int, tuple[str, bytes]] = {}
         self._attempts: dict[int, list[int]] = defaultdict(list)  # By stage, as are the sizes.
         self._sizes_bytes: dict[int, int] = defaultdict(int)
-        with suppress(OSError), open(self._log, "r+b") as log:
-            log.truncate(self._load(log))
-
-    def _load(self, log: BinaryIO) -> int:
-        """Read the file back. Returns the length of its intact part: a crash may have damaged its end."""
-        entries, intact_bytes = msgpack.Unpacker(log), 0
-        with suppress(ValueError, TypeError, msgpack.UnpackException):
-            for attempt, prefix, table, checksum in entries:
-                if checksum != _checksum(attempt, prefix, table):
-                    break
-                self._tables[attempt], intact_bytes = (prefix, table), entries.tell()
-        return intact_bytes
 
     @property
     def size_bytes(self) -> int:
@@ -65,8 +46,6 @@ class ShuffleFiles:
             del self._tables[attempt]
 
     def add(self, stage: int, attempt: int, prefix: str, table: bytes, size_bytes: int) -> None:
-        with writing_scratch(self._log), open(self._log, "ab") as log:
-            log.write(msgpack.packb((attempt, prefix, table, _checksum(attempt, prefix, table))))
         self._tables[attempt] = prefix, table
         self._attempts[stage].append(attempt)
         self._sizes_bytes[stage] += size_bytes
@@ -83,10 +62,6 @@ class ShuffleFiles:
             Segment(attempt, path, *SPILLED_ROW.unpack_from(table, row * SPILLED_ROW.size)[1:])
             for row in rows
         ]
-
-
-def _checksum(attempt: int, prefix: str, table: bytes) -> int:
-    return xxh3_64_intdigest(f"{attempt} {prefix}".encode() + table)
 
 
 def read_ahead(segments: Iterable[Segment]) -> None:

@@ -42,8 +42,6 @@ class _AddressChanged(Exception):
 
 @dataclass(frozen=True, slots=True)
 class WorkerConfig:
-    """`identity` is for `--resume`: the id under which the worker left files in `scratch` before a crash."""
-
     master: str
     access: Access
     scratch: str
@@ -53,13 +51,12 @@ class WorkerConfig:
     port: int = 0
     advertise: str | None = None
     local_paths: tuple[str, ...] = ()
-    identity: str | None = None
 
 
 class Worker:
     def __init__(self, config: WorkerConfig, pool: SlotPool) -> None:
         self._config, self._pool = config, pool
-        self._id = config.identity or _new_id()
+        self._id = _new_id()
         self._former_id = ""
         self._membership: Membership | None = None
         self._link: MasterLink | None = None

@@ -9,8 +9,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from tests.caching.test_reuse import contents
 
+from tests.caching.test_reuse import contents
 from tests.fleet import command, wait_until
 from tests.user import write
 

@@ -151,10 +151,7 @@ def test_a_killed_pipeline_resumes_without_repeating_its_actions(here):
     arguments = ("run", "p.py", "-o", "out", "--no-backups")
     with subprocess.Popen(command(*arguments), stderr=subprocess.DEVNULL) as process:
         wait_until(Path("held").exists)
-        receipts = len(list(here.glob("_asyncmr-*/*/_SUCCESS")))
-        with_parts = len({part.parent for part in here.glob("_asyncmr-*/*/*.pairs")})
         process.kill()
-    assert receipts - with_parts == 2  # The earlier rounds.
     Path("gate").touch()
     done = asyncmr(*arguments, "--resume")
     assert done.returncode == 0, done.stderr

@@ -1,4 +1,4 @@
-"""`--resume` goes on after kill -9 or a power cut, and refuses if anything changed."""
+"""`--resume` goes on after kill -9 or a power cut, and runs again what has changed."""
 
 import os
 import shutil
@@ -7,16 +7,19 @@ from pathlib import Path
 
 import pytest
 
+from asyncmr.storage import store_for
 from tests.fleet import asyncmr, command, is_alive, output_lines, wait_until
+from tests.s3_server import s3_server
 from tests.user import write
 
 # Each call of `passing` is logged, and the one that GATE names waits while that file exists.
+# It looks through C, or the gate would count as something that the task has read.
 GATE = """
-    import os, time
+    import ctypes, time
     def passing(name):
         with open("../calls", "a") as log:
             print(name, file=log)
-        while os.path.exists(f"../gate {name}"):
+        while ctypes.CDLL(None).access(f"../gate {name}".encode(), 0) == 0:
             time.sleep(0.01)"""
 
 JOB = """
@@ -95,7 +98,6 @@ def resume(scratch, *flags):
 
 
 def redone():
-    """What ran twice. The task before a gate may be among them: its report can die with the process."""
     return {name for name, times in calls().items() if times > 1}
 
 
@@ -104,7 +106,7 @@ def test_a_job_goes_on_from_its_finished_tasks_however_often_it_is_killed(crash,
     crash("reduce 2", None, "--resume")
     assert "lines = 4" in resume(scratch, "--slots", 2)
     assert output_lines("out") == TOTALS
-    assert {"map 4", "reduce 2"} <= redone() <= {"map 3", "map 4", "reduce 1", "reduce 2"}
+    assert redone() == {"map 4", "reduce 2"}
 
 
 def test_a_driver_goes_on_from_its_finished_steps_and_remakes_a_deleted_output(crash, scratch):
@@ -128,11 +130,10 @@ def halve(path):
 @pytest.mark.parametrize(
     ("pattern", "damage"),
     [
-        ("worker/**/*", halve),
-        ("worker/job-*/index", zero_the_end),
-        ("worker/job-*/*/*[0-9]*", zero_the_end),
-        ("master/*-wal", halve),
-        ("master/*", Path.unlink),
+        ("worker-*/**/*", halve),
+        ("worker-*/job-*/*/*[0-9]*", zero_the_end),
+        ("cache/*/*", halve),
+        ("cache/*/*", Path.unlink),
     ],
 )
 @pytest.mark.long
@@ -146,30 +147,97 @@ def test_a_power_cut_costs_only_time(crash, scratch, pattern, damage):
     assert output_lines("out") == TOTALS
 
 
-def test_a_change_is_refused_and_nothing_is_lost_by_asking(crash, scratch, call):
-    crash("map 4", JOB)
-
-    def refused(*arguments):
-        status, said = call(*arguments)
-        assert status == 2, said
-        return said
-
-    assert "go on with --resume" in refused(*ARGUMENTS)
-    assert "--resume" in refused("run", "job.py", "out", "-o", "other")
-    assert "parameters changed" in refused(*ARGUMENTS, "--resume", "--times", 2)
-    assert "settings changed" in refused(*ARGUMENTS, "--resume", "--memory", "64MB")
-    assert "list of inputs changed" in refused("run", "job.py", "in/1", *ARGUMENTS[3:], "--resume")
-    for name, what in (("job.py", "code"), ("gate.py", "code"), ("in/2", "input")):
-        os.rename(name, "../kept")
-        write({name: Path("../kept").read_text() + "\n1\n"})
-        assert f"the {what} " in refused(*ARGUMENTS, "--resume")
-        os.rename("../kept", name)
-    write({"in/5": "5\n"})
-    assert "start again with --overwrite" in refused(*ARGUMENTS, "--resume")
-    os.remove("in/5")
+def test_nothing_is_lost_by_forgetting_the_flag_and_only_what_has_changed_runs_again(crash, scratch, call):
+    crash("reduce 1", JOB)
+    status, said = call(*ARGUMENTS)
+    assert (status, "go on with --resume" in said) == (2, True), said
+    assert "--resume" in call("run", "job.py", "out", "-o", "other")[1]
+    write({"in/2": "7\n"})
     resume(scratch)
-    assert output_lines("out") == TOTALS
-    assert calls()["map 1"] == 1
+    assert output_lines("out") == ["0\t15", "1\t15", "2\t15"]
+    assert (calls()["map 1"], calls()["map 7"]) == (1, 1)
+
+
+@pytest.mark.long
+def test_another_parameter_gives_its_own_answer(crash, scratch):
+    crash("reduce 1", JOB)
+    resume(scratch, "--times", 2)
+    assert output_lines("out") == ["0\t20", "1\t20", "2\t20"]
+
+
+@pytest.mark.long
+def test_a_given_cache_serves_and_overwrite_is_remembered(crash, scratch, call):
+    write({"other.py": "job = mr.Job()"})
+    assert call("run", "other.py", "in/1", "-o", "out", "--sequential")[0] == 0
+    crash("reduce 1", JOB, "--cache", "../cache", "--overwrite")
+    assert not list(scratch.glob("*/cache"))
+    resume(scratch, "--cache", "../cache")
+    assert (output_lines("out"), redone()) == (TOTALS, {"reduce 1"})
+
+
+@pytest.mark.long
+def test_a_failure_keeps_the_finished_steps_only_if_asked(crash, scratch, call):
+    write(
+        {
+            "job.py": DRIVER.replace(
+                "        salt =", "        assert os.path.exists('mended')\n        salt ="
+            )
+        }
+    )
+    assert call(*ARGUMENTS)[0] == 1 and not [*scratch.iterdir(), *Path().glob("_asyncmr*")]
+    shutil.rmtree("out-numbers")
+    assert call(*ARGUMENTS, "--resume")[0] == 1
+    write({"mended": ""})
+    resume(scratch)
+    assert output_lines("out") == ["8", "16", "24", "32"] and calls()["round 2 of 4"] == 2
+
+
+@pytest.mark.long
+def test_a_drivers_single_file_is_replaced_only_while_it_is_the_runs_own(crash, scratch, call):
+    job = """
+        from gate import passing
+        async def main(cluster, inputs, output, times: int = 1):
+            await cluster.run(mr.Job(map=lambda line: [line * times]), inputs, "one", single_file=True)
+            await cluster.run(mr.Job(map=lambda line: [passing("last") or line]), "one", output)"""
+    crash("last", job)
+    crash("last", None, "--resume", "--times", 2)
+    assert Path("one").read_text() == "11\n22\n33\n44\n"
+    write({"one": "somebody else's"})
+    status, said = call(*ARGUMENTS, "--resume")
+    assert (status, "exists" in said, Path("one").read_text()) == (1, True, "somebody else's")
+
+
+@pytest.mark.long
+def test_a_run_into_an_object_store_outlasts_its_own_lock_and_reuses_what_it_staged(
+    crash, scratch, call, fleet, monkeypatch
+):
+    monkeypatch.setattr("asyncmr.storage.lease.STALE_SECONDS", 3)
+    with s3_server() as s3:
+        fleet.env |= s3.env
+        for name, value in s3.env.items():
+            monkeypatch.setenv(name, value)
+        crash("reduce 2", JOB, "-o", out := f"{s3.url}/out")
+        assert store_for(out).stat(f"{out}/_temporary/_lock")
+        status, said = call(*ARGUMENTS, "-o", out, "--resume")
+        assert (status, redone()) == (0, {"reduce 2"}), said
+        assert len(store_for(out).walk(out)) == 4 and call("verify", out)[0] == 0
+
+
+def test_a_long_loops_deleted_results_are_bounded(here, scratch, call, monkeypatch):
+    monkeypatch.setattr("asyncmr.client.kept_work._TRIM_SECONDS", 0)
+    monkeypatch.setattr("asyncmr.client.kept_work.LEAST_HELD_BYTES", 0)
+    monkeypatch.setattr("asyncmr.client.kept_work.HELD_STEPS", 3)
+    job = """
+        import glob
+        async def main(cluster, inputs, output):
+            first = step = await cluster.run(mr.Job(map=lambda line: [1]), inputs, maps=1)
+            for _ in range(12):
+                before, step = step, await cluster.run(mr.Job(map=lambda n: [n + 1]), step, maps=1)
+                if before is not first:
+                    before.delete()
+            print("links:", len(glob.glob("_asyncmr-*/v1/*.data")))"""
+    write({"job.py": job, "in/1": "1\n"})
+    assert "links: 6" in call(*ARGUMENTS)[1]  # Three deleted results, one deleted since, and two that live.
 
 
 @pytest.mark.parametrize("flag", ["--resume", "--overwrite"])
@@ -189,15 +257,6 @@ def test_an_output_that_another_run_has_written_since_is_not_replaced(crash, cal
     assert call("run", "other.py", "in/1", "-o", "out", "--overwrite", "--sequential")[0] == 0
     status, said = call(*ARGUMENTS, "--resume")
     assert (status, "exists" in said, output_lines("out")) == (2, True, ["1"]), said
-
-
-def test_an_unreadable_journal_is_refused_with_the_cure(crash, scratch, call):
-    crash("round 0 of 1", DRIVER)
-    for path in scratch.glob("*/master/journal*"):
-        path.write_bytes(b"not a database" * 100)
-    status, said = call(*ARGUMENTS, "--resume")
-    assert (status, "start again with --overwrite" in said) == (2, True), said
-    assert not list(Path().glob("_asyncmr*"))
 
 
 def test_a_run_that_nobody_resumes_is_cleared_away_after_a_week(crash, scratch, call):

@@ -78,7 +78,7 @@ def test_ctrl_c_cancels_and_cleans_up(fleet, running, here, tmp_path, where):
     )
     wait_until((tmp_path / "began").exists)
     processes = client.descendants()
-    assert len(os.listdir()) == 4
+    assert any(name.startswith("_asyncmr-") for name in os.listdir())
     os.killpg(client.process.pid, signal.SIGINT)
     assert client.process.wait(60) == 130
     assert client.log.endswith("asyncmr: interrupted\n") and "Traceback" not in client.log

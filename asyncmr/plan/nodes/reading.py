@@ -2,21 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
-from asyncmr.errors import InputError
 from asyncmr.formats.base import Reader
 from asyncmr.formats.pairs import Pairs
-from asyncmr.output.receipt import read_receipt
 from asyncmr.plan.building import Flow, PlanBuilder
 from asyncmr.plan.default_reader import default_reader
 from asyncmr.plan.graph import FromFiles
 from asyncmr.plan.inputs import ListedInput, listed_input
 from asyncmr.plan.items import HeldItems
 from asyncmr.plan.nodes import Node
-from asyncmr.plan.partitions import Found, Outputs
+from asyncmr.plan.partitions import Outputs
 from asyncmr.plan.result import Result
-from asyncmr.storage import File
 from asyncmr.task.origin import Origin
 from asyncmr.task.sources.files import Feed, FileSource
 from asyncmr.wire.jobs import EarlierWork
@@ -80,23 +76,10 @@ class Reused(Node):
     work: Mapping[str, EarlierWork]
 
     def lower(self, builder: PlanBuilder, *flows: Flow) -> Flow:
-        listed = _KeptInput(self.result, Pairs(), Outputs(), self.result.input_schema)
+        listed = ListedInput(self.result, Pairs(), Outputs(), self.result.input_schema)
         source = FileSource(tuple(map(Feed, listed.readers)))
         stage = builder.stage(source, FromFiles((listed,), by_file=True), f"reused: {self.origin}")
         return replace(self.known, points=(stage.root,))
-
-
-class _KeptInput(ListedInput):
-    """A resumed run plans its finished steps again, when only the receipt may be left of what they read."""
-
-    @cached_property
-    def found(self) -> Found:
-        try:
-            return super().found
-        except InputError:
-            if (receipt := read_receipt(self.name)) is None:
-                raise
-            return Found([File(f"{self.name}/{entry.name}", entry.bytes, "") for entry in receipt.files])
 
 
 def persist(parent: Node) -> Node:
