@@ -37,3 +37,9 @@ def test_the_client_of_a_job_imports_neither_numpy_nor_arrow(tmp_path):
     imported = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True).split()
     assert (tmp_path / "out" / "_SUCCESS").exists() and "asyncmr.master.server" in imported
     assert not {"cryptography", "numpy", "pyarrow"} & set(imported)
+
+
+def test_planning_a_dataset_does_not_make_arrow_import_pandas():
+    code = f"import sys, asyncmr; asyncmr.read({__file__!r}).distinct().explain(); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "asyncmr.task.joining.merging" in imported and "pandas" not in imported

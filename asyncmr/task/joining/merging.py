@@ -21,7 +21,7 @@ from asyncmr.task.joining.key_checks import holds_none
 from asyncmr.task.joining.one_key import JoinKind, pairs_of_key
 from asyncmr.task.joining.table import BroadcastTable
 
-NO_ROWS = Block(keys.with_encoding(pa.array([], pa.binary()), pa.nulls(0)), pa.nulls(0))
+NO_ROWS = Block(keys.with_encoding(pa.nulls(0, pa.binary()), pa.nulls(0)), pa.nulls(0))
 
 # Up to this much of one key's right rows are matched as columns.
 _HELD_BYTES = 4 * 2**20
