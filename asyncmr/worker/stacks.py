@@ -16,6 +16,8 @@ from asyncmr.wire.profiles import Site
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+# What we call between the calls of a job's functions. Any other library that we call is such a function.
+_OUR_LIBRARIES = ("numpy", "pyarrow")
 _DEEPEST_FRAMES = 200
 _SHOWN_FRAMES = 20
 _SOURCE_CHARACTERS = 120
@@ -84,7 +86,8 @@ def site_of(stack: Sequence[StackFrame], activity: str) -> Site:
     depth = next((depth for depth, frame in enumerate(stack) if frame.owner == "user"), None)
     if depth is None:
         ours = next((depth for depth, frame in enumerate(stack) if frame.owner == "asyncmr"), 0)
-        return Site(_beneath(stack[:ours], activity) or "passing records on")
+        is_our_call = not ours or stack[ours - 1].module.startswith(_OUR_LIBRARIES)
+        return Site(_beneath([] if is_our_call else stack[:ours], activity) or "passing records on")
     frame = stack[depth]
     beneath = _beneath(stack[:depth], activity) if depth else ""
     return Site(beneath, frame.function, frame.file, frame.line)
