@@ -28,6 +28,7 @@ from asyncmr.storage.scratch import Scratch, default_scratch_dir
 from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.crash_note import CrashNote
 from asyncmr.task.execute import execute
+from asyncmr.task.observing.watching import watched
 from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.execution import EdgeInput, RunAttempt, stage_folder
 from asyncmr.wire.http.secrecy import TOKEN_VARIABLE
@@ -86,6 +87,8 @@ class Sequential:
                 spec.code.write_files(f"{scratch}/code")
                 sys.path.append(f"{scratch}/code")
                 cleanup.callback(sys.path.remove, f"{scratch}/code")
+            if spec.settings.cache:
+                cleanup.enter_context(watched())  # Once, and not for each task.
             run = _Run(spec, step, scratch, watcher)
             folder = f"{scratch}/code" if spec.code.includes else None
             with process_state.changed(process_state.ProcessState(variables, folder)):

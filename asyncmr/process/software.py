@@ -15,12 +15,15 @@ from asyncmr.process.tracebacks import PACKAGE_FOLDER
 @cache
 def own_digest() -> str:
     """Of asyncmr's source, since a checkout changes while its version number stays."""
-    digest = xxh3_64()
-    for folder, subfolders, names in os.walk(PACKAGE_FOLDER):
-        subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
-        for name in sorted(name for name in names if name.endswith(".py")):
-            with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                digest.update(name.encode() + file.read())
+    digest, folders = xxh3_64(), [PACKAGE_FOLDER]
+    for folder in folders:
+        for name in sorted(os.listdir(folder)):
+            if name.endswith(".py"):
+                descriptor = os.open(folder + name, os.O_RDONLY)  # `open` would take twice as long.
+                digest.update(name.encode() + os.read(descriptor, os.fstat(descriptor).st_size))
+                os.close(descriptor)
+            elif name != "__pycache__" and os.path.isdir(folder + name):
+                folders.append(f"{folder}{name}/")
     return digest.hexdigest()
 
 

@@ -261,6 +261,16 @@ HIDDEN_USES = {
         "def go(): return @",
         [True, True],
     ),
+    "a function among the items": (
+        "import things\njob = mr.items([things.go]).repartition(2).map(lambda go: go())",
+        "def go(): return @",
+        [True, True],
+    ),
+    "a function that a dict gives out": (
+        dataset("import things\nfirst = {'a': things.go}.get"),
+        "def go(): return @",
+        [True, True],
+    ),
     "a function that is only called": (
         dataset("import things\ndef first(line): return things.go()"),
         "def go(): return @",

@@ -40,5 +40,5 @@ def computed(what, optimises=True, **keywords):
                 return {name: list(result[name].records()) for name in what}
             return list(result.records())
 
-    with patch.object(dataset_plan, "PlanBuilder", lambda *_: PlanBuilder(optimises)):
+    with patch.object(dataset_plan, "PlanBuilder", lambda **keywords: PlanBuilder(optimises, **keywords)):
         return run_here(compute())

@@ -16,5 +16,6 @@ reaches, and how they are joined, so a function's neighbours in its file play no
     declared  the present state of what `depends_on=` names
     stages    which pieces, files, seeds and settings count for each stage of a plan
 
+One of asyncmr's own objects may have a method `for_fingerprint`, whose result is hashed in its place.
 What a task reads as it runs is not known here: see `task.observing`.
 """

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import PurePath
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any, ForwardRef, NewType, TypeAliasType, TypeVar
 
 import cloudpickle
@@ -272,14 +272,17 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return True
         # One object of the user's may serve many stages, and one array many objects.
         is_large = kind.__module__ == "numpy" and getattr(value, "size", 0) >= _LONG_TEXT
-        return is_large or (self._is_root and not is_fixed(kind))
+        # A method such as `HANDLERS.get` gives out the functions that its object holds.
+        is_users = not is_fixed(kind) or kind in (BuiltinFunctionType, MethodWrapperType)
+        return is_large or (self._is_root and is_users)
 
     def reducer_override(self, value: Any) -> Any:
         kind, notes = type(value), self._piece.notes
         if self._values.in_process and reads_files(value):
             return bytes, (os.urandom(16),)  # No stand-in takes its place here, so its reads go unseen.
         if hasattr(kind, "for_fingerprint") and is_fixed(kind):
-            return kind, (value.for_fingerprint(),)
+            self._values.link(self._piece, value.for_fingerprint())
+            return kind, ()
         if issubclass(kind, PurePath):
             notes.strings.add(str(value))
         elif issubclass(kind, PerSlot):

@@ -38,6 +38,10 @@ class PickledItems(_Items):
 
     definitions: Sequence[object]
 
+    def for_fingerprint(self) -> object:
+        """Unlike a reader's other functions, these are in the records."""
+        return list(self.definitions)
+
     def chunks(self, split: Split) -> Iterator[list[Any]]:
         unpickler = _Unpickler(BufferedReader(BytesIO(split.detail), _BUFFER_BYTES), self.definitions)
         load, count = unpickler.load, split.end - split.start
