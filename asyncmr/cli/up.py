@@ -9,7 +9,7 @@ from asyncmr.client.terminal import say
 from asyncmr.launch import standing
 from asyncmr.launch.base import Launcher
 from asyncmr.launch.link import KeeperLink
-from asyncmr.launch.messages import Attach, Stay, Usable
+from asyncmr.launch.messages import Attach, Staffed, Stay, Usable
 from asyncmr.launch.starting import start_keeper
 from asyncmr.master.status.sign_in import link
 from asyncmr.units import counted
@@ -28,20 +28,20 @@ def main(argv: list[str]) -> int:
     with standing.claim() as listener:
         standing.save(standing.Standing(launcher.wanted, launcher.access.token))
         keeper = start_keeper(launcher.wanted, launcher.access.token, listener, standing.log_path())
-    usable = asyncio.run(_wait_for_workers(keeper, launcher))
-    say(f"Up with {counted(usable.joined_workers, 'worker')} so far, until `asyncmr down`")
+    usable, staffed = asyncio.run(_wait_for_workers(keeper, launcher))
+    say(f"Up with {counted(staffed.joined_workers, 'worker')} so far, until `asyncmr down`")
     say(f"Dashboard: {link(usable.url, launcher.access.token)}")
     return 0
 
 
-async def _wait_for_workers(keeper: socket.socket, launcher: Launcher) -> Usable:
+async def _wait_for_workers(keeper: socket.socket, launcher: Launcher) -> tuple[Usable, Staffed]:
     async with KeeperLink.over(keeper) as connection:
         try:
             connection.send(Attach("", []))
-            usable = await connection.usable()
+            usable, staffed = await connection.expect(Usable), await connection.expect(Staffed)
             standing.save(standing.Standing(launcher.wanted, launcher.access.token, usable.url))
         except BaseException:
             await connection.hang_up()
             raise
         connection.send(Stay())
-        return usable
+        return usable, staffed

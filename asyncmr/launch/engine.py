@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from asyncmr.client.remote import Remote
 from asyncmr.errors import UsageError
 from asyncmr.launch.link import KeeperLink
-from asyncmr.launch.messages import Attach, Expose
+from asyncmr.launch.messages import Attach, Expose, Staffed, Usable
 from asyncmr.wire.http.access import Access
 
 
@@ -29,11 +29,14 @@ class Launched(Remote):
     def __init__(self, keeper: socket.socket, token: str, files: LocalFiles, owns_cluster: bool) -> None:
         super().__init__("", Access(token))
         self._keeper, self._local_files, self._owns_cluster = keeper, files, owns_cluster
-        self._expected_slots = 0
 
     async def slots(self) -> int:
         """Work starts with the first worker, but is cut for all of them."""
-        return max(await super().slots(), self._expected_slots)
+
+        async def staffed() -> Staffed:
+            return await asyncio.shield(self._staffed)
+
+        return max((await self._call(staffed)).slots, await super().slots())
 
     @asynccontextmanager
     async def _cluster(self, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
@@ -43,11 +46,12 @@ class Launched(Remote):
             try:
                 link.send(Attach(self.client, [] if files.serve else list(map(os.fsencode, files.paths))))
                 self.access.token_tls  # noqa: B018  Deriving it takes a moment, best spent while waiting.
-                usable = await link.usable()
-                self.url, self._expected_slots = usable.url, usable.slots
+                usable = await link.expect(Usable)
+                self.url = usable.url
                 if files.serve or not usable.sees_files:
                     link.send(Expose(self._start_serving()))
-                listening = tasks.create_task(link.listen())
+                self._staffed: asyncio.Future[Staffed] = asyncio.get_running_loop().create_future()
+                listening = tasks.create_task(self._listen(link))
                 yield
             finally:
                 if listening:
@@ -55,6 +59,10 @@ class Launched(Remote):
                     await asyncio.wait([listening])
                 if self._owns_cluster:
                     await link.hang_up()
+
+    async def _listen(self, link: KeeperLink) -> None:
+        self._staffed.set_result(await link.expect(Staffed))
+        await link.listen()
 
     def _start_serving(self) -> str:
         from asyncmr.client.file_server import FileServer

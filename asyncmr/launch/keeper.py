@@ -13,7 +13,18 @@ from contextlib import suppress
 from asyncmr.errors import AsyncmrError, first_cause
 from asyncmr.launch import messages, standing
 from asyncmr.launch.choosing import launcher_for
-from asyncmr.launch.messages import Attach, Begin, Broken, Dismantle, Expose, Remark, Removed, Stay, Usable
+from asyncmr.launch.messages import (
+    Attach,
+    Begin,
+    Broken,
+    Dismantle,
+    Expose,
+    Remark,
+    Removed,
+    Staffed,
+    Stay,
+    Usable,
+)
 from asyncmr.launch.oversight import joined_slots, wind_down
 from asyncmr.wire.daemon import raise_file_limit
 
@@ -96,18 +107,20 @@ class Keeper:
             writer.write(self._unheard.popleft().encode())
         try:
             url = await asyncio.shield(self._url)
+            await joined_slots(url, launcher.access, lambda: 0)
+            sees_files = await launcher.sees(list(map(os.fsdecode, attach.paths)))
+            writer.write(Usable(url, sees_files).encode())
             slots = await joined_slots(url, launcher.access, lambda: 1)
             if launcher.wanted.stays and not self._stays:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_SETTLING_SECONDS):
                         await joined_slots(url, launcher.access, lambda: launcher.workers)
                 slots = await joined_slots(url, launcher.access, lambda: 1)
-            sees_files = await launcher.sees(list(map(os.fsdecode, attach.paths)))
         except Exception as error:
             self._report(error)
         else:
             expected = sum(slots) * max(launcher.workers, len(slots)) // len(slots)
-            writer.write(Usable(url, expected, sees_files, len(slots)).encode())
+            writer.write(Staffed(expected, len(slots)).encode())
 
     def _say(self, text: str) -> None:
         log.warning("%s", text)

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from asyncmr.client.terminal import say
 from asyncmr.launch.base import LaunchError
-from asyncmr.launch.messages import Broken, FromKeeper, Line, Remark, Removed, Usable, read_line
+from asyncmr.launch.messages import Broken, FromKeeper, Line, Remark, Removed, read_line
 
 
 class KeeperLink:
@@ -28,12 +28,12 @@ class KeeperLink:
     def send(self, message: Line) -> None:
         self._writer.write(message.encode())
 
-    async def usable(self) -> Usable:
+    async def expect[T: Line](self, kind: type[T]) -> T:
         match await self._next():
-            case Usable() as usable:
-                return usable
             case Broken(text):
                 raise LaunchError(text)
+            case message if isinstance(message, kind):
+                return message
         if self._is_removed:
             raise LaunchError("the cluster has been taken down")
         raise LaunchError("the process that kept the cluster has died")
@@ -41,7 +41,7 @@ class KeeperLink:
     async def listen(self) -> NoReturn:
         """Raises when the cluster fails."""
         while True:
-            await self.usable()
+            await self.expect(Line)
 
     async def hang_up(self) -> bool:
         """Wait for the keeper's end. Returns whether it has removed the cluster."""
@@ -52,7 +52,7 @@ class KeeperLink:
                 say(f"Note: while the cluster was being removed: {message.text}")
         return self._is_removed
 
-    async def _next(self) -> Usable | Broken | None:
+    async def _next(self) -> Line | None:
         while not self._is_removed:
             match message := await read_line(self._reader, FromKeeper):
                 case Remark(text):
@@ -60,5 +60,5 @@ class KeeperLink:
                 case Removed():
                     self._is_removed = True
                 case _:
-                    return message if isinstance(message, Usable | Broken) else None
+                    return message if isinstance(message, Line) else None
         return None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from asyncmr.launch.base import Launcher, Wanted
-from asyncmr.launch.gateway import Gateway
+from asyncmr.launch.gateway import Gateway, Streams
 from asyncmr.wire.http.secrecy import TOKEN_VARIABLE
 
 
@@ -16,7 +16,7 @@ class MasterHere(Launcher):
 
     def __init__(self, wanted: Wanted, token: str, say: Callable[[str], None]) -> None:
         super().__init__(wanted, token, say)
-        self._gateway = Gateway(wanted.name)
+        self._gateway = Gateway(wanted.name, self.detour)
 
     @abstractmethod
     async def run_workers(self, master_port: int, gateway_port: int) -> None:
@@ -30,7 +30,8 @@ class MasterHere(Launcher):
 
         async def run_workers() -> None:
             port = int((await listening).rpartition(":")[2])
-            on_master(f"http://127.0.0.1:{port}")
+            self._master_url = f"http://127.0.0.1:{port}"
+            on_master(self._master_url)
             async with self._gateway.listening(self.listens_on) as gateway_port:
                 await self.run_workers(port, gateway_port)
 
@@ -44,6 +45,10 @@ class MasterHere(Launcher):
             for task in tasks:  # One after the other, which a task group would not do.
                 task.cancel()
                 await asyncio.wait([task])
+
+    async def detour(self, address: str, caller: Streams) -> bool:
+        """The gateway's `Detour`."""
+        return False
 
     def expose(self, address: str) -> None:
         self._gateway.exposed.add(address)

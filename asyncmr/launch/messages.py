@@ -45,11 +45,16 @@ class Dismantle(Line, frozen=True):
 
 
 class Usable(Line, frozen=True):
-    """A worker has joined. `slots` is what the cluster should have once all have."""
+    """The master answers."""
 
     url: str
-    slots: int
     sees_files: bool
+
+
+class Staffed(Line, frozen=True):
+    """Follows `Usable` once a worker has joined. `slots` is what the cluster should have when all have."""
+
+    slots: int
     joined_workers: int
 
 
@@ -66,7 +71,7 @@ class Removed(Line, frozen=True):
 
 
 type FromCommand = Attach | Expose | Stay | Dismantle
-type FromKeeper = Usable | Remark | Broken | Removed
+type FromKeeper = Usable | Staffed | Remark | Broken | Removed
 
 
 async def read_line(reader: asyncio.StreamReader, kind: Any) -> Any:

@@ -33,6 +33,8 @@ _SILENCE_SECONDS = 60
 _DIAL_SECONDS = 3
 _EXIT_SECONDS = 10
 _RESTART_SECONDS = 1
+# A worker that dies this often in a row, this soon after its start, will never work here.
+_EARLY_DEATHS, _EARLY_SECONDS = 5, 10
 _SET_PDEATHSIG = 1
 
 
@@ -116,7 +118,9 @@ def _supervise(command: list[str], environment: dict[str, str], lifeline: _Lifel
         signal.signal(number, lambda *_: events.put(signal.SIGINT))
     threading.Thread(target=lifeline.follow, args=[lambda: events.put(signal.SIGINT)], daemon=True).start()
     signal.signal(signal.SIGCHLD, lambda *_: events.put(None))
-    while True:
+    early_deaths = 0
+    while early_deaths < _EARLY_DEATHS:
+        began_at = time.monotonic()
         worker = subprocess.Popen(
             command,
             env=environment,
@@ -138,6 +142,8 @@ def _supervise(command: list[str], environment: dict[str, str], lifeline: _Lifel
             _delete_abandoned_scratch()
         if is_ending or worker.returncode >= 0:
             return max(worker.returncode, 0)
+        early_deaths = early_deaths + 1 if time.monotonic() - began_at < _EARLY_SECONDS else 0
+    raise SystemExit(f"the worker keeps dying as it starts: {signal.strsignal(-worker.returncode)}")
 
 
 def _delete_abandoned_scratch() -> None:
@@ -166,7 +172,11 @@ def main() -> int:
     command = [sys.executable, "-P", "-m", "asyncmr.worker"]
     command += [f"{flag}={value}" for flag, value in flags.items() if value is not None]
     tunnel = {"ASYNCMR_FILES_TUNNEL": with_port(host, orders["gateway_port"])}
-    return _supervise(command, os.environ | orders["variables"] | tunnel, lifeline)
+    if orders.get("has_peers"):
+        tunnel["ASYNCMR_SHUFFLE_DETOUR"] = f"http://{tunnel['ASYNCMR_FILES_TUNNEL']}"
+    # Certificates that the user has for another cluster mean nothing to this one.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("ASYNCMR_TLS_")}
+    return _supervise(command, inherited | orders["variables"] | tunnel, lifeline)
 
 
 if __name__ == "__main__":

@@ -21,11 +21,17 @@ async def joined_slots(url: str, access: Access, enough: Callable[[], int]) -> l
     async with _linked(url, access) as link:
         pause_seconds = _FIRST_PAUSE_SECONDS
         while True:
-            workers = json.loads(await link.call("/api/workers", answer=bytes))["workers"]
-            if len(workers) >= max(1, enough()):
+            workers = await _workers(link)
+            if len(workers) >= enough():
                 return [worker["slots"] for worker in workers]
             await asyncio.sleep(pause_seconds)
             pause_seconds = min(1.03 * pause_seconds, _LONGEST_PAUSE_SECONDS)
+
+
+async def worker_at(url: str, access: Access, address: str) -> str | None:
+    """The name of the worker at this `HOST:PORT`."""
+    async with _linked(url, access) as link:
+        return next((it["name"] for it in await _workers(link) if it["address"] == f"http://{address}"), None)
 
 
 async def wind_down(url: str, access: Access, dead_clients: Iterable[str]) -> None:
@@ -42,6 +48,10 @@ async def wind_down(url: str, access: Access, dead_clients: Iterable[str]) -> No
                 await link.call(
                     path, leaving, ClusterInfo, wait_seconds=_WIND_DOWN_SECONDS, patience_seconds=0
                 )
+
+
+async def _workers(link: MasterLink) -> Any:
+    return json.loads(await link.call("/api/workers", answer=bytes))["workers"]
 
 
 async def _jobs(link: MasterLink) -> Any:

@@ -6,10 +6,10 @@ The nodes run the client's own Python, and dial the submitting machine, as those
 import asyncio
 import json
 import re
-import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from shlex import quote
 from typing import Any
 
@@ -18,6 +18,7 @@ from asyncmr.launch.addresses import own_addresses
 from asyncmr.launch.base import LaunchError, Wanted
 from asyncmr.launch.master_here import MasterHere
 from asyncmr.launch.programs import last_lines, output_of, require_programs
+from asyncmr.storage.scratch import Scratch
 from asyncmr.wire.http.access import state_home
 
 _OWN_OPTIONS = ("array", "clusters", "job-name", "nodes", "ntasks", "parsable", "test-only", "wait", "wrap")
@@ -34,13 +35,13 @@ class Slurm(MasterHere):
     def __init__(self, wanted: Wanted, token: str, say: Callable[[str], None]) -> None:
         super().__init__(wanted, token, say)
         self._asked = self.workers = wanted.workers or 1
-        self._logs = state_home() / wanted.name
+        self._logs: Scratch | None = None
         self.command = self._sbatch_command()
         require_programs("slurm", "sbatch", "squeue", "scancel")
 
     def script(self, orders: dict[str, Any]) -> str:
         """Slurm shows a job's script only to its owner. A node that lacks the logs' folder keeps no log."""
-        logs = quote(str(self._logs))
+        logs = quote(self._logs.path if self._logs else "")
         return (
             "#!/bin/sh\n"
             f'if [ -w {logs} ]; then exec >> {logs}/"$SLURM_ARRAY_TASK_ID" 2>&1; fi\n'
@@ -51,9 +52,7 @@ class Slurm(MasterHere):
         orders = self.node_orders(master_port, gateway_port)
         orders["keeper_hosts"] = [*own_addresses(), "127.0.0.1"]
         if not any(name == "output" for name, _ in self.wanted.options):
-            with suppress(OSError):
-                state_home().mkdir(0o700, parents=True, exist_ok=True)
-                self._logs.mkdir(0o700)
+            self._logs = _folder_for_logs()
         submitting = asyncio.ensure_future(output_of(*self.command, stdin=self.script(orders)))
         try:
             job = (await asyncio.shield(submitting)).strip().partition(";")[0]
@@ -65,7 +64,8 @@ class Slurm(MasterHere):
 
     async def remove(self) -> None:
         await self._cancel()
-        shutil.rmtree(self._logs, ignore_errors=True)
+        if logs := self._logs or _folder_for_logs():
+            logs.delete()
 
     def _sbatch_command(self) -> list[str]:
         wanted, given = self.wanted, []
@@ -114,10 +114,10 @@ class Slurm(MasterHere):
                 self.say(f"{len(waiting)} of {self._asked} workers wait in Slurm's job {job}: {min(waiting)}")
 
     def _log_of(self, number: str) -> str:
-        try:
-            return last_lines((self._logs / number).read_bytes())
-        except OSError:
-            return f"\n  It left no log in {self._logs}. To choose another place: --on-option output=FILE"
+        with suppress(OSError):
+            if self._logs:
+                return last_lines(Path(self._logs.path, number).read_bytes())
+        return f"\n  It left no log in {state_home()}. To choose another place: --on-option output=FILE"
 
     async def _cancel(self) -> None:
         await output_of("scancel", "--me", f"--name={self.wanted.name}")
@@ -126,3 +126,11 @@ class Slurm(MasterHere):
                 pause_seconds = 0.1
                 while any(state not in _ENDED for state, _ in (await self._tasks()).values()):
                     await asyncio.sleep(pause_seconds := 1.5 * pause_seconds)
+
+
+def _folder_for_logs() -> Scratch | None:
+    """In the home, which nodes usually share. This also deletes those of keepers that were killed."""
+    with suppress(OSError, UsageError):
+        state_home().mkdir(0o700, parents=True, exist_ok=True)
+        return Scratch.fresh(str(state_home()))
+    return None

@@ -1,10 +1,11 @@
 """Gathers an attempt's shuffle files from the tasks of earlier stages, as those finish."""
 
 import asyncio
+import os
 import random
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aiohttp
 from yarl import URL
@@ -18,6 +19,8 @@ from asyncmr.worker.locations import Location, LocationFollower
 from asyncmr.worker.transfer import download
 
 _PARALLEL_HOLDERS = 4
+# `--on ssh://` sets this to a proxy that reaches each worker through its host's sshd.
+_DETOUR_VARIABLE = "ASYNCMR_SHUFFLE_DETOUR"
 _TASKS_PER_REQUEST = 5000
 _RETRY_SECONDS = (0.05, 0.25, 0.7)
 # Below this rate, compressing takes less time than it saves.
@@ -45,6 +48,8 @@ class Peers:
     timeout_seconds: float
     complain: Callable[[str, list[int], str, bool], Awaitable[None]]
     link_is_slow: bool = True
+    detours: dict[str, str] = field(default_factory=dict)
+    """The proxy for each address that has been reached only through one."""
 
 
 class Fetcher:
@@ -179,7 +184,17 @@ class Fetcher:
             sock_connect=peers.timeout_seconds / 2, sock_read=peers.timeout_seconds
         )
         started = clock()
-        found, wire_bytes = await download(peers.session, source.address, fetch, path, timeout)
+        request = peers.session, source.address, fetch, path, timeout
+        try:
+            found, wire_bytes = await download(*request, peers.detours.get(source.address))
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as direct_failure:
+            if not (detour := os.environ.get(_DETOUR_VARIABLE)):
+                raise
+            try:
+                found, wire_bytes = await download(*request, detour)
+            except NETWORK_ERRORS:
+                raise direct_failure from None
+            peers.detours[source.address] = detour
         if is_remote and wire_bytes > _MEASURABLE_BYTES:
             peers.link_is_slow = wire_bytes < _SLOW_BYTES_PER_SECOND * (clock() - started)
         return found

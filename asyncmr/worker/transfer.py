@@ -81,10 +81,17 @@ def _chunks(segments: list[Segment], compress: bool) -> Iterator[bytes | memoryv
 
 
 async def download(
-    session: aiohttp.ClientSession, address: str, fetch: Fetch, path: str, timeout: aiohttp.ClientTimeout
+    session: aiohttp.ClientSession,
+    address: str,
+    fetch: Fetch,
+    path: str,
+    timeout: aiohttp.ClientTimeout,
+    proxy: str | None = None,
 ) -> tuple[dict[int, list[Segment]], int]:
     """Append the attempts' segments to a file. Returns them by attempt, and the bytes on the wire."""
-    async with session.post(f"{address}/v1/shuffle", data=pack(fetch), timeout=timeout) as response:
+    async with session.post(
+        f"{address}/v1/shuffle", data=pack(fetch), timeout=timeout, proxy=proxy
+    ) as response:
         response.raise_for_status()
         try:
             (length,) = LENGTH.unpack(await response.content.readexactly(LENGTH.size))

@@ -108,9 +108,10 @@ class Box:
     def processes(self):
         """Every living process in the box, by its id on the machine."""
         ours, found = os.readlink(f"/proc/{self._first.pid}/ns/pid"), []
+        in_pods = set(self._first.children(recursive=True))
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
-                is_ours = os.readlink(f"/proc/{process.pid}/ns/pid") == ours
+                is_ours = process in in_pods or os.readlink(f"/proc/{process.pid}/ns/pid") == ours
                 if is_ours and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
         return found

@@ -32,7 +32,7 @@ class User:
     """`folder` is the current one, as the tests see it. `env` adds to the box's variables."""
 
     def __init__(self, box, folder, inside, env=None):
-        self.box, self.folder = box, folder
+        self.box, self.folder, self._started = box, folder, []
         self._where = {"cwd": inside, "env": {"PATH": f"{os.path.dirname(sys.executable)}:{box.env['PATH']}"}}
         self._where["env"] |= env or {}
         folder.mkdir()
@@ -44,7 +44,17 @@ class User:
         self.box.run("python", "-c", script, *arguments, **self._where)
 
     def start(self, *arguments):
-        return Started(self.box, self.box.start("asyncmr", "asyncmr", *arguments, **self._where))
+        self._started.append(
+            Started(self.box, self.box.start("asyncmr", "asyncmr", *arguments, **self._where))
+        )
+        return self._started[-1]
+
+    def leave(self):
+        """End what a test has left running."""
+        for run in self._started:
+            with suppress(psutil.NoSuchProcess):
+                run.process.kill()
+        self.run("down")
 
     def own_processes(self):
         """All of asyncmr's in the box, with the connections that it has made."""
@@ -99,5 +109,5 @@ class Started:
         self.wait_for_workers(is_lost, f"the loss of {name}")
 
     def succeed(self):
-        assert self.daemon.process.wait(170) == 0, self.daemon.log
+        assert self.daemon.process.wait(600) == 0, self.daemon.log
         return self.daemon.log

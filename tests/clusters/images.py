@@ -38,6 +38,8 @@ def _build(box):
     wait_until(lambda: box.run("docker", "info", check=False).returncode == 0, what="dockerd")
     docker("import", f"--change=ENV PATH=/usr/local/bin:{SYSTEM_PATH}", engine.BASE_FILES, "system")
     steps = "FROM system\nCOPY . /wheels\nENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels\n"
+    # The usual base has the system's certificates, without which an S3 client does not start.
+    steps += "ENV SSL_CERT_FILE=/usr/local/python/ssl/cacert.pem\n"
     docker("build", "--tag=base", "--file=-", engine.CACHE / "wheels", input=steps)
     recipe = f"--file={ROOT}/deploy/Dockerfile"
     docker("build", "--network=none", "--build-arg=BASE=base", recipe, f"--tag={IMAGE}", ROOT)

@@ -76,7 +76,7 @@ def user(node, request):
     (folder / "slow.py").write_text(SLOW_JOB)
     user.python(_COPY, "put", "words")
     yield user
-    user.run("down")
+    user.leave()
     wait_for_nothing_left(node, user)
 
 

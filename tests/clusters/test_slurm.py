@@ -39,7 +39,7 @@ def user(box, nodes, request):
     yield user
     for mark in (*box.folder.glob("srv/began-*"), *box.folder.glob("srv/go")):
         mark.unlink()
-    user.run("down")
+    user.leave()
     wait_for_nothing_left(user)
     assert [node.scratch() for node in nodes.values()] == [[], [], []]
     assert list(box.folder.glob(".local/state/asyncmr/*")) == list(user.folder.glob("slurm-*")) == []
@@ -102,6 +102,7 @@ def test_the_jobs_end_by_themselves_if_the_keeper_is_killed_too(user):
     user.keeper().kill()
     run.process.kill()
     wait_for_nothing_left(user)
+    user.run(*WORDCOUNT, "--on", "slurm", "--overwrite")  # It deletes the logs of the killed one.
 
 
 def test_a_refusal_or_failing_workers_end_the_run_with_the_cause(user):
@@ -118,6 +119,12 @@ def test_a_job_that_waits_in_the_queue_says_why_and_goes_with_its_client(user):
     run.daemon.wait_for_log("1 of 1 workers wait .*: PartitionDown")
     run.process.kill()
     wait_for_nothing_left(user)
+
+
+def test_a_missing_input_does_not_wait_for_the_queue(user):
+    paths = "absent.txt", "-o", "out"
+    done = user.run(*WORDCOUNT[:2], *paths, "--on", "slurm", "--on-option", "partition=closed", check=False)
+    assert done.returncode == 2 and "absent.txt" in done.stderr
 
 
 def test_up_and_down_with_files_that_only_the_client_has(user):

@@ -47,7 +47,7 @@ def user(box, hosts, request):
     yield user
     for mark in (*box.folder.glob("srv/began-*"), *box.folder.glob("srv/go")):
         mark.unlink()
-    user.run("down")
+    user.leave()
     wait_until(lambda: not user.own_processes(), 30, "the end of every process")
     assert [host.scratch() for host in hosts.values()] == [[], []]
     assert list(box.folder.glob("var-tmp/*")) == list(box.folder.glob(".local/state/asyncmr/*")) == []
@@ -178,3 +178,29 @@ def test_down_after_the_keeper_has_died(user):
     user.keeper().kill()
     wait_until(lambda: not user.own_processes(), 30, "the end of every process")
     assert "run `asyncmr down`" in count_words(user, check=False).stderr
+
+
+def test_a_shared_connection_is_used_and_keeps_no_forwarded_port(user, hosts):
+    path = "ControlPath=/run/shared-connection"
+    user.box.run("sh", "-c", f"ssh -MNf -o{path} big1 > /dev/null 2>&1")
+    try:
+        ports = hosts["big1"].shell("ss -Hltn")
+        count_words(user, "--on", "ssh://big1", "--on-option", path, "--on-option", "PubkeyAuthentication=no")
+        assert hosts["big1"].shell("ss -Hltn") == ports
+    finally:
+        user.box.run("ssh", "-Oexit", f"-o{path}", "big1")
+
+
+@pytest.mark.parametrize("firewall", ["REJECT", "DROP"])
+def test_hosts_that_cannot_reach_each_other_shuffle_through_the_client(user, hosts, firewall):
+    rule = f"INPUT -i eth0 -p tcp --syn ! --dport 22 -j {firewall}"
+    for host in hosts.values():
+        host.shell(f"iptables -A {rule}")
+    try:
+        expected = corpus.write_input(user.folder / "raw")
+        done = user.run("run", corpus.JOB, "raw", "-o", "out", "--on", BOTH, "--slots", 1)
+        assert "shuffle passes through this machine" in done.stderr
+        assert corpus.read_output(user.folder / "out") == expected
+    finally:
+        for host in hosts.values():
+            host.shell(f"iptables -D {rule}")

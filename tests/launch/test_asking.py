@@ -115,7 +115,10 @@ async def test_the_gateway_leads_only_to_what_is_exposed():
         writer.write(b"hello")
         writer.close()
 
-    gateway = Gateway("cluster")
+    async def no_detour(*_):
+        return False
+
+    gateway = Gateway("cluster", no_detour)
     async with (
         await asyncio.start_server(greet, "127.0.0.1") as server,
         gateway.listening("127.0.0.1") as port,

@@ -2,7 +2,7 @@
 
 The connection runs `bootstrap`, which installs asyncmr if the host lacks this version (`packages`), and then
 becomes a `node`. Two forwarded ports lead back to the master and the gateway, so the hosts need no route to
-this machine. They do need one to each other, for the shuffle.
+this machine. If a firewall parts them from each other too, the shuffle takes a detour through here.
 """
 
 import asyncio
@@ -13,8 +13,10 @@ from contextlib import closing, suppress
 
 from asyncmr.errors import UsageError
 from asyncmr.launch.base import LaunchError, Wanted
+from asyncmr.launch.gateway import Streams
 from asyncmr.launch.master_here import MasterHere
 from asyncmr.launch.node import identity
+from asyncmr.launch.oversight import worker_at
 from asyncmr.launch.programs import require_programs
 from asyncmr.launch.ssh.connection import ConnectionEnded, HostConnection
 from asyncmr.launch.ssh.hosts import SshHost, parse_hosts
@@ -42,6 +44,7 @@ class Ssh(MasterHere):
         require_programs("ssh://", "ssh")
         self._connections = {host: HostConnection(host, options, say) for host in hosts[: wanted.workers]}
         self._troubles: dict[SshHost, str] = {}
+        self._first_start = asyncio.Event()
         self.workers = len(self._connections)
 
     async def run_workers(self, master_port: int, gateway_port: int) -> None:
@@ -66,6 +69,7 @@ class Ssh(MasterHere):
         existing = list(dict.fromkeys(map(_nearest_existing, paths)))
         if not existing:
             return True
+        await self._first_start.wait()
         ours = list(map(identity, existing))
         looks = [
             asyncio.ensure_future(connection.look_at(existing))
@@ -83,6 +87,14 @@ class Ssh(MasterHere):
             for each in looks:
                 each.cancel()
 
+    async def detour(self, address: str, caller: Streams) -> bool:
+        name = await worker_at(self._master_url, self.access, address)
+        for host, connection in self._connections.items():
+            if host.name == name:
+                await connection.carry(address, caller)
+                return True
+        return False
+
     async def _keep_connected(
         self, connection: HostConnection, packages: Packages, master_port: int, gateway_port: int
     ) -> None:
@@ -91,6 +103,7 @@ class Ssh(MasterHere):
         pause_seconds, lost_at = _FIRST_PAUSE_SECONDS, clock()
 
         def orders(*ports: int) -> dict[str, object]:
+            self._first_start.set()
             self._set_trouble(host, None)
             return self.node_orders(*ports) | {"name": host.name, "has_peers": len(self._connections) > 1}
 

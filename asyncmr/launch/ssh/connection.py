@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from asyncmr.launch.base import LaunchError
+from asyncmr.launch.gateway import Streams, relay
 from asyncmr.launch.node import BEAT_SECONDS, REPLY_PREFIX
 from asyncmr.launch.programs import keep_end, last_lines, output_of, started
 from asyncmr.launch.ssh.hosts import SshHost
@@ -33,6 +34,8 @@ _SSH_FAILED = 255
 # Below the range from which a host takes the ports of its outgoing connections.
 _FORWARDED_PORTS = range(11000, 32000)
 _GOODBYE_SECONDS = 15
+# sshd drops logins when more than ten are under way.
+_LOGIN_PAUSE_SECONDS = 0.1
 _PIECE_BYTES = 2**20
 
 
@@ -50,6 +53,8 @@ class HostConnection:
         # ssh takes the first of two settings, so the user's come first.
         self._ssh = ["ssh", *options, *(f"-o{each}" for each in _SETTINGS), "-T"]
         self.has_answered = self.has_started = False
+        self._has_told_of_detour = False
+        self._logging_in = asyncio.Lock()
         self._is_listening = asyncio.Event()
         self._looks: deque[asyncio.Future[Any]] = deque()
 
@@ -92,6 +97,22 @@ class HostConnection:
         self._looks.append(look := asyncio.get_running_loop().create_future())
         self._send(paths)
         return await asyncio.shield(look)
+
+    async def carry(self, address: str, caller: Streams) -> None:
+        """Relay a connection to the host's worker, through a login of its own."""
+        async with self._logging_in:
+            await asyncio.sleep(_LOGIN_PAUSE_SECONDS)
+        async with started(*self._ssh, "-W", address, *self.host.arguments) as ssh:
+            assert ssh.stdin and ssh.stdout
+            await relay(caller, (ssh.stdout, ssh.stdin), self._tell_of_detour)
+
+    def _tell_of_detour(self) -> None:
+        if not self._has_told_of_detour:
+            self._has_told_of_detour = True
+            self._say(
+                f"Note: another host cannot connect to {self.host.name}, so its shuffle passes through this "
+                "machine. Opening the hosts' ports to each other is faster"
+            )
 
     def _explain(self, code: int | None) -> str:
         if code == _SSH_FAILED and not self.has_answered:
