@@ -14,7 +14,7 @@ type Place = Literal["sequential", "embedded", "master", "launched", "standing"]
 def place_of(flags: argparse.Namespace) -> Place:
     if flags.on is not None:
         has_master = flags.master and flags.master != os.environ.get("ASYNCMR_MASTER")
-        others = {"--master": has_master, "--sequential": flags.sequential, "--resume": flags.resume}
+        others = {"--master": has_master, "--sequential": flags.sequential}
         if other := next((flag for flag, is_given in others.items() if is_given), None):
             raise UsageError(f"--on starts a cluster for this run, so it does not work with {other}")
         return "launched"
@@ -26,5 +26,5 @@ def place_of(flags: argparse.Namespace) -> Place:
         return "sequential"
     if flags.master:
         return "master"
-    is_for_this_machine = flags.slots is not None or flags.gpus is not None or flags.resume
+    is_for_this_machine = flags.slots is not None or flags.gpus is not None
     return "standing" if not is_for_this_machine and standing.find() else "embedded"

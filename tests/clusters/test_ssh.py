@@ -16,6 +16,7 @@ from tests.clusters.box import Box, require
 from tests.clusters.client import GATED_JOB, User
 from tests.clusters.hosts import SSH_PROGRAMS, Host, lay_out_disks, set_up_ssh, ssh_host
 from tests.fleet import WORKLOADS, output_lines, wait_until
+from tests.packages.wheels import wheel
 
 WORDCOUNT, BOTH = WORKLOADS / "wordcount.py", "ssh://big1,big2"
 TEXT = "".join(f"{'a' * (n % 7 + 1)} and {'b' * (n % 13 + 1)}\n" for n in range(500))
@@ -204,3 +205,23 @@ def test_hosts_that_cannot_reach_each_other_shuffle_through_the_client(user, hos
     finally:
         for host in hosts.values():
             host.shell(f"iptables -D {rule}")
+
+
+def test_a_job_brings_its_packages(user):
+    wheel(user.box.folder / "srv/wheels", "tiny", "1.2")
+    (user.folder / "needs.txt").write_text("--no-index\n--find-links /srv/wheels\ntiny\n")
+    job = "import tiny, asyncmr as mr\njob = mr.Job(map=lambda _: [(tiny.VERSION, 1)], reduce=mr.sum)"
+    (user.folder / "job.py").write_text(job)
+    user.run("run", "job.py", "in.txt", "-o", "out", "--requirements", "needs.txt", "--on", "ssh://big1")
+    assert output_lines(user.folder / "out") == ["1.2\t500"]
+
+
+@pytest.mark.parametrize("flags", [["--run-id", "daily"], ["--resume"]], ids=["run-id", "resume"])
+def test_the_same_command_again_finishes_a_killed_run(user, flags):
+    start_gated(user, "--on", BOTH, *flags).process.kill()
+    wait_until(lambda: not user.own_processes(), 30, "the end of every process")
+    (user.box.folder / "srv/go").touch()
+    said = user.run("run", "gated.py", "in.txt", "-o", "out", "--on", BOTH, *flags).stderr
+    assert "Resuming" in said, said
+    assert sorted(output_lines(user.folder / "out")) == sorted(f"{it}\t1" for it in set(TEXT.splitlines()))
+    assert {path.name for path in user.folder.iterdir()} == {"in.txt", "gated.py", "out"}
