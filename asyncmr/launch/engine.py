@@ -8,10 +8,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from asyncmr.client.remote import Remote
+from asyncmr.client.step import Step
 from asyncmr.errors import UsageError
 from asyncmr.launch.link import KeeperLink
 from asyncmr.launch.messages import Attach, Expose, Staffed, Usable
 from asyncmr.wire.http.access import Access
+from asyncmr.wire.jobs import JobSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,11 @@ class Launched(Remote):
     def __init__(self, keeper: socket.socket, token: str, files: LocalFiles, owns_cluster: bool) -> None:
         super().__init__("", Access(token))
         self._keeper, self._local_files, self._owns_cluster = keeper, files, owns_cluster
+
+    async def specify(self, step: Step) -> JobSpec:
+        """The inputs are listed first, so that a wrong one is not reported only after hours in a queue."""
+        await asyncio.to_thread(lambda: [each.files for each in step.plan.inputs])
+        return await super().specify(step)
 
     async def slots(self) -> int:
         """Work starts with the first worker, but is cut for all of them."""
