@@ -1,12 +1,12 @@
 """`--report FILE.html`: a run's pages as one file."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from asyncmr.client.terminal import say
-from asyncmr.errors import AsyncmrError, UsageError
+from asyncmr.errors import AsyncmrError, Reason, UsageError
 
 if TYPE_CHECKING:
     from asyncmr.client.remote import Remote
@@ -23,13 +23,11 @@ def check_report_path(path: str) -> None:
         raise UsageError(f"cannot write the report {path}: permission denied")
 
 
-async def save_report(remote: Remote, path: str) -> None:
+async def save_report(remote: Remote, run: str, path: str) -> None:
     """A failure to fetch or write the report is printed, and does not change the exit code."""
-    from asyncmr.wire.http.calling import Gone  # It imports aiohttp, which --sequential does not need.
-
     try:
-        with suppress(Gone):  # No job was submitted.
-            Path(path).write_bytes(await remote.get(f"/status/drivers/{remote.client}/report"))
-            say(f"Report: {path}")
+        Path(path).write_bytes(await remote.get(f"/status/runs/{quote(run, safe='')}/report"))
+        say(f"Report: {path}")
     except (AsyncmrError, OSError) as error:
-        say(f"asyncmr: cannot write the report {path}: {error}")
+        is_unknown = isinstance(error, AsyncmrError) and error.reason == Reason.UNKNOWN_RUN
+        say(f"asyncmr: cannot write the report {path}: {'the run has no step' if is_unknown else error}")

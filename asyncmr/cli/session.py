@@ -160,7 +160,9 @@ def _run(
         if is_new_driver:
             check_output()
         earlier = state_of_output(output) if is_new_driver else None
-        asyncio.run(_drive(cluster, driver, context, on_open, _dashboard_and_report(remote, flags, progress)))
+        asyncio.run(
+            _drive(cluster, driver, context, on_open, _dashboard_and_report(remote, run, flags, progress))
+        )
     return earlier
 
 
@@ -223,7 +225,7 @@ async def _call_main(cluster: Cluster, driver: Driver) -> None:
 
 @asynccontextmanager
 async def _dashboard_and_report(
-    remote: Remote | None, flags: argparse.Namespace, progress: ProgressDisplay
+    remote: Remote | None, run: Run, flags: argparse.Namespace, progress: ProgressDisplay
 ) -> AsyncIterator[None]:
     """Print the address of an embedded cluster's dashboard, and save `--report` when the run ends."""
     if remote and (flags.on or not flags.master):
@@ -235,7 +237,7 @@ async def _dashboard_and_report(
     finally:
         if remote and flags.report:
             progress.close()
-            await save_report(remote, flags.report)
+            await save_report(remote, run.spec.id, flags.report)
 
 
 def _check_flags(flags: argparse.Namespace, driver: Driver, place: Place) -> None:

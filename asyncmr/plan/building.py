@@ -8,8 +8,8 @@ A dataset's records are at one or more points, in order: that is its `Flow`. Eac
 parents into its own, with the methods of `PlanBuilder`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from typing import Literal
 
@@ -27,12 +27,14 @@ from asyncmr.plan.graph import (
     SampleOf,
     Tasks,
 )
+from asyncmr.task.operators.narrow import Filter, SplitInTwo
 from asyncmr.task.program import Operator, Sink, Source, StageCode, Work
 from asyncmr.task.selectors import Selector
 from asyncmr.task.sinks.branches import Branch, Branches
 from asyncmr.task.sinks.storing import StoreSink
 from asyncmr.task.sinks.writing import OutputSink
 from asyncmr.task.sources.stored import StoredSource
+from asyncmr.wire.stages import FilterLabel
 
 EdgeKind = Literal["partition", "broadcast", "summary"]
 
@@ -283,35 +285,43 @@ def _planned(stage: StageDraft, numbers: Sequence[int]) -> PlannedStage:
         tasks = SampleOf(None if tasks.mapping is None else numbers[tasks.mapping], numbers[tasks.reducing])
     elif isinstance(tasks, LaterWave):
         tasks = LaterWave(numbers[tasks.first], tasks.wave)
-    work = stage.code
+    work, points = stage.code, list(_points(stage.root))
+    filters = {id(each.operator): each.operator for each in points if isinstance(each.operator, Filter)}
     if isinstance(work, Source):
-        branch = _branch(stage.root)
+        numbered = {key: replace(each, number=number) for number, (key, each) in enumerate(filters.items())}
+        branch = _branch(stage.root, numbered)
         work = StageCode(work, branch.operators, branch.sink)
     return PlannedStage(
         stage_name(numbers[stage.id]),
         work,
         tasks,
         tuple(structs.replace(edge, source=numbers[edge.source]) for edge in stage.edges),
-        " > ".join(_labels(stage.root))[:300],
+        " > ".join(point.label for point in points if point.label)[:300],
         stage.counted,
         stage.needs.cpus,
         stage.needs.gpus,
+        tuple(
+            FilterLabel(each.origin.call[:100], each.origin.place, isinstance(each, SplitInTwo))
+            for each in filters.values()
+        ),
     )
 
 
-def _branch(point: Point) -> Branch:
+def _branch(point: Point, numbered: Mapping[int, Operator]) -> Branch:
+    """`numbered` has what takes the place of each filter, by its `id`."""
     operators = [point.operator] if point.operator else []
     while len(point.children) == 1 and not point.sinks:
         point = point.children[0]
         operators += [point.operator] if point.operator else []
-    takers = [*(Branch((), each.sink) for each in point.sinks), *map(_branch, point.children)]
-    return Branch(tuple(operators), takers[0].sink if len(takers) == 1 else Branches(tuple(takers)))
+    takers = [Branch((), each.sink) for each in point.sinks]
+    takers += [_branch(child, numbered) for child in point.children]
+    sink = takers[0].sink if len(takers) == 1 else Branches(tuple(takers))
+    return Branch(tuple(numbered.get(id(each), each) for each in operators), sink)
 
 
-def _labels(root: Point) -> Iterable[str]:
+def _points(root: Point) -> Iterable[Point]:
     pending = [root]
     while pending:
         point = pending.pop()
-        if point.label:
-            yield point.label
+        yield point
         pending += reversed(point.children)

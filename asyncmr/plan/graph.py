@@ -13,6 +13,7 @@ from asyncmr.plan.declared import Declared
 from asyncmr.plan.inputs import ListedInput
 from asyncmr.task.job_stages import JobStage
 from asyncmr.task.program import Program, Work
+from asyncmr.wire.stages import FilterLabel
 
 
 class FromFiles(Struct, frozen=True):
@@ -84,7 +85,7 @@ class PlannedEdge(Struct, frozen=True):
 
 
 class PlannedStage(Struct, frozen=True):
-    """`name`, `operators`, `counted`, `cpus` and `gpus` are as in `StageSpec`."""
+    """All but `work`, `tasks` and `edges` are as in `StageSpec`."""
 
     name: str
     work: Work | JobStage
@@ -94,6 +95,7 @@ class PlannedStage(Struct, frozen=True):
     counted: bool = True
     cpus: int = 1
     gpus: int = 0
+    filters: tuple[FilterLabel, ...] = ()
 
 
 class PlannedOutput(Struct, frozen=True):

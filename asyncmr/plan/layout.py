@@ -10,6 +10,7 @@ from asyncmr.plan import splitting
 from asyncmr.plan.graph import FromFiles, FromShuffle, LaterWave, Plan, PlannedEdge, SameAs, SampleOf
 from asyncmr.plan.options import Options, check_whole
 from asyncmr.plan.splitting import InputFile
+from asyncmr.task.job_stages import JobStage
 from asyncmr.task.program import TaskSplits
 from asyncmr.wire.jobs import MAX_REDUCERS, MAX_STAGES, MAX_TASKS, Note
 from asyncmr.wire.stages import Edge, StageSpec, TaskInput
@@ -192,6 +193,8 @@ def _specs(plan: Plan, counts: list[int]) -> list[StageSpec]:
             stage.cpus,
             stage.gpus,
             followed.get(number),
+            functions=stage.work.describe() if isinstance(stage.work, JobStage) else "",
+            filters=stage.filters,
         )
         for number, stage in enumerate(plan.stages)
     ]

@@ -30,6 +30,7 @@ from asyncmr.errors import ContractError
 from asyncmr.task import bad_records
 from asyncmr.task.attempt import NO_POSITION, Mark, RunningAttempt, show
 from asyncmr.task.origin import Origin
+from asyncmr.task.products import Answers
 from asyncmr.task.selectors import Selector
 from asyncmr.task.spool import UNCHANGING, copier, gathered
 from asyncmr.task.streams import RecordStream, Stream
@@ -136,17 +137,13 @@ class CallSite:
             return self._skipping(lambda record: [(function(record), record)])
         return self.giving(lambda: self._keyed(function, self.records()))
 
-    def decided(self, function: Function) -> Stream:
-        """`(bool(function(record)), record)` for each record."""
-        if self.is_skipping:
-            return self.keyed(lambda record: is_true(function(record)))
-        return self.giving(lambda: self._decided(function, self.records()))
+    def decided(self, function: Function, answers: Answers) -> Stream:
+        """`(bool(function(record)), record)` for each record. Unlike `keyed`, it skips none."""
+        return self.giving(lambda: self._decided(function, answers, self.records()))
 
-    def filter(self, function: Function, wanted: bool = True) -> Stream:
-        """The records for which the truth of `function(record)` is as `wanted`."""
-        if self.is_skipping:
-            return self._skipping(lambda record: [record] if is_true(function(record)) is wanted else [])
-        return self.giving(lambda: self._filtered(function, wanted, self.records()))
+    def filter(self, function: Function, answers: Answers) -> Stream:
+        """The records for which the truth of `function(record)` is as `answers` wants. It skips none."""
+        return self.giving(lambda: self._filtered(function, answers, self.records()))
 
     def flat_map(self, function: Function, checked: Callable[[Any], Iterable[Any]] = iterable) -> Stream:
         """All that `function(record)` yields. Whatever it returns but a list goes through `checked`."""
@@ -221,21 +218,31 @@ class CallSite:
             except BaseException as error:
                 self.fail(error, self.mark(record))
 
-    def _decided(self, function: Function, records: Iterator[Any]) -> Iterator[Any]:
+    def _decided(self, function: Function, answers: Answers, records: Iterator[Any]) -> Iterator[Any]:
+        wanted = answers.wanted
         for record in records:
             try:
                 answer = function(record)
-                yield (answer if type(answer) is bool else is_true(answer)), record
+                if type(answer) is not bool:
+                    answer = is_true(answer)
+                if answer is wanted:
+                    answers.hits += 1
+                else:
+                    answers.misses += 1
+                yield answer, record
             except BaseException as error:
                 self.fail(error, self.mark(record))
 
-    def _filtered(self, function: Function, wanted: bool, records: Iterator[Any]) -> Iterator[Any]:
-        unwanted = not wanted
+    def _filtered(self, function: Function, answers: Answers, records: Iterator[Any]) -> Iterator[Any]:
+        wanted, unwanted = answers.wanted, not answers.wanted
         for record in records:
             try:
                 answer = function(record)
                 if answer is wanted or (answer is not unwanted and is_true(answer) is wanted):
+                    answers.hits += 1
                     yield (record, record := None)[0]
+                else:
+                    answers.misses += 1
             except BaseException as error:
                 self.fail(error, self.mark(record))
 

@@ -118,6 +118,7 @@ def _run(work: Work, attempt: RunningAttempt) -> Finished:
         finished.outcome,
         side_files=tuple(stage_side_files(attempt)),
         counters=attempt.counters(),
+        records=products.record_counts(attempt.spec),
         bad_records=tuple(attempt.skipped),
     )
     return replace(finished, outcome=outcome)

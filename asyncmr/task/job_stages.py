@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from asyncmr.formats.base import Reader
 from asyncmr.task.batched import Partitioning
+from asyncmr.task.functions import function_name
 
 _Function = Callable[..., Any] | None
 
@@ -36,6 +37,18 @@ class JobStage(Struct, frozen=True):
     role: Literal["sample", "map", "reduce"]
     functions: JobFunctions
     feeds: tuple[tuple[Reader, _Function], ...]
+
+    def describe(self) -> str:
+        """The user's functions that it calls, such as `map(words) > combine(add)`."""
+        job = self.functions
+        used: list[tuple[str, object]] = [("reduce", job.reduce)]
+        if self.role != "reduce":
+            used = [("map", own_map or job.map) for _, own_map in self.feeds]
+            used += [("map_split", job.map_split), ("map_batches", job.map_batches)]
+        if self.role == "map":
+            used.append(("combine", job.combine))
+        calls = (f"{role}({function_name(function)})" for role, function in used if function is not None)
+        return " > ".join(dict.fromkeys(calls))[:300]
 
     def user_parts(self) -> Iterator[tuple[str, object]]:
         for role in fields(self.functions):

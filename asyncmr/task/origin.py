@@ -27,5 +27,9 @@ class Origin:
             else Origin(call)
         )
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}, line {self.line}" if self.file else ""
+
     def __str__(self) -> str:
-        return f"{self.call} at {self.file}, line {self.line}" if self.file else self.call
+        return f"{self.call} at {self.place}" if self.file else self.call

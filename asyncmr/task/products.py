@@ -1,16 +1,30 @@
 """What an attempt has read and made so far. Its source and its sinks fill this in."""
 
 from array import array
+from bisect import bisect_right
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from asyncmr.wire.attempts import Outcome, Sent, Written
+from asyncmr.wire.attempts import Outcome, RecordCounts, Sent, Written
 from asyncmr.wire.execution import Finished
 from asyncmr.wire.messages import pack
+from asyncmr.wire.stages import StageSpec
 
 _HEAVY_PARTITIONS = 8
+
+
+@dataclass(slots=True)
+class Answers:
+    """How often the function of the stage's filter numbered `number` gave the `wanted` answer, and not."""
+
+    number: int
+    wanted: bool
+    hits: int = 0
+    misses: int = 0
 
 
 @dataclass(slots=True)
@@ -30,6 +44,19 @@ class Products:
     segments: array[int] = field(default_factory=lambda: array("Q"))
     summaries: dict[int, bytes] = field(default_factory=dict)
     is_repeatable: bool = True
+    rows_by_partition: Counter[int] = field(default_factory=Counter)
+    rows_combined: int = 0
+    answers: list[Answers] = field(default_factory=list)
+
+    def record_counts(self, spec: StageSpec) -> RecordCounts:
+        shuffled, ends = [0] * len(spec.shuffles), list(accumulate(spec.shuffles))
+        for partition, rows in self.rows_by_partition.items():
+            shuffled[bisect_right(ends, partition)] += rows
+        answers = [Counter[bool]() for _ in spec.filters]
+        for each in self.answers:
+            answers[each.number].update({each.wanted: each.hits, not each.wanted: each.misses})
+        pairs = tuple((each[True], each[False]) for each in answers)
+        return RecordCounts(tuple(shuffled), self.rows_combined, pairs)
 
     def finished(self, partitions: int) -> Finished:
         table = np.array(self.segments, np.uint64).reshape(-1, 4)

@@ -163,6 +163,19 @@ class Sent(Message, frozen=True):
     common_keys: tuple[tuple[Count, str, Count], ...] = ()
 
 
+class RecordCounts(Message, frozen=True, array_like=True):
+    """What became of a task's records, as far as its counters do not say.
+
+    shuffled  the rows that it has put into each of its stage's shuffles
+    combined  how many fewer those are than before combining
+    answers   for each of its stage's `filters`, how often the function was true, and how often false
+    """
+
+    shuffled: tuple[Count, ...] = ()
+    combined: int = 0
+    answers: tuple[tuple[Count, Count], ...] = ()
+
+
 class Outcome(Message, frozen=True):
     """How an attempt ended. The fields whose names do not explain them:
 
@@ -218,6 +231,7 @@ class Outcome(Message, frozen=True):
     entry: tuple[str, str] | None = None
     why_not_reused: str = ""
     why_not_kept: str = ""
+    records: RecordCounts | None = None
 
     @property
     def files(self) -> list[StagedFile]:

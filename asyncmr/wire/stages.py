@@ -47,8 +47,18 @@ class Edge(Message, frozen=True):
         return self.first_partition + task if self.kind == "partition" else self.first_partition
 
 
+class FilterLabel(Message, frozen=True, array_like=True):
+    """A `filter` or, if it `splits`, a `split`: as the user wrote it, and where."""
+
+    call: str
+    place: str = ""
+    splits: bool = False
+
+
 class StageSpec(Message, frozen=True):
     """`name` is unique in its job, and `operators` tells people what the stage does.
+
+    The stages of an `mr.Job` have `functions` in place of that. `filters` are those among its operators.
 
     A stage that only prepares or repairs, such as a sample, is not `counted`: its records and counters are
     left out of the job's. Each task holds `cpus` of its worker's slots, and `gpus` of its GPUs. The rest is
@@ -73,6 +83,8 @@ class StageSpec(Message, frozen=True):
     gpus: _Number = 0
     follows: _Number | None = None
     caching: StageCaching | None = None
+    functions: str = ""
+    filters: tuple[FilterLabel, ...] = ()
 
     @property
     def reads_partitions(self) -> bool:

@@ -29,7 +29,7 @@ def test_watch_a_job_progress_and_cancel_it_by_keyboard_but_not_from_another_sit
     tab.open(site.link)
     assert tab.url == f"{site.url}/status"
     job = site.submit("gated", GATED, "--maps", 3, "--no-backups", inputs=inputs)
-    tab.find("#active a", "gated")
+    tab.find("#runs a", "gated")
 
     # Another port of this host is the same site to a browser, so its form is sent with the cookie.
     form = f'<form method=post action="{site.url}/status/jobs/{job}/cancel"><button>Go</button></form>'

@@ -39,6 +39,7 @@ class ScheduledJob:
         self.input_bytes = sum(each.size_bytes for stage in self.counted_stages for each in stage.inputs)
         self.running: dict[int, Attempt] = {}
         self.history: list[Attempt] = []  # Attempts that have ended, in that order.
+        self.found: list[Attempt] = []  # The results that the lookup has found, which took no attempt.
         self.last_attempt = 0
         self.locations = LocationLog(cursor_base)
         self.shuffle_files: dict[str, dict[int, Task]] = defaultdict(dict)  # By worker, then attempt.
@@ -188,6 +189,7 @@ class ScheduledJob:
                 stage.take(task)
                 start = facts.Started(fact.at, 0, number, task.number, "", "", "")
                 found = Attempt(0, "", self.id, task, 0, start, outcome=outcome, ended_at=fact.at)
+                self.found.append(found)
                 self._count_result(found, outcome)
 
     def _win(self, attempt: Attempt, outcome: Outcome) -> None:

@@ -94,6 +94,10 @@ class Attempt:
     entry: tuple[str, str] | None = None
 
     @property
+    def is_found(self) -> bool:
+        return self.id == 0
+
+    @property
     def name(self) -> str:
         """`map-12-2` is the second attempt at map task 12."""
         return f"{self.task.stage.name}-{self.task.number}-{self.number}"

@@ -5,6 +5,7 @@ A request goes through these steps:
     routes, sign_in                  find the handler, and check the token or the browser's key
     statistics_cache, statistics     bring the totals over the job's ended attempts up to date
     jobs, stages, attempts, workers  make a *document*: plain dicts and lists
+    runs, run_graph, rounds, lanes   the same for a run: its stages as a graph, with loops folded
     findings, slowness               add to it, in words, why the job failed, is stuck or is slow
     handlers, pages, metrics         send the document as JSON, as a page or as metrics
     relative_links                   make a page's links work behind a proxy

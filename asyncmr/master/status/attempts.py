@@ -8,6 +8,7 @@ from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.master.status.profiles import profile_document
 from asyncmr.process.tracebacks import exception_line
 from asyncmr.wire.attempts import BadRecord, Outcome
+from asyncmr.wire.stages import LOOKUP
 
 _SHADES = 3
 _STUCK_SECONDS = 30.0
@@ -27,7 +28,8 @@ _CAUSES = {
 
 def colour(stage: Stage) -> str:
     """The CSS class in which a stage is drawn. Numbered stages take a few colours in turn."""
-    return f"shade-{stage.number % _SHADES}" if stage.spec.operators else stage.name
+    is_numbered = stage.spec.operators and stage.name != LOOKUP
+    return f"shade-{stage.number % _SHADES}" if is_numbered else stage.name
 
 
 def find_task(job: ScheduledJob, name: str) -> Task | None:
@@ -79,6 +81,7 @@ def attempt_summary(job: ScheduledJob, attempt: Attempt, now: float) -> dict[str
         "cause": _CAUSES.get(outcome.verdict, "") if outcome else "",
         "reason": reason_of(outcome) if outcome else "",
         "backup": attempt.start.backup,
+        "reused": bool(outcome and outcome.reused),
         "worker": attempt.start.worker_name,
         "started_at": attempt.start.at,
         "seconds": seconds,

@@ -1,7 +1,9 @@
 """Answers the dashboard's requests. Each subject has one document, sent as JSON or shown as a page."""
 
 import asyncio
+from collections import Counter
 from typing import Any
+from urllib.parse import quote
 
 from aiohttp import web
 
@@ -10,9 +12,17 @@ from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.runs import KnownRun
 from asyncmr.master.status.attempts import attempt_document, attempt_summary, find_task
 from asyncmr.master.status.encoding import json_bytes, utf8
-from asyncmr.master.status.jobs import job_document, job_summary, steps_of
+from asyncmr.master.status.jobs import job_document, job_summary
 from asyncmr.master.status.pages import PRIVATE_HEADERS, compile_templates, page
-from asyncmr.master.status.runs import run_document, run_summary
+from asyncmr.master.status.run_graph import RunGraph
+from asyncmr.master.status.runs import (
+    RUN_STATES,
+    matching_runs,
+    notable_steps,
+    run_document,
+    run_row,
+    run_summary,
+)
 from asyncmr.master.status.statistics_cache import StatisticsCache
 from asyncmr.master.status.workers import workers_document
 
@@ -20,8 +30,8 @@ from asyncmr.master.status.workers import workers_document
 _PAGE_PATIENCE_SECONDS = 0.08
 # A request can gather the statistics of this many attempts and still be answered at once.
 _BACKLOG_ATTEMPTS = 5000
-_PAGE_LENGTH = 50
-_REPORTED_STEPS, _REPORTED_LOGS = 30, 5
+_PAGE_LENGTH, _GRAPH_ROWS, _SEARCH_CHARACTERS = 50, 200, 300
+_REPORTED_STEPS, _REPORTED_LOGS, _REPORTED_GRAPH_ROWS = 30, 5, 2000
 # Long enough for a scrape to see how a job ended.
 _METRICS_LINGER_SECONDS, _METRICS_JOBS = 300, 100
 
@@ -40,18 +50,22 @@ class Handlers:
                 await asyncio.to_thread(job.final_counters)
 
     async def overview(self, request: web.Request) -> web.Response:
-        now, offset, jobs = self._master.now(), _offset(request), list(self._scheduler.jobs.values())
-        active = [job for job in jobs if not job.ended]
-        ended = sorted((job for job in jobs if job.ended), key=lambda job: -job.ended_at)
+        now, offset = self._master.now(), _offset(request)
+        search, state = _search(request)
+        matching = matching_runs(self._scheduler, search)
+        listed = [run for run in matching if state in ("", run.state)]
+        listed.sort(key=lambda run: run.ended)
         return page(
             "overview",
             now=now,
             master_url=f"{request.scheme}://{request.host}",
             cluster=workers_document(self._scheduler, now),
-            active=[job_summary(self._scheduler, job, now) for job in active[: 4 * _PAGE_LENGTH]],
-            active_count=len(active),
-            ended=[job_summary(self._scheduler, job, now) for job in ended[offset : offset + _PAGE_LENGTH]],
-            paging=_paging(offset, len(ended)),
+            totals=Counter(run.state for run in self._scheduler.runs.values()),
+            search=search,
+            state=state,
+            counts={each: sum(run.state == each for run in matching) for each in RUN_STATES},
+            runs=[run_row(self._scheduler, run, now) for run in listed[offset : offset + _PAGE_LENGTH]],
+            paging=_paging(offset, len(listed)),
         )
 
     async def jobs(self, request: web.Request) -> web.Response:
@@ -59,11 +73,35 @@ class Handlers:
         return _json({"jobs": [job_summary(self._scheduler, job, now) for job in jobs]})
 
     async def runs(self, request: web.Request) -> web.Response:
-        now, runs = self._master.now(), reversed(self._scheduler.runs.values())
+        now, (search, state) = self._master.now(), _search(request)
+        runs = (run for run in matching_runs(self._scheduler, search) if state in ("", run.state))
         return _json({"runs": [run_summary(run, now) for run in runs]})
 
     async def run(self, request: web.Request) -> web.Response:
-        return _json(run_document(self._scheduler, self._run(request), self._master.now()))
+        run = self._run(request)
+        if _wants_json(request):
+            statistics, now = await self._statistics.read_all(run.steps.values()), self._master.now()
+            graph = RunGraph(self._scheduler, statistics, now)
+            return _json(run_document(self._scheduler, run, graph, now) | {"graph": graph.rows()})
+        statistics = await self._statistics.read_all(run.steps.values(), _PAGE_PATIENCE_SECONDS)
+        now = self._master.now()
+        graph = RunGraph(self._scheduler, statistics, now)
+        offset = (
+            _offset(request) if "offset" in request.query else graph.busy_row // _GRAPH_ROWS * _GRAPH_ROWS
+        )
+        return page(
+            "run",
+            now=now,
+            run=run_document(self._scheduler, run, graph, now, _PAGE_LENGTH),
+            graph=graph.rows(offset, offset + _GRAPH_ROWS),
+            paging=_paging(offset, len(graph), _GRAPH_ROWS),
+            form_proof=self._form_proof,
+        )
+
+    async def cancel_run(self, request: web.Request) -> web.Response:
+        run = self._run(request)
+        self._master.decide(self._scheduler.cancel_run, run.id, "cancelled from the dashboard")
+        raise web.HTTPSeeOther(f"/status/runs/{quote(run.id, safe='')}")
 
     async def workers(self, request: web.Request) -> web.Response:
         return _json(workers_document(self._scheduler, self._master.now()))
@@ -97,14 +135,17 @@ class Handlers:
             chosen = running if only else job.history + running
         else:
             raise web.HTTPBadRequest(text="only must be failed, printed or running")
+        if phase := request.query.get("phase", ""):
+            if phase not in job.stage_named:
+                raise _missing(request, f"job {job.id} has no stage {phase[:50]!r}")
+            chosen = [each for each in chosen if each.task.stage.name == phase]
         shown, paging = chosen[offset : offset + _PAGE_LENGTH], _paging(offset, len(chosen))
         if _wants_json(request):
             return _json(paging | {"attempts": [attempt_document(job, each, now) for each in shown]})
         attempts = [attempt_summary(job, each, now) for each in shown]
         summary = job_summary(self._scheduler, job, now)
-        return page(
-            "attempts", now=now, job=summary, attempts=attempts, paging=paging, only=only, task=task_name
-        )
+        narrowed = {"only": only, "task": task_name, "phase": phase}
+        return page("attempts", now=now, job=summary, attempts=attempts, paging=paging, **narrowed)
 
     async def attempt(self, request: web.Request) -> web.Response:
         job, name = self._job(request), request.match_info["attempt"]
@@ -127,24 +168,25 @@ class Handlers:
         raise web.HTTPSeeOther(f"/status/jobs/{job.id}")
 
     async def report(self, request: web.Request) -> web.Response:
-        """One job, or the steps of one driver, as a page that needs nothing else."""
-        if "job" in request.match_info:
-            steps = [self._job(request)]
-        elif not (steps := steps_of(self._scheduler, request.match_info["driver"])):
-            raise web.HTTPGone(text="the master knows no job of that driver")
-        # Of a long driver, the last steps tell how it ended and the slowest why it took so long.
-        slowest = sorted(steps, key=lambda job: job.submitted_at - job.ended_at)[: _REPORTED_STEPS // 2]
-        detailed = set(steps if len(steps) <= _REPORTED_STEPS else slowest + steps[-_REPORTED_STEPS // 2 :])
-        documents = []
-        for number, job in enumerate(steps, 1):
-            document = job_summary(self._scheduler, job, self._master.now())
-            if job in detailed:
-                statistics, now = await self._statistics.read(job), self._master.now()
-                logs = [attempt_document(job, each, now) for each in statistics.failed[-_REPORTED_LOGS:]]
-                document = job_document(self._scheduler, job, statistics, now) | {"logs": logs[::-1]}
+        """A job as a page that needs nothing else."""
+        jobs = [await self._reported(self._job(request))]
+        return await asyncio.to_thread(
+            page, "report", now=self._master.now(), run=None, jobs=jobs, saved=True
+        )
+
+    async def run_report(self, request: web.Request) -> web.Response:
+        """A run and its steps as a page that needs nothing else."""
+        run = self._run(request)
+        statistics, now = await self._statistics.read_all(run.steps.values()), self._master.now()
+        graph = RunGraph(self._scheduler, statistics, now)
+        document, rows = run_document(self._scheduler, run, graph, now), graph.rows(0, _REPORTED_GRAPH_ROWS)
+        jobs = []
+        for job in notable_steps(list(statistics), _REPORTED_STEPS, now):
+            if job.id in self._scheduler.jobs:
+                jobs.append(await self._reported(job))
                 await asyncio.sleep(0)
-            documents.append(document | {"step": number})
-        return await asyncio.to_thread(page, "report", now=self._master.now(), steps=documents, saved=True)
+        values = {"run": document, "graph": rows, "paging": _paging(0, len(graph), _REPORTED_GRAPH_ROWS)}
+        return await asyncio.to_thread(page, "report", now=now, jobs=jobs, saved=True, **values)
 
     async def metrics(self, request: web.Request) -> web.Response:
         from asyncmr.master.status.metrics import exposition
@@ -155,6 +197,11 @@ class Handlers:
         jobs = {job: await self._statistics.read(job) for job in recent[:_METRICS_JOBS]}
         headers = PRIVATE_HEADERS | {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=exposition(self._scheduler, jobs, self._master.now()), headers=headers)
+
+    async def _reported(self, job: ScheduledJob) -> dict[str, Any]:
+        statistics, now = await self._statistics.read(job), self._master.now()
+        logs = [attempt_document(job, each, now) for each in statistics.failed[-_REPORTED_LOGS:]]
+        return job_document(self._scheduler, job, statistics, now) | {"logs": logs[::-1]}
 
     def _run(self, request: web.Request) -> KnownRun:
         name = request.match_info["run"]
@@ -195,10 +242,20 @@ def _offset(request: web.Request) -> int:
     return int(text)
 
 
-def _paging(offset: int, total: int) -> dict[str, int | None]:
+def _search(request: web.Request) -> tuple[str, str]:
+    """The words to look for, and the state, if any."""
+    search, state = request.query.get("q", "").strip(), request.query.get("state", "")
+    if state not in ("", *RUN_STATES):
+        raise web.HTTPBadRequest(text=f"state must be one of {', '.join(RUN_STATES)}")
+    if len(search) > _SEARCH_CHARACTERS:
+        raise web.HTTPBadRequest(text=f"a search may have {_SEARCH_CHARACTERS} characters")
+    return search, state
+
+
+def _paging(offset: int, total: int, length: int = _PAGE_LENGTH) -> dict[str, int | None]:
     return {
         "total": total,
         "offset": offset,
-        "previous": max(0, offset - _PAGE_LENGTH) if offset else None,
-        "next": offset + _PAGE_LENGTH if offset + _PAGE_LENGTH < total else None,
+        "previous": max(0, offset - length) if offset else None,
+        "next": offset + length if offset + length < total else None,
     }

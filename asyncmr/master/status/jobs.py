@@ -44,7 +44,7 @@ def job_summary(scheduler: Scheduler, job: ScheduledJob, now: float) -> dict[str
         "outlook": f"waiting for {obstacle.waiting_for}" if obstacle else outlook,
         "submitted_at": job.submitted_at,
         "ended_at": job.ended_at or None,
-        "seconds": _seconds(job, now),
+        "seconds": job_seconds(job, now),
         "phase": current_stage(job).name if running else None,
         "phase_seconds_left": left,
         "phases": {stage.name: stages.stage_summary(stage, in_slots) for stage in stages.nearby_stages(job)},
@@ -70,8 +70,9 @@ def job_document(
     in_slots = attempts_in_slots(scheduler, job)
     longest = sorted(job.running.values(), key=lambda each: (each not in in_slots, each.state_since))
     return document | {
-        "phases": {stage.name: stages.stage_document(stage, statistics, in_slots) for stage in listed},
+        "phases": {stage.name: stages.stage_document(job, stage, statistics, in_slots) for stage in listed},
         "notable_phases": [stage.name for stage in notable],
+        "reused_tasks": sum(statistics.of(stage).reused_tasks for stage in job.counted_stages),
         "stage_seconds": dict(stages.activity_seconds(job, statistics)),
         "findings": [asdict(each) for each in findings(scheduler, job, statistics, now)],
         "data": data_document(job, statistics, counters),
@@ -136,22 +137,18 @@ def _combined_records(job: ScheduledJob, statistics: Statistics) -> int | None:
     return sum(each.sent_rows.total() for each in totals) or sum(each.input_rows for each in totals)
 
 
-def steps_of(scheduler: Scheduler, driver: str) -> list[ScheduledJob]:
-    return [job for job in scheduler.jobs.values() if job.spec.client == driver]
-
-
 def _steps(scheduler: Scheduler, job: ScheduledJob, now: float) -> list[dict[str, Any]]:
     steps = list(scheduler.runs[job.spec.run_id].steps.values())
     first = max(0, steps.index(job) - _NEIGHBOURING_STEPS)
     return [job_summary(scheduler, step, now) for step in steps[first : first + 2 * _NEIGHBOURING_STEPS]]
 
 
-def _seconds(job: ScheduledJob, now: float) -> float:
+def job_seconds(job: ScheduledJob, now: float) -> float:
     return max(0.0, (job.ended_at or now) - job.submitted_at)
 
 
 def _with_running_attempts(job: ScheduledJob, statistics: Statistics, now: float) -> tuple[Rates, Timeline]:
-    rates, timeline, end = statistics.rates.copy(), statistics.timeline.copy(), _seconds(job, now)
+    rates, timeline, end = statistics.rates.copy(), statistics.timeline.copy(), job_seconds(job, now)
     for attempt in job.running.values():
         if (status := attempt.status) is None or not is_in_slot(attempt):
             continue

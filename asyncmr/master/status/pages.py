@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import web
 
 from asyncmr import units
-from asyncmr.master.status import charts
+from asyncmr.master.status import charts, lanes
 from asyncmr.master.status.encoding import utf8
 from asyncmr.master.status.timeline import MAX_LANES
 
@@ -56,6 +56,7 @@ def _environment() -> Environment:
         "asset": _asset,
         "policy": _policy(),
         "charts": charts,
+        "lanes": lanes,
         "max_lanes": MAX_LANES,
         "saved": False,
     }

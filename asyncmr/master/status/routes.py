@@ -33,15 +33,16 @@ class Dashboard:
             web.get("/status", self._handler("overview")),
             web.post("/status/jobs/{job}/cancel", self._handler("cancel")),
             web.get("/status/jobs/{job}/report", self._handler("report")),
-            web.get("/status/drivers/{driver}/report", self._handler("report")),
+            web.post("/status/runs/{run}/cancel", self._handler("cancel_run")),
+            web.get("/status/runs/{run}/report", self._handler("run_report")),
             web.get("/api/jobs", self._handler("jobs")),
             web.get("/api/runs", self._handler("runs")),
-            web.get("/api/runs/{run}", self._handler("run")),
             web.get("/api/workers", self._handler("workers")),
             web.get("/metrics", self._handler("metrics")),
         ]
         for root in ("/status", "/api"):
             routes += [
+                web.get(root + "/runs/{run}", self._handler("run")),
                 web.get(root + "/jobs/{job}", self._handler("job")),
                 web.get(root + "/jobs/{job}/attempts", self._handler("attempts")),
                 web.get(root + "/jobs/{job}/attempts/{attempt}", self._handler("attempt")),

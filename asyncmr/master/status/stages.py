@@ -17,7 +17,9 @@ from asyncmr.master.scheduler.stage import Attempt, Stage
 from asyncmr.master.status.attempts import colour
 from asyncmr.master.status.forecast import current_stage
 from asyncmr.master.status.profiles import profile_document
+from asyncmr.master.status.records import records_document
 from asyncmr.master.status.statistics import Statistics
+from asyncmr.wire.stages import LOOKUP
 
 _NEARBY, _SLOWEST = 12, 8
 
@@ -31,8 +33,13 @@ def describe(stage: Stage) -> str:
 
 
 def shown_stages(job: ScheduledJob) -> list[Stage]:
-    """All but the samples and repairs that turned out to have no task."""
-    return [stage for stage in job.stages if stage.tasks or stage.spec.counted]
+    """A lookup in the cache is shown only until it has finished, and first, since it runs first."""
+    return [*filter(None, [job.lookup]), *planned_stages(job)]
+
+
+def planned_stages(job: ScheduledJob) -> list[Stage]:
+    """All but the lookup, and the samples and repairs that turned out to have no task."""
+    return [stage for stage in job.stages if (stage.tasks or stage.spec.counted) and stage.name != LOOKUP]
 
 
 def nearby_stages(job: ScheduledJob) -> list[Stage]:
@@ -42,14 +49,14 @@ def nearby_stages(job: ScheduledJob) -> list[Stage]:
         return stages
     unfinished = (stage for stage in stages if not stage.stands)
     middle = current_stage(job) if job.state == "running" else next(unfinished, stages[-1])
-    before = sum(stage.number < middle.number for stage in stages)
+    before = 0 if job.lookup else sum(stage.number < middle.number for stage in stages)
     first = min(max(0, before - _NEARBY // 3), len(stages) - _NEARBY)
     return stages[first : first + _NEARBY]
 
 
 def notable_stages(job: ScheduledJob, statistics: Statistics) -> list[Stage]:
     """The nearby ones, those that took longest, and that of the latest failure."""
-    begun = (stage for stage in job.stages if stage.standing)
+    begun = (stage for stage in job.stages if stage.standing and stage.name != LOOKUP)
     slowest = heapq.nlargest(
         _SLOWEST, begun, lambda stage: sum(statistics.of(stage).activity_seconds.values())
     )
@@ -61,7 +68,7 @@ def plan_summary(job: ScheduledJob) -> dict[str, Any] | None:
     """None for an `mr.Job`. In `fraction`, each stage weighs the same."""
     if not is_of_datasets(job):
         return None
-    stages = shown_stages(job)
+    stages = planned_stages(job)
     done = sum(stage.stands for stage in stages)
     begun = (stage for stage in stages if not stage.stands and (stage.done or stage.running))
     partly = sum(views.stage_status(stage).fraction for stage in begun)
@@ -83,14 +90,29 @@ def stage_summary(stage: Stage, in_slots: Set[Attempt]) -> dict[str, Any]:
     }
 
 
-def stage_document(stage: Stage, statistics: Statistics, in_slots: Set[Attempt]) -> dict[str, Any]:
+def reuse_of(job: ScheduledJob, stage: Stage, statistics: Statistics) -> str:
+    """Empty unless the stage has finished, in a job that could have reused it."""
+    could_reuse = job.settings.cache is not None and job.settings.cache.reads and stage.spec.caching
+    return statistics.of(stage).reuse(stage) if could_reuse and stage.tasks and stage.stands else ""
+
+
+def stage_document(
+    job: ScheduledJob, stage: Stage, statistics: Statistics, in_slots: Set[Attempt]
+) -> dict[str, Any]:
     totals = statistics.of(stage)
-    return stage_summary(stage, in_slots) | {
-        "quartile_seconds": totals.quartiles(),
-        "slowest": totals.slowest.name if totals.slowest else None,
-        "stage_seconds": dict(totals.activity_seconds),
-        "profile": profile_document(statistics.site_seconds([stage])),
-    }
+    records = records_document([(stage, lambda each: statistics.of(each).records)])
+    return (
+        stage_summary(stage, in_slots)
+        | records
+        | {
+            "reused_tasks": totals.reused_tasks,
+            "reuse": reuse_of(job, stage, statistics),
+            "quartile_seconds": totals.quartiles(),
+            "slowest": totals.slowest.name if totals.slowest else None,
+            "stage_seconds": dict(totals.activity_seconds),
+            "profile": profile_document(statistics.site_seconds([stage])),
+        }
+    )
 
 
 def activity_seconds(job: ScheduledJob, statistics: Statistics) -> Counter[str]:

@@ -4,10 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
+from asyncmr.master.scheduler import reuse
 from asyncmr.master.scheduler.job import ScheduledJob
 from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.master.status.attempts import has_failed
 from asyncmr.master.status.rates import Rates
+from asyncmr.master.status.records import RecordTotals
 from asyncmr.master.status.timeline import Timeline
 from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.profiles import Site, largest_sites
@@ -45,14 +47,17 @@ class StageStatistics:
         self.sent_rows: Counter[int] = Counter()
         self.sent_key_rows: Counter[tuple[int, int, str]] = Counter()
         self.site_seconds: dict[Site, float] = {}
+        self.records, self.reused_tasks = RecordTotals(stage.spec), 0
+        self._reuse: str | None = None
 
     def count(self, attempt: Attempt, outcome: Outcome) -> Attempt | None:
         """Returns the attempt that this one replaces."""
         replaced, self.counted[attempt.task.number] = self.counted[attempt.task.number], attempt
         if replaced and replaced.outcome:
-            self.reruns += not outcome.reused
+            self.reruns += not (outcome.reused or replaced.is_found)
             self._add(replaced.outcome, -1)
         self._add(outcome, 1)
+        self._reuse = None
         if self.partition_bytes:
             self.partition_bytes[attempt.task.number] = outcome.input_bytes
             self.partition_rows[attempt.task.number] = outcome.input_rows
@@ -71,6 +76,12 @@ class StageStatistics:
             self.site_seconds[site] = self.site_seconds.get(site, 0.0) + seconds * outcome.profile_weight
         if len(self.site_seconds) >= 2 * _KEPT_SITES:
             self.site_seconds = dict(largest_sites(self.site_seconds, _KEPT_SITES))
+
+    def reuse(self, stage: Stage) -> str:
+        """What a finished stage has reused, and why the rest ran. It is kept, as it looks at every task."""
+        if self._reuse is None:
+            self._reuse = reuse.account_of_stage(stage)
+        return self._reuse
 
     def quartiles(self) -> list[float]:
         """The least time of a successful attempt, the three quartiles and the most; empty before any."""
@@ -97,6 +108,8 @@ class StageStatistics:
         self.shuffle_bytes += sign * outcome.shuffle_bytes
         self.written_bytes += sign * outcome.written_bytes
         self.input_rows += sign * outcome.input_rows
+        self.reused_tasks += sign * outcome.reused
+        self.records.add(outcome, sign)
         self.tasks_on_disk += sign * (outcome.sorted_runs > 0 and not outcome.reused)
         for sent in outcome.sent:
             self.sent_rows[sent.first_partition] += sign * sent.rows
@@ -115,7 +128,7 @@ class Statistics:
     """Totals over the first `seen` attempts in a job's history. It must not keep the job alive."""
 
     def __init__(self) -> None:
-        self.seen = 0
+        self.seen = self._seen_found = 0
         self._stages: dict[int, StageStatistics] = {}
         self.rates, self.timeline = Rates(), Timeline()
         self.verdicts: Counter[str] = Counter()
@@ -133,16 +146,22 @@ class Statistics:
             self._stages[stage.number] = StageStatistics(stage)
         return self._stages[stage.number]
 
+    def backlog(self, job: ScheduledJob) -> int:
+        return len(job.history) - self.seen + len(job.found) - self._seen_found
+
     def advance(self, job: ScheduledJob, most: int) -> None:
-        for attempt in job.history[self.seen : self.seen + most]:
-            self.seen += 1
+        """What the lookup has found comes first, since any attempt at those tasks is later."""
+        found = job.found[self._seen_found : self._seen_found + most]
+        ended = job.history[self.seen : self.seen + most - len(found)]
+        self._seen_found, self.seen = self._seen_found + len(found), self.seen + len(ended)
+        for attempt in (*found, *ended):
             if attempt.outcome:
                 self._add(job, attempt, attempt.outcome)
 
     def attempts_at(self, task: Task) -> list[Attempt]:
         counted = self.of(task.stage).counted[task.number]
-        found = {*self._uncounted.get(task, ()), counted, task.winner, *task.running}
-        return sorted(filter(None, found), key=lambda attempt: attempt.number)
+        known = {*self._uncounted.get(task, ()), counted, task.winner, *task.running}
+        return sorted((each for each in known if each and not each.is_found), key=lambda each: each.number)
 
     def is_retry(self, attempt: Attempt) -> bool:
         """Not so if the earlier attempts were only withdrawn, as when a task moves to a free slot."""
@@ -174,7 +193,8 @@ class Statistics:
             return
         if replaced := self.of(task.stage).count(attempt, outcome):
             self._uncounted[task].append(replaced)
-            self.workers_of_rerun[replaced.worker] = replaced.start.worker_name
+            if not replaced.is_found:
+                self.workers_of_rerun[replaced.worker] = replaced.start.worker_name
             self.skipping.pop(task, None)
         if outcome.bad_records:
             self.skipping[task] = outcome

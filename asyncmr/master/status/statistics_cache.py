@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from asyncmr.master.scheduler.job import ScheduledJob
@@ -16,15 +17,29 @@ class StatisticsCache:
         self._statistics: WeakKeyDictionary[ScheduledJob, Statistics] = WeakKeyDictionary()
 
     def backlog(self, job: ScheduledJob) -> int:
-        return len(job.history) - (self._statistics[job].seen if job in self._statistics else 0)
+        return self._of(job).backlog(job)
 
     async def read(self, job: ScheduledJob, patience_seconds: float = float("inf")) -> Statistics:
         """The job's statistics: up to date, unless that would take longer than `patience_seconds`."""
-        if job not in self._statistics:
-            self._statistics[job] = Statistics()
-        statistics, deadline = self._statistics[job], time.monotonic() + patience_seconds
+        statistics, deadline = self._of(job), time.monotonic() + patience_seconds
         while True:
             statistics.advance(job, _SLICE_ATTEMPTS)
             if not self.backlog(job) or time.monotonic() >= deadline:
                 return statistics
             await asyncio.sleep(0)
+
+    async def read_all(
+        self, jobs: Iterable[ScheduledJob], patience_seconds: float = float("inf")
+    ) -> dict[ScheduledJob, Statistics]:
+        """As `read`, with one patience for all of them."""
+        deadline, statistics = time.monotonic() + patience_seconds, {job: self._of(job) for job in jobs}
+        for job, its in statistics.items():
+            if its.backlog(job) and (seconds_left := deadline - time.monotonic()) > 0:
+                await self.read(job, seconds_left)
+                await asyncio.sleep(0)
+        return statistics
+
+    def _of(self, job: ScheduledJob) -> Statistics:
+        if job not in self._statistics:
+            self._statistics[job] = Statistics()
+        return self._statistics[job]

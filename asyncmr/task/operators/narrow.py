@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from asyncmr.task import bad_records
@@ -11,6 +12,7 @@ from asyncmr.task.call_site import CallSite, Function, is_true, iterable
 from asyncmr.task.functions import is_async
 from asyncmr.task.origin import Origin
 from asyncmr.task.plain_calls import results
+from asyncmr.task.products import Answers
 from asyncmr.task.program import Operator, UserParts
 from asyncmr.task.streams import RecordStream, Stream
 
@@ -46,16 +48,43 @@ class MapEach(_Calling):
 
 @dataclass(frozen=True, slots=True)
 class Filter(_Calling):
+    """`number` is its place among the filters of its stage, under which its answers are counted."""
+
+    number: int = 0
+
     def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
         return self.keeping(CallSite(attempt, self.origin, stream), True)
 
     def keeping(self, site: CallSite, wanted: bool) -> Stream:
-        function = self.function
+        if is_async(self.function) or site.is_skipping:
+            return one_side(self.deciding(site), wanted)
+        return site.filter(self.function, self._answers(site, wanted))
+
+    def deciding(self, site: CallSite) -> Stream:
+        """`(answer, record)` for each record."""
+        function, answers = self.function, self._answers(site, True)
 
         async def outputs_of(record: Any) -> list[Any]:
-            return [record] if is_true(await function(record)) is wanted else []
+            return [(is_true(await function(record)), record)]
 
-        return self._awaiting(site, outputs_of) if is_async(function) else site.filter(function, wanted)
+        if is_async(function):
+            pairs = self._awaiting(site, outputs_of)
+        elif site.is_skipping:
+            pairs = site.keyed(lambda record: is_true(function(record)))
+        else:
+            return site.decided(function, answers)
+
+        # Calls may be repeated, or made ahead and never needed. So an answer counts when it is taken.
+        def counted(pair: tuple[bool, Any]) -> tuple[bool, Any]:
+            answers.hits += pair[0]
+            answers.misses += not pair[0]
+            return pair
+
+        return site.giving(lambda: map(counted, pairs.records()))
+
+    def _answers(self, site: CallSite, wanted: bool) -> Answers:
+        site.attempt.products.answers.append(answers := Answers(self.number, wanted))
+        return answers
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,11 +121,11 @@ class SidedStream(Stream):
 
 
 def one_side(pairs: Stream, side: bool) -> Stream:
-    return RecordStream(
-        lambda: (record for its_side, record in pairs.records() if its_side is side),
-        pairs.follows_cursor,
-        pairs.earlier_input,
-    )
+    def records() -> Iterator[Any]:
+        """Built-in iterators, unlike a paused loop, do not keep the last record alive."""
+        return map(itemgetter(1), filter(lambda pair: pair[0] is side, pairs.records()))
+
+    return RecordStream(records, pairs.follows_cursor, pairs.earlier_input)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,13 +143,8 @@ class SplitInTwo(Filter):
     """A record's side is whether the function is true of it."""
 
     def apply(self, attempt: RunningAttempt, stream: Stream) -> Stream:
-        site, function = CallSite(attempt, self.origin, stream), self.function
-
-        async def outputs_of(record: Any) -> list[Any]:
-            return [(is_true(await function(record)), record)]
-
-        pairs = self._awaiting(site, outputs_of) if is_async(function) else site.decided(function)
-        return SidedStream(pairs, lambda side: self.keeping(site, side))
+        site = CallSite(attempt, self.origin, stream)
+        return SidedStream(self.deciding(site), lambda side: self.keeping(site, side))
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,7 +81,7 @@ class ShuffleBuffer:
         self._fresh = BlockResizer(min(_COMBINED_AT_ONCE_BYTES, self._limit_bytes() // 8))
         self._hot: HotKeys | None = None
         self._tables_left = _MAX_TABLES
-        self._rows_sent = 0
+        self._rows_taken = self._rows_sent = 0
         self._rows_by_key: Counter[tuple[int, str]] = Counter()  # Of common keys, each with its partition.
 
     def _choose_partitioner(self) -> partition.Partitioner:
@@ -99,6 +99,7 @@ class ShuffleBuffer:
 
     def add(self, block: Block) -> None:
         self._attempt.count("map_output_records", len(block))
+        self._rows_taken += len(block)
         if self._sink.counts:
             block = Block(block.keys, pa.array(np.ones(len(block), np.int64)))
         for piece in block.pieces(LARGE_VALUE_BYTES):
@@ -131,6 +132,7 @@ class ShuffleBuffer:
         self.spill_all()
         common = tuple((*key, rows) for key, rows in self._rows_by_key.most_common(MOST_KEYS))
         self._attempt.products.sent.append(Sent(self._first_partition, self._rows_sent, common))
+        self._attempt.products.rows_combined += self._rows_taken - self._rows_sent
 
     def spill_all(self) -> None:
         self._empty_hot_keys()
@@ -231,6 +233,7 @@ class ShuffleBuffer:
 def append_segments(attempt: RunningAttempt, partition: int, block: Block) -> None:
     """`partition` is a number among the partitions of all the stage's shuffles, laid end to end."""
     run = attempt.run
+    attempt.products.rows_by_partition[partition] += len(block)
     pieces = block.pieces(min(LARGE_VALUE_BYTES, run.settings.budget_bytes // 8))
     for segment in spill.append(spill_path(run.scratch, run.prefix, partition), pieces):
         attempt.products.segments.extend((partition, segment.offset, segment.length, segment.checksum))
