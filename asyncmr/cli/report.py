@@ -7,6 +7,8 @@ from urllib.parse import quote
 
 from asyncmr.client.terminal import say
 from asyncmr.errors import AsyncmrError, Reason, UsageError
+from asyncmr.wire.jobs import RunSpec
+from asyncmr.wire.runs import RunOutcome
 
 if TYPE_CHECKING:
     from asyncmr.client.remote import Remote
@@ -23,10 +25,15 @@ def check_report_path(path: str) -> None:
         raise UsageError(f"cannot write the report {path}: permission denied")
 
 
-async def save_report(remote: Remote, run: str, path: str) -> None:
+async def save_report(remote: Remote, run: RunSpec, failure: RunOutcome | None, path: str) -> None:
     """A failure to fetch or write the report is printed, and does not change the exit code."""
+    from asyncmr.cli.documents import find_run  # It imports aiohttp, which --sequential does not need.
+
     try:
-        Path(path).write_bytes(await remote.get(f"/status/runs/{quote(run, safe='')}/report"))
+        if failure and failure.reason == Reason.DRIVER_FAILED and not await find_run(remote, run.id):
+            await remote.begin_run(run)  # It failed before its first step, which would have told the master.
+            await remote.end_run(run.id, failure)
+        Path(path).write_bytes(await remote.get(f"/status/runs/{quote(run.id, safe='')}/report"))
         say(f"Report: {path}")
     except (AsyncmrError, OSError) as error:
         is_unknown = isinstance(error, AsyncmrError) and error.reason == Reason.UNKNOWN_RUN

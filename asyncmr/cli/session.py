@@ -5,6 +5,7 @@ import asyncio
 import os
 import re
 import signal
+import sys
 import time
 from bdb import BdbQuit
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -237,7 +238,7 @@ async def _dashboard_and_report(
     finally:
         if remote and flags.report:
             progress.close()
-            await save_report(remote, run.spec.id, flags.report)
+            await save_report(remote, run.spec, failure(sys.exception()), flags.report)
 
 
 def _check_flags(flags: argparse.Namespace, driver: Driver, place: Place) -> None:

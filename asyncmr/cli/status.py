@@ -49,6 +49,8 @@ async def _run_and_job(remote: Remote, given: str | None) -> tuple[Any, Any]:
 def _show_run(run: dict[str, Any], is_followed: bool) -> None:
     head = f"{run['state']}, {duration(run['seconds'])}, {counted(run['step_count'], 'step')}"
     print(printable(f"Run of {run['name']} ({run['id']}): {head}"))
+    if run["step_count"] > 1 and (step := run["slowest_step"]):
+        print(printable(f"  Slowest step: {step['step']}. {step['name']}, {duration(step['seconds'])}"))
     if run["error"]:
         print(printable(indent(run["error"].rstrip(), "  ")))
     if is_followed:
@@ -66,6 +68,8 @@ def _show(job: dict[str, Any]) -> None:
         print(printable(f"\n{finding['level']}: {finding['title']}\n{indent(body, '  ')}".rstrip()))
     sections: dict[str, list[tuple[str, ...]]] = {
         "Tasks": [_phase(name, phase) for name, phase in phases.items()],
+        "Records": [row for name, phase in phases.items() for row in _record_rows(name, phase)],
+        "Cache": [(name, phase["reuse"]) for name, phase in phases.items() if phase["reuse"]],
         "Data": [
             (flow, size(amounts["bytes"]), counted(amounts["records"], "record"))
             for flow, amounts in job["data"].items()
@@ -103,6 +107,13 @@ def _phase(name: str, phase: dict[str, Any]) -> tuple[str, ...]:
         f"median {duration(times[2])}, slowest {duration(times[4])}" if times else "",
         phase["operators"][:100],
     )
+
+
+def _record_rows(name: str, phase: dict[str, Any]) -> list[tuple[str, ...]]:
+    if phase["records_in"] is None:
+        return []
+    filters = [("", f"{each['call']} {each['account']}") for each in phase["filters"]]
+    return [(name, f"{phase['records_in']:,} in, {phase['records_out']:,} out"), *filters]
 
 
 def _site(site: dict[str, Any]) -> tuple[str, ...]:

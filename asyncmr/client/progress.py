@@ -87,7 +87,7 @@ class ProgressDisplay:
                     "", total=1, stage=stage.name, note=""
                 )
             note = f"waiting for {obstacle.waiting_for}" if obstacle else f"{stage.done}/{stage.tasks} tasks"
-            label = "" if place else printable(f"{status.name:.28}")
+            label = "" if place else printable(f"{_title(status):.28}")
             row = self._rows[status.id, stage.name]
             self._bars.update(row, description=label, completed=stage.fraction, note=note)
 
@@ -162,7 +162,12 @@ def _progress_line(status: JobStatus) -> str:
     parts = [f"{it.name} {it.fraction:.0%} ({it.done}/{it.tasks})" for it in _stages_in_view(status)]
     if status.obstacle:
         parts.append(f"waiting for {status.obstacle}")
-    return f"{status.name}: {', '.join(parts)}"
+    return f"{_title(status)}: {', '.join(parts)}"
+
+
+def _title(status: JobStatus) -> str:
+    """Steps are numbered as on the run's page. That a first step has others after it is not yet known."""
+    return f"{status.step}. {status.name}" if status.step > 1 else status.name
 
 
 def summary(status: JobStatus) -> str:
@@ -178,6 +183,7 @@ def summary(status: JobStatus) -> str:
     ]
     if status.reuse:
         lines.append(f"  {status.reuse}")
+    lines += [f"  {account}" for account in status.filters]
     own = [(name, value) for name, value in sorted(counters.items()) if name not in BUILT_IN_COUNTERS]
     lines += [f"  {name} = {number(value)}" for name, value in own[:_SHOWN_COUNTERS]]
     if skipped := counters.get("skipped_records"):

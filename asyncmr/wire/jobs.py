@@ -264,6 +264,8 @@ class Printed(Message, frozen=True):
 class JobStatus(Message, frozen=True):
     """`stages` leaves out those that only sample or repair. `reuse` says what came from a cache, at the end.
 
+    `filters` then says what the first few filters have dropped. `step` is the job's number in its run.
+
     A client that asks with `?prints=0` gets `prints`, and asks the next time with the `prints_cursor`. An
     attempt that has ended is then listed once, and one that is running every time.
     """
@@ -281,6 +283,8 @@ class JobStatus(Message, frozen=True):
     prints_cursor: int = 0
     reason: Reason | None = None
     reuse: str = ""
+    filters: tuple[str, ...] = ()
+    step: int = 1
 
 
 class Presence(Message, frozen=True):

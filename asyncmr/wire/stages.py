@@ -13,6 +13,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from asyncmr.units import percent
 from asyncmr.wire.caching import InputCaching, StageCaching
 from asyncmr.wire.messages import Message
 
@@ -53,6 +54,14 @@ class FilterLabel(Message, frozen=True, array_like=True):
     call: str
     place: str = ""
     splits: bool = False
+
+    def account(self, true: int, false: int) -> str:
+        """What it has done, given how often its function gave each answer."""
+        if self.splits:
+            return f"was true of {true:,} and false of {false:,}"
+        share = false / (true + false or 1)
+        shown = "under 1%" if 0 < share < 0.01 else percent(share)
+        return f"dropped {false:,} of {true + false:,}" + (f" ({shown})" if false else "")
 
 
 class StageSpec(Message, frozen=True):

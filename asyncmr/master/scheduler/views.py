@@ -1,6 +1,7 @@
 """What the scheduler's state means to a worker and to a client. Nothing here changes it."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -13,11 +14,13 @@ from asyncmr.master.scheduler.stage import Attempt, Stage, Task
 from asyncmr.wire.attempts import Assignment
 from asyncmr.wire.jobs import Counters, JobStatus, Obstacle, Printed, StageStatus, add_counters
 from asyncmr.wire.runs import RunStatus
+from asyncmr.wire.stages import FilterLabel
 from asyncmr.wire.workers import JobBrief, Orders, Summaries
 
 UNFINISHED = 0.99
 """The most that counts as done of an attempt that still runs. It may have read all its input long ago."""
 
+_SHOWN_FILTERS = 10
 _PRINTED_CHARACTERS = 128 * 1024
 # Less than a worker sends, so that a line which the worker has cut is always left out.
 _LATEST_CHARACTERS = 3500
@@ -92,7 +95,22 @@ def status(scheduler: Scheduler, job: ScheduledJob, now: float) -> JobStatus:
         obstacle=obstacle(scheduler, job),
         reason=job.closing.why if job.closing else None,
         reuse=reuse.account(job) if job.ended else "",
+        filters=_filter_accounts(job) if job.state == "succeeded" else (),
+        step=job.spec.step,
     )
+
+
+def _filter_accounts(job: ScheduledJob) -> tuple[str, ...]:
+    """A filter that is in several stages, as in a loop, has one account. Two on one line have one each."""
+    totals: dict[tuple[FilterLabel, int], list[int]] = {}
+    for stage in job.counted_stages:
+        for number, label in enumerate(stage.spec.filters):
+            total = totals.setdefault((label, stage.spec.filters[:number].count(label)), [0, 0])
+            for result in stage.results():
+                for side, count in enumerate(result.records.answers[number] if result.records else ()):
+                    total[side] += count
+    shown = islice(totals.items(), _SHOWN_FILTERS)
+    return tuple(f"{label.call} {label.account(*total)}" for (label, _), total in shown)
 
 
 def run_status(scheduler: Scheduler, run: KnownRun, now: float) -> RunStatus:

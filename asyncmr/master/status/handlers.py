@@ -30,7 +30,8 @@ from asyncmr.master.status.workers import workers_document
 _PAGE_PATIENCE_SECONDS = 0.08
 # A request can gather the statistics of this many attempts and still be answered at once.
 _BACKLOG_ATTEMPTS = 5000
-_PAGE_LENGTH, _GRAPH_ROWS, _SEARCH_CHARACTERS = 50, 200, 300
+_PAGE_LENGTH, _GRAPH_ROWS, _LISTED_STEPS = 50, 200, 20
+_SEARCH_CHARACTERS = 300
 _REPORTED_STEPS, _REPORTED_LOGS, _REPORTED_GRAPH_ROWS = 30, 5, 2000
 # Long enough for a scrape to see how a job ended.
 _METRICS_LINGER_SECONDS, _METRICS_JOBS = 300, 100
@@ -92,7 +93,7 @@ class Handlers:
         return page(
             "run",
             now=now,
-            run=run_document(self._scheduler, run, graph, now, _PAGE_LENGTH),
+            run=run_document(self._scheduler, run, graph, now, _LISTED_STEPS),
             graph=graph.rows(offset, offset + _GRAPH_ROWS),
             paging=_paging(offset, len(graph), _GRAPH_ROWS),
             form_proof=self._form_proof,

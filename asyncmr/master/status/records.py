@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
+from msgspec.structs import asdict
+
 from asyncmr.master.scheduler.stage import Stage
 from asyncmr.wire.attempts import Outcome
-from asyncmr.wire.stages import Edge, StageSpec
+from asyncmr.wire.stages import Edge, FilterLabel, StageSpec
 
 
 class RecordTotals:
@@ -54,16 +56,14 @@ def records_document(stages: Sequence[tuple[Stage, TotalsOf]]) -> dict[str, Any]
         "records_out": left + combined,
         "combined_to": left if combined else None,
         "filters": [
-            {
-                "call": label.call,
-                "place": label.place,
-                "splits": label.splits,
-                "true": sum(each.true[number] for each in totals),
-                "false": sum(each.false[number] for each in totals),
-            }
-            for number, label in enumerate(begun[0][0].spec.filters)
+            _filter_document(label, number, totals) for number, label in enumerate(begun[0][0].spec.filters)
         ],
     }
+
+
+def _filter_document(label: FilterLabel, number: int, totals: Sequence[RecordTotals]) -> dict[str, Any]:
+    true, false = sum(each.true[number] for each in totals), sum(each.false[number] for each in totals)
+    return asdict(label) | {"true": true, "false": false, "account": label.account(true, false)}
 
 
 def _senders(stage: Stage) -> list[Stage]:
