@@ -41,6 +41,15 @@ def counts_in(lines):
     return {word: int(count) for word, count in map(str.split, lines)}
 
 
+def test_a_cache_is_on_the_clients_disk_too(distant, here):
+    arguments = ["run", WORKLOADS / "wordcount.py", "in", "-o", "out", "--overwrite", "--cache", "cache"]
+    assert "could not be kept" not in distant.cli(*arguments, "--serve-files", cwd=here).stderr
+    (here / "in/more.txt").write_text("more\n")
+    for account in ("map: 3 files reused, 1 new", "map: 4 files reused; reduce: reused"):
+        assert account in distant.cli(*arguments, "--serve-files", cwd=here).stderr
+        assert counts_in(output_lines(here / "out")) == COUNTS + Counter(more=1)
+
+
 def test_a_command_reads_and_writes_the_clients_disk(distant, here):
     arguments = ["run", WORKLOADS / "wordcount.py", "in", "-o", "out"]
     done = distant.cli(*arguments, "--serve-files", "--maps", 5, "--reducers", 2, cwd=here)

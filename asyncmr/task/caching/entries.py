@@ -11,6 +11,7 @@ from asyncmr.formats.ranges import expect, stored_pieces
 from asyncmr.process import progress
 from asyncmr.storage import store_for
 from asyncmr.storage.cache import CacheFolder, DamagedEntry
+from asyncmr.storage.local import LocalStore
 from asyncmr.wire.attempts import Outcome
 from asyncmr.wire.fingerprints import Observation
 from asyncmr.wire.messages import Malformed, Message, unpack
@@ -65,11 +66,14 @@ def read_entry(cache: CacheFolder, key: str) -> CacheEntry | None:
 
 
 class EntryData(ExitStack):
-    """Reads an entry's extents, and raises `DamagedEntry` if one is missing or wrong."""
+    """Reads an entry's extents, and raises `DamagedEntry` if one is missing or wrong.
 
-    def __init__(self, cache: CacheFolder, entry: CacheEntry) -> None:
+    Files in `scratch` are on this machine's disk, even where other paths mean the client's.
+    """
+
+    def __init__(self, cache: CacheFolder, entry: CacheEntry, scratch: str | None = None) -> None:
         super().__init__()
-        self._cache, self._sources = cache, entry.sources
+        self._cache, self._sources, self._scratch = cache, entry.sources, scratch
         self._open: tuple[int, BinaryIO] | None = None
 
     def pieces(self, extent: Extent) -> Iterator[bytes]:
@@ -96,8 +100,11 @@ class EntryData(ExitStack):
     def _first_found(self, places: tuple[str, ...]) -> BinaryIO:
         for place in places:
             path = place if "/" in place else self._cache.path_of(place)
-            if file := store_for(path).stat(path):
-                stream = self.enter_context(store_for(path).open(file))
+            store = (
+                LocalStore() if self._scratch and path.startswith(f"{self._scratch}/") else store_for(path)
+            )
+            if file := store.stat(path):
+                stream = self.enter_context(store.open(file))
                 expect(stream, file.size_bytes)
                 return stream
         raise DamagedEntry

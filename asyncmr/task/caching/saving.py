@@ -27,7 +27,7 @@ def save(run: RunAttempt, shape: TaskShape, finished: Finished, observations: Se
     cache, key = CacheFolder(place.path), shape.key
     entry = _entry_in_place(run, place, shape, finished, tuple(observations))
     if place.copies:
-        entry = _with_copied_data(cache, key, entry)
+        entry = _with_copied_data(cache, key, entry, run.scratch)
     elif place.links:
         entry = _with_linked_files(cache, key, entry)
     replaced = None
@@ -79,12 +79,12 @@ def _files_with_folders(
     yield from ((file, run.output) for file in outcome.side_files)
 
 
-def _with_copied_data(cache: CacheFolder, key: str, entry: CacheEntry) -> CacheEntry:
+def _with_copied_data(cache: CacheFolder, key: str, entry: CacheEntry, scratch: str) -> CacheEntry:
     extents = [*map(attrgetter("extent"), entry.segments), *entry.files]
     if not extents:
         return entry
     name = f"{key}-{entry.id}.data"
-    with EntryData(cache, entry) as data, cache.store.create(cache.path_of(name)) as copy:
+    with EntryData(cache, entry, scratch) as data, cache.store.create(cache.path_of(name)) as copy:
         for extent in extents:
             for piece in data.pieces(extent):
                 copy.write(piece)
