@@ -8,8 +8,8 @@ A subcommand reports a problem by raising an `AsyncmrError`. Its message is prin
 and the exit code is 2 for a `UsageError` and 1 for any other. Text that comes from a user, a file or a task
 goes through `printable` before it is printed.
 
-`run` and `stream` share `startup`, `flags` and `session`. `jobs`, `status`, `logs`, `cancel` and `wait`
-ask a running master, through `connection` and `documents`.
+`run` and `stream` share `startup`, `flags`, `session`, `resume`, `closing` and `answer`, which is `--json`.
+`jobs`, `status`, `logs`, `cancel` and `wait` ask a running master, through `connection` and `documents`.
 """
 
 import os

@@ -79,7 +79,6 @@ def _work_of(program: Program, stage: int) -> Work:
 def _running(attempt: RunningAttempt) -> Iterator[None]:
     thresholds = gc.get_threshold()
     gc.set_threshold(_GC_THRESHOLD)
-    shutil.rmtree(attempt.progress.folder, ignore_errors=True)  # A resumed run repeats an attempt.
     assignment = attempt.run.assignment
     try:
         with (
