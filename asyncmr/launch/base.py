@@ -1,7 +1,9 @@
 """What the user asks for, and what each of ssh, Slurm and Kubernetes does about it."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from msgspec import Struct
 
@@ -46,6 +48,7 @@ class Launcher(ABC):
 
     def __init__(self, wanted: Wanted, token: str, say: Callable[[str], None]) -> None:
         self.wanted, self.access, self.say = wanted, Access(token), say
+        self._outlasting: list[asyncio.Task[None]] = []
 
     @abstractmethod
     async def run(self, on_master: Callable[[str], None]) -> None:
@@ -61,6 +64,11 @@ class Launcher(ABC):
 
         It may be called twice, before `run` got far, or by another process if the keeper has died.
         """
+
+    async def outlasting(self, work: Coroutine[Any, Any, None]) -> None:
+        """Await work that goes on when `run` has ended, so that the master can still clean up after jobs."""
+        self._outlasting.append(task := asyncio.create_task(work))
+        await asyncio.shield(task)
 
     def check_files(self, paths: list[str], served: bool) -> None:  # noqa: B027
         """Raise a `UsageError` if workers can have no way to these files of this machine."""

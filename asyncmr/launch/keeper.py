@@ -55,16 +55,12 @@ class Keeper:
         running = asyncio.create_task(self._launcher.run(self._url.set_result))
         running.add_done_callback(lambda _: self._ending.set())
         await self._ending.wait()
-        has_failed = running.done()
-        if not has_failed and self._url.done():
+        if has_failed := running.done():  # A command should hear of the cause before its job is cancelled.
+            await self._finish(running)
+        if self._url.done():
             await wind_down(self._url.result(), self._launcher.access, self._clients)
-        running.cancel()
-        try:
-            await running
-        except asyncio.CancelledError:
-            pass
-        except Exception as error:
-            self._report(error)
+        if not has_failed:
+            await self._finish(running)
         try:
             await self._launcher.remove()
         except Exception as error:
@@ -98,6 +94,15 @@ class Keeper:
                 self._launcher.conceal(address)
             self._commands.remove(writer)
             writer.close()
+
+    async def _finish(self, running: asyncio.Task[None]) -> None:
+        running.cancel()
+        try:
+            await running
+        except asyncio.CancelledError:
+            pass
+        except Exception as error:
+            self._report(error)
 
     async def _attach(self, attach: Attach, writer: asyncio.StreamWriter) -> None:
         launcher = self._launcher

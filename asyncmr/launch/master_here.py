@@ -20,7 +20,7 @@ class MasterHere(Launcher):
 
     @abstractmethod
     async def run_workers(self, master_port: int, gateway_port: int) -> None:
-        """As `run`. When it is cancelled, the master is still there for the workers to take their leave."""
+        """As `run`, for the workers alone."""
 
     async def run(self, on_master: Callable[[str], None]) -> None:
         from asyncmr.master.server import MasterConfig, serve_master  # A client builds a launcher too.
@@ -28,23 +28,13 @@ class MasterHere(Launcher):
         listening: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         config = MasterConfig(self.access, None, self.listens_on, calls_workers_back=self.reaches_workers)
 
-        async def run_workers() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.outlasting(serve_master(config, listening.set_result)))
             port = int((await listening).rpartition(":")[2])
             self._master_url = f"http://127.0.0.1:{port}"
             on_master(self._master_url)
             async with self._gateway.listening(self.listens_on) as gateway_port:
                 await self.run_workers(port, gateway_port)
-
-        tasks = [
-            asyncio.create_task(each) for each in (run_workers(), serve_master(config, listening.set_result))
-        ]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-        finally:
-            for task in tasks:  # One after the other, which a task group would not do.
-                task.cancel()
-                await asyncio.wait([task])
 
     async def detour(self, address: str, caller: Streams) -> bool:
         """The gateway's `Detour`."""

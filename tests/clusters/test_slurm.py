@@ -114,6 +114,14 @@ def test_a_refusal_or_failing_workers_end_the_run_with_the_cause(user):
     assert re.search(r"no worker is left.*FAILED(\n.*)*cannot write scratch files", failed.stderr)
 
 
+def test_a_run_that_loses_its_allocation_says_so_and_leaves_no_files(user):
+    run = start_gated(user)
+    user.box.run("scancel", "--me")
+    assert run.daemon.process.wait(120) == 1
+    assert re.search("asyncmr: no worker is left.*CANCELLED", run.daemon.log), run.daemon.log
+    assert {path.name for path in user.folder.rglob("*")} <= {"in.txt", "gated.py", "out"}
+
+
 def test_a_job_that_waits_in_the_queue_says_why_and_goes_with_its_client(user):
     run = user.start(*WORDCOUNT, "--on", "slurm", "--on-option", "partition=closed")
     run.daemon.wait_for_log("1 of 1 workers wait .*: PartitionDown")

@@ -69,7 +69,7 @@ class Kubernetes(Launcher):
             tasks.create_task(self._watch.run())
             if not self.wanted.stays:
                 tasks.create_task(self._keep_alive(began_at))
-            tasks.create_task(self._forward(port))
+            tasks.create_task(self.outlasting(self._forward(port)))
             await self._watch.master_is_ready.wait()
             on_master(url := f"http://127.0.0.1:{port}")
             await joined_slots(url, self.access, lambda: 1)
