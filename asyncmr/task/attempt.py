@@ -7,8 +7,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import compress, count
-from operator import length_hint
+from itertools import count
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec.structs import replace
@@ -20,6 +19,7 @@ from asyncmr.task.advice import advice_for
 from asyncmr.task.context import AttemptProgress, SlotValues
 from asyncmr.task.crash_note import CrashNote
 from asyncmr.task.products import Products
+from asyncmr.task.tally import Tally
 from asyncmr.wire.attempts import BadRecord
 from asyncmr.wire.execution import RunAttempt, Segment
 from asyncmr.wire.jobs import Counters, counter_value
@@ -72,22 +72,6 @@ class KeyMark:
 
     def describe(self, exactly: bool = True) -> BadRecord:
         return BadRecord(self.position, self.noun, show(self.key))
-
-
-class Tally:
-    """Counts the items that pass through `counting`, and runs no Python code for them."""
-
-    _MOST = 2**62
-
-    def __init__(self) -> None:
-        self._numbers = iter(range(1, self._MOST + 1))
-
-    @property
-    def count(self) -> int:
-        return self._MOST - length_hint(self._numbers)
-
-    def counting[T](self, items: Iterable[T]) -> Iterator[T]:
-        return compress(items, self._numbers)
 
 
 class Cursor(Protocol):

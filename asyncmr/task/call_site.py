@@ -34,6 +34,7 @@ from asyncmr.task.products import Answers
 from asyncmr.task.selectors import Selector
 from asyncmr.task.spool import UNCHANGING, copier, gathered
 from asyncmr.task.streams import RecordStream, Stream
+from asyncmr.task.tally import Tally
 from asyncmr.wire.attempts import BadRecord
 
 Function = Callable[[Any], Any]
@@ -137,13 +138,16 @@ class CallSite:
             return self._skipping(lambda record: [(function(record), record)])
         return self.giving(lambda: self._keyed(function, self.records()))
 
-    def decided(self, function: Function, answers: Answers) -> Stream:
+    def decided(self, function: Function, trues: Tally) -> Stream:
         """`(bool(function(record)), record)` for each record. Unlike `keyed`, it skips none."""
-        return self.giving(lambda: self._decided(function, answers, self.records()))
+        return self.giving(lambda: self._decided(function, trues.ticks, self.records()))
 
     def filter(self, function: Function, answers: Answers) -> Stream:
         """The records for which the truth of `function(record)` is as `answers` wants. It skips none."""
-        return self.giving(lambda: self._filtered(function, answers, self.records()))
+        asked, wanted, hits = answers.asked, answers.wanted, answers.hits
+        return self.giving(
+            lambda: hits.counting(self._filtered(function, wanted, asked.counting(self.records())))
+        )
 
     def flat_map(self, function: Function, checked: Callable[[Any], Iterable[Any]] = iterable) -> Stream:
         """All that `function(record)` yields. Whatever it returns but a list goes through `checked`."""
@@ -218,31 +222,24 @@ class CallSite:
             except BaseException as error:
                 self.fail(error, self.mark(record))
 
-    def _decided(self, function: Function, answers: Answers, records: Iterator[Any]) -> Iterator[Any]:
-        wanted = answers.wanted
+    def _decided(self, function: Function, trues: Iterator[bool], records: Iterator[Any]) -> Iterator[Any]:
         for record in records:
             try:
                 answer = function(record)
-                if type(answer) is not bool:
-                    answer = is_true(answer)
-                if answer is wanted:
-                    answers.hits += 1
+                if answer is True or (answer is not False and is_true(answer)):
+                    yield next(trues), record
                 else:
-                    answers.misses += 1
-                yield answer, record
+                    yield False, record
             except BaseException as error:
                 self.fail(error, self.mark(record))
 
-    def _filtered(self, function: Function, answers: Answers, records: Iterator[Any]) -> Iterator[Any]:
-        wanted, unwanted = answers.wanted, not answers.wanted
+    def _filtered(self, function: Function, wanted: bool, records: Iterator[Any]) -> Iterator[Any]:
+        unwanted = not wanted
         for record in records:
             try:
                 answer = function(record)
                 if answer is wanted or (answer is not unwanted and is_true(answer) is wanted):
-                    answers.hits += 1
                     yield (record, record := None)[0]
-                else:
-                    answers.misses += 1
             except BaseException as error:
                 self.fail(error, self.mark(record))
 

@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from asyncmr.task.tally import Tally
 from asyncmr.wire.attempts import Outcome, RecordCounts, Sent, Written
 from asyncmr.wire.execution import Finished
 from asyncmr.wire.messages import pack
@@ -19,12 +20,12 @@ _HEAVY_PARTITIONS = 8
 
 @dataclass(slots=True)
 class Answers:
-    """How often the function of the stage's filter numbered `number` gave the `wanted` answer, and not."""
+    """How often the stage's filter numbered `number` was `asked`, and answered as `wanted`."""
 
     number: int
     wanted: bool
-    hits: int = 0
-    misses: int = 0
+    asked: Tally = field(default_factory=Tally)
+    hits: Tally = field(default_factory=Tally)
 
 
 @dataclass(slots=True)
@@ -54,7 +55,8 @@ class Products:
             shuffled[bisect_right(ends, partition)] += rows
         answers = [Counter[bool]() for _ in spec.filters]
         for each in self.answers:
-            answers[each.number].update({each.wanted: each.hits, not each.wanted: each.misses})
+            hits = each.hits.count
+            answers[each.number].update({each.wanted: hits, not each.wanted: each.asked.count - hits})
         pairs = tuple((each[True], each[False]) for each in answers)
         return RecordCounts(tuple(shuffled), self.rows_combined, pairs)
 

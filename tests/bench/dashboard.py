@@ -1,4 +1,4 @@
-"""The dashboard's pages for a job of 200,000 tasks, and what an open page and the sampling cost a job."""
+"""The dashboard's pages for 200,000 tasks and for 1,000 stages, and what an open page and sampling cost."""
 
 import asyncio
 import json
@@ -14,23 +14,28 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import psutil
+from msgspec.structs import replace
 
 import asyncmr as mr
 from asyncmr.master.journal import Journal
 from asyncmr.output.commit import Claim
 from asyncmr.task.sinks.shuffling import ShuffleBuffer
-from asyncmr.wire.jobs import ENDED, JobStatus
+from asyncmr.wire.attempts import RecordCounts
+from asyncmr.wire.jobs import ENDED, JobStatus, RunSpec
 from asyncmr.wire.messages import unpack
 from asyncmr.wire.profiles import Site
+from asyncmr.wire.runs import EndRun, RunOutcome
+from asyncmr.wire.stages import FilterLabel
 from asyncmr.worker.profiler import SAMPLE, TICK_SECONDS, Profiler
 from tests.fleet import WORKLOADS, Fleet, wait_until
-from tests.status.stage import Stage
+from tests.status.stage import Stage, chain_spec
 
 PAGE_MS, PAGE_BYTES, OVERHEAD, SAMPLING = 200, 2**20, 0.03, 0.01
 
 
 def run(work: Path, tasks: int = 200_000, words: int = 12_000_000, rounds: int = 5) -> None:
     _pages(work / "pages", tasks)
+    _run_pages(work / "runs")
     _overhead(work / "overhead", words, rounds)
     _stack_sampling(work / "stacks", words)
     _key_sampling(work / "keys", words)
@@ -100,6 +105,58 @@ def _pages(folder, tasks):
         print(
             f"  the job's page at the instant of a restart, partly gathered: {_timed(fleet, page)[0]:.0f} ms"
         )
+
+
+def _write_runs(state_dir, stages):
+    """Returns the id of each run, by its description. Each stage has two tasks and a filter."""
+    journal, effects = Journal(str(state_dir)), []
+    journal.boot()
+    scene = Stage(now=time.time() - 3600, on_effects=effects.extend)
+    alike = [f"group by key > {name} > filter(is_new)" for name in ("map(spread)", "sum(1)")] * (stages // 2)
+    unlike = [f"{operators} > map(step_{number})" for number, operators in enumerate(alike)]
+    plans = {
+        "one plan, a loop": [alike],
+        "one plan, no two stages alike": [unlike],
+        "a driver's steps, a loop": [[each] for each in alike],
+        "a driver's steps, no two alike": [[each] for each in unlike],
+    }
+    fields = {
+        "records": RecordCounts((1000,), 0, ((1000, 10),)),
+        "profile": tuple((Site("", "parse", "job.py", line), 0.1) for line in range(10)),
+    }
+    for run, steps in enumerate(plans.values()):
+        for step, operators in enumerate(steps):
+            spec = chain_spec(f"job-{run}-{step}", operators, 2, run=RunSpec(f"run-{run}", "driver.py"))
+            filters = (FilterLabel("filter(is_new)"),)
+            scene.start(replace(spec, stages=[replace(each, filters=filters) for each in spec.stages]))
+            for stage in scene.job.stages:
+                scene.finish_all(stage.name, 0.1, lambda _: fields)
+            scene.decide(scene.scheduler.closed, spec.id, "")
+        scene.decide(scene.scheduler.end_run, EndRun(f"run-{run}", "client", RunOutcome("succeeded")))
+    scene.submit(1, 1, job="run-small")
+    scene.decide(scene.scheduler.cancel, "run-small", "")
+    scene.decide(scene.scheduler.closed, "run-small", "")
+    journal.write(effects)
+    journal.close()
+    return {description: f"run-{run}" for run, description in enumerate(plans)}
+
+
+def _run_pages(folder, stages=1000):
+    with Fleet(folder) as fleet:
+        runs = _write_runs(folder / "state", stages)
+        fleet.start_master()
+        print(f"The page of a run of {stages:,} stages (targets: {PAGE_MS} ms, 1 MB)")
+        overview_ms, small_ms = (_timed(fleet, path)[0] for path in ("/status", "/status/runs/run-small"))
+        print(f"  a new master's first pages, which compile templates: {overview_ms:.0f}, {small_ms:.0f} ms")
+        for description, run in runs.items():
+            times, bodies = zip(*(_timed(fleet, f"/status/runs/{run}") for _ in range(10)), strict=True)
+            largest, partial = max(map(len, bodies)), sum(b"still being added up" in each for each in bodies)
+            assert b"dropped" in bodies[-1] and partial < len(bodies)
+            verdict = "ok" if max(times) <= PAGE_MS and largest < PAGE_BYTES else "MISSED"
+            figures = (
+                f"longest {max(times):4.0f} ms, median {median(times):4.0f} ms, {largest / 1024:4.0f} KB"
+            )
+            print(f"  {description:32} {figures}, {partial} with partial figures  {verdict}")
 
 
 @contextmanager

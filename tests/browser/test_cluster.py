@@ -137,7 +137,8 @@ def test_the_dashboard_works_over_tls_below_a_path_prefix(site, tab, proxy, tmp_
     tab.click("button", "Cancel this job")
     tab.find("h1", "cancelled")
 
-    for path in ("/", f"/status/jobs/{job}", f"/status/jobs/{job}/attempts/map-0-1", "/status/jobs/none"):
+    of_job = (f"/status/runs/{job}", f"/status/jobs/{job}", f"/status/jobs/{job}/attempts/map-0-1")
+    for path in ("/", *of_job, "/status/jobs/none"):
         tab.open(root + path)
         hrefs = tab.evaluate("[...document.querySelectorAll('a[href]')].map(a => a.getAttribute('href'))")
         links = [urljoin(tab.url, href) for href in hrefs]

@@ -7,7 +7,7 @@ from asyncmr.master.status.jobs import job_document
 from asyncmr.master.status.statistics import Statistics
 from asyncmr.wire.attempts import AttemptStatus, Outcome, Sent, StagedFile, Written
 from asyncmr.wire.messages import PYTHON_VERSION
-from asyncmr.wire.stages import TaskInput
+from asyncmr.wire.stages import Edge, StageSpec, TaskInput
 from asyncmr.wire.workers import Heartbeat, Join, Report
 from tests.master.specs import graph_spec, job_stages
 
@@ -17,6 +17,15 @@ MB = 2**20
 def job_spec(maps, reducers, job="job", output="/out", sample=None, **fields):
     inputs = [TaskInput(b"", MB, f"/in/{number}") for number in range(maps)]
     return replace(graph_spec(job, *job_stages(inputs, reducers, sample), output=output), **fields)
+
+
+def chain_spec(job, operators, tasks=1, **fields):
+    """A plan in which each stage reads the one before it."""
+    stages = [
+        StageSpec(f"stage-{number + 1}", tasks, (Edge(number - 1, tasks),) if number else (), its)
+        for number, its in enumerate(operators)
+    ]
+    return graph_spec(job, stages, **fields)
 
 
 class Stage:
@@ -35,7 +44,9 @@ class Stage:
         self._on_effects(event(*arguments, self.now))
 
     def submit(self, maps, reducers, **fields):
-        spec = job_spec(maps, reducers, **fields)
+        self.start(job_spec(maps, reducers, **fields))
+
+    def start(self, spec):
         self.decide(self.scheduler.submit, spec)
         self.job = self.scheduler.jobs[spec.id]
         self.statistics = Statistics()

@@ -67,20 +67,20 @@ class Filter(_Calling):
         async def outputs_of(record: Any) -> list[Any]:
             return [(is_true(await function(record)), record)]
 
+        def counted(pair: tuple[bool, Any]) -> tuple[bool, Any]:
+            if pair[0]:
+                next(answers.hits.ticks)
+            return pair
+
         if is_async(function):
             pairs = self._awaiting(site, outputs_of)
         elif site.is_skipping:
             pairs = site.keyed(lambda record: is_true(function(record)))
         else:
-            return site.decided(function, answers)
-
-        # Calls may be repeated, or made ahead and never needed. So an answer counts when it is taken.
-        def counted(pair: tuple[bool, Any]) -> tuple[bool, Any]:
-            answers.hits += pair[0]
-            answers.misses += not pair[0]
-            return pair
-
-        return site.giving(lambda: map(counted, pairs.records()))
+            decided = site.decided(function, answers.hits)
+            return site.giving(lambda: answers.asked.counting(decided.records()))
+        # These calls may be repeated, or made ahead and never needed. So an answer counts when it is taken.
+        return site.giving(lambda: answers.asked.counting(map(counted, pairs.records())))
 
     def _answers(self, site: CallSite, wanted: bool) -> Answers:
         site.attempt.products.answers.append(answers := Answers(self.number, wanted))
