@@ -91,6 +91,11 @@ def test_a_filter_after_both_sides_of_a_split_is_one_filter(graph_of):
     assert answers(stage) == [("split(is_odd)", 300, 300), ("filter(is_small)", 100, 500)]
 
 
+def test_what_is_written_beside_a_shuffle_is_not_taken_for_combined(graph_of):
+    job, _ = graph_of(lambda numbers: {"all": numbers, "odd": numbers.filter(is_odd).distinct()})
+    assert (job["data"]["shuffle"]["records"], job["data"]["shuffle"]["reduced_records"]) == (300, 300)
+
+
 def test_a_sorts_samples_are_not_among_the_records(graph_of):
     _, stages = graph_of(lambda numbers: numbers.group_by(is_odd).count().sort(1), reducers=2)
     assert flows(stages) == [(600, 600), (6, 2), (2, 2), (2, 2)]

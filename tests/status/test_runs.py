@@ -88,6 +88,7 @@ def test_a_run_can_be_shown_at_every_moment_and_a_folded_row_names_the_round_tha
     scene.decide(scene.scheduler.closed, "job", "")
     _, loop, last = graph_of(scene)[1].rows()
     assert (loop["state"], loop["phase"], loop["done"], last["state"]) == ("failed", "stage-3", 2, "stopped")
+    assert loop["seconds"] == 1 + 1 + 30, "the attempt that failed took time too"
     assert html(scene).count('class="finding error"') == 1
 
 

@@ -110,7 +110,7 @@ def _filter_accounts(job: ScheduledJob) -> tuple[str, ...]:
                 for side, count in enumerate(result.records.answers[number] if result.records else ()):
                     total[side] += count
     shown = islice(totals.items(), _SHOWN_FILTERS)
-    return tuple(f"{label.call} {label.account(*total)}" for (label, _), total in shown)
+    return tuple(f"{label.place}: {label.call} {label.account(*total)}" for (label, _), total in shown)
 
 
 def run_status(scheduler: Scheduler, run: KnownRun, now: float) -> RunStatus:

@@ -72,7 +72,7 @@ def job_document(
     return document | {
         "phases": {stage.name: stages.stage_document(job, stage, statistics, in_slots) for stage in listed},
         "notable_phases": [stage.name for stage in notable],
-        "reused_tasks": sum(statistics.of(stage).reused_tasks for stage in job.counted_stages),
+        "reused_tasks": sum(statistics.of(stage).reused_tasks for stage in job.stages),
         "stage_seconds": dict(stages.activity_seconds(job, statistics)),
         "findings": [asdict(each) for each in findings(scheduler, job, statistics, now)],
         "data": data_document(job, statistics, counters),
@@ -123,6 +123,11 @@ def data_document(job: ScheduledJob, statistics: Statistics, counters: Counters)
             "records": counters.get("output_records", 0),
         },
     }
+    if stages.is_of_datasets(job) and not any(each.records.unknown for each in totals.values()):
+        # Its `map_output_records` also counts some of what it writes, and leaves out what it keeps.
+        sent = sum(sum(each.records.shuffled) for each in totals.values())
+        taken = sent + sum(each.records.combined for each in totals.values())
+        data["shuffle"] |= {"records": taken, "reduced_records": None if job.unfinished else sent}
     if not any(stage.readers for stage in job.stages):
         del data["shuffle"]
     return data

@@ -177,13 +177,13 @@ class RunGraph:
         return "failed" if any(each.task.stage is stage for each in failed) else "stopped"
 
     def _time(self, stage: Stage) -> float:
-        """From the start of its first task in a slot to the end of its last. Reused tasks take none."""
+        """From the start of its first attempt in a slot to the end of its last. Reused tasks take none."""
         totals = self._of(stage).of(stage)
         if stage.running and (
             starts := [each.state_since for each in stage.running.values() if is_in_slot(each)]
         ):
-            return max(0.0, self._now - min(totals.first_start, *starts))
-        return max(0.0, totals.last_end - totals.first_start)
+            return max(0.0, self._now - min(totals.busy_from, *starts))
+        return max(0.0, totals.busy_until - totals.busy_from)
 
     def _sources(self, stage: Stage) -> Iterator[Stage]:
         """Those of its own plan, and those of earlier steps whose output it reads."""

@@ -43,6 +43,7 @@ class StageStatistics:
         self.slowest: Attempt | None = None
         self.slowest_seconds = -1.0
         self.first_start, self.last_end = float("inf"), 0.0
+        self.busy_from, self.busy_until = float("inf"), 0.0  # The same, with the attempts that failed.
         self.key_rows: Counter[tuple[int, str]] = Counter()
         self.sent_rows: Counter[int] = Counter()
         self.sent_key_rows: Counter[tuple[int, int, str]] = Counter()
@@ -68,8 +69,11 @@ class StageStatistics:
             self._time(attempt, outcome.seconds)
         return replaced
 
-    def add_time_spent(self, outcome: Outcome) -> None:
+    def add_time_spent(self, outcome: Outcome, ended_at: float) -> None:
         """Of any attempt, whether it has succeeded or not."""
+        if outcome.seconds:
+            self.busy_from = min(self.busy_from, ended_at - outcome.seconds)
+            self.busy_until = max(self.busy_until, ended_at)
         for activity, seconds in outcome.activity_seconds.items():
             self.activity_seconds[activity] += seconds
         for site, seconds in outcome.profile:
@@ -207,7 +211,7 @@ class Statistics:
         self.verdicts[outcome.verdict] += 1
         self.backups += attempt.start.backup
         self.backups_won += attempt.start.backup and outcome.verdict == "done"
-        self.of(task.stage).add_time_spent(outcome)
+        self.of(task.stage).add_time_spent(outcome, attempt.ended_at)
         if outcome.seconds or outcome.verdict != "withdrawn":
             for slot in (outcome.slot, *outcome.more_slots):
                 self.timeline.add(attempt, slot, start, end, self.is_retry(attempt))

@@ -18,7 +18,7 @@ from asyncmr.task import bad_records
 from asyncmr.task.aggregates import measures
 from asyncmr.task.aggregates.finishing import Finisher, Recipe, Totals
 from asyncmr.task.aggregates.measures import Measure
-from asyncmr.task.attempt import NO_POSITION, RunningAttempt, Tally, show
+from asyncmr.task.attempt import NO_POSITION, RunningAttempt, show
 from asyncmr.task.combining import ColumnCombiner
 from asyncmr.task.origin import Origin
 from asyncmr.task.program import Operator
@@ -27,6 +27,7 @@ from asyncmr.task.sources.grouped import GroupedStream
 from asyncmr.task.sources.shuffled import SortedPartition
 from asyncmr.task.sources.table_fields import with_fields
 from asyncmr.task.streams import BlockStream, ColumnStream, RecordStream, Stream
+from asyncmr.task.tally import Tally
 from asyncmr.wire.attempts import BadRecord
 
 
