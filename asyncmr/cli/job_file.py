@@ -23,7 +23,7 @@ from typing import Any, Literal
 from asyncmr.api.computable import What
 from asyncmr.api.job import Job
 from asyncmr.cli.flags import Parser
-from asyncmr.cli.parameters import flag_of, value_of
+from asyncmr.cli.parameters import as_typed, flag_of, value_of
 from asyncmr.client.local_modules import as_shipped, imports_of
 from asyncmr.errors import AsyncmrError, JobFailed, Reason, UsageError
 from asyncmr.process.inherited import pin_source
@@ -114,8 +114,10 @@ class JobFile:
 
     def describe_arguments(self, flags: argparse.Namespace) -> str:
         """The arguments that were given, as text, which `--run-id` compares."""
-        given = {each.name: (getattr(flags, _DEST_PREFIX + each.name), each) for each in self._parameters()}
-        return ascii({name: value for name, (value, each) in given.items() if value is not each.default})
+        typed = {
+            each.name: as_typed(each, getattr(flags, _DEST_PREFIX + each.name)) for each in self._parameters()
+        }
+        return ascii(sorted((name, words) for name, words in typed.items() if words is not None))
 
     def job(self, flags: argparse.Namespace) -> Job[Any, Any]:
         try:

@@ -5,6 +5,7 @@ import os
 from annotationlib import ForwardRef
 from collections import abc
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum
 from inspect import Parameter
 from types import NoneType
@@ -16,6 +17,14 @@ _COLLECTIONS: dict[Any, type] = {kind: kind for kind in (list, tuple, set, froze
 _COLLECTIONS |= dict.fromkeys((abc.Sequence, abc.Collection, abc.Iterable), list)
 
 
+@dataclass(frozen=True, slots=True)
+class _Word:
+    """A flag's value with the text that gave it, which unlike a `repr` is the same in every process."""
+
+    text: str
+    value: Any
+
+
 def flag_of(parameter: Parameter) -> dict[str, Any]:
     """The keywords of `add_argument` for this parameter's flag."""
     kind, default, name = _kind(parameter), parameter.default, parameter.name
@@ -23,19 +32,41 @@ def flag_of(parameter: Parameter) -> dict[str, Any]:
     flag: dict[str, Any] = {"required": required, "default": None if required else default}
     flag["help"] = "(required)" if required else f"(default {default!r})".replace("%", "%%")
     if kind is bool:
-        return flag | {"action": argparse.BooleanOptionalAction}
+        return flag | {"action": argparse.BooleanOptionalAction, "default": None}
     if (get_origin(kind) or kind) in _COLLECTIONS:
         kind, flag["nargs"] = _member_kind(kind, flag["default"]), "+"
     if choices := _choices(kind):
-        return flag | {"type": _chooser(choices), "metavar": "{" + ",".join(choices) + "}"}
-    return flag | {"type": _converter(name, kind), "metavar": name.upper()}
+        return flag | {"type": _keeping_text(_chooser(choices)), "metavar": "{" + ",".join(choices) + "}"}
+    return flag | {"type": _keeping_text(_converter(name, kind)), "metavar": name.upper()}
 
 
 def value_of(parameter: Parameter, parsed: Any) -> Any:
     """argparse gives several values as a list, and the parameter may want a tuple or a set."""
+    if isinstance(parsed, _Word):
+        return parsed.value
+    if parsed is None or parsed is parameter.default:
+        return parameter.default
+    collection = _collection(parameter)
+    return collection(word.value for word in parsed) if collection else parsed
+
+
+def as_typed(parameter: Parameter, parsed: Any) -> str | list[str] | bool | None:
+    """What the command line says of this parameter, or None if it says nothing."""
+    if isinstance(parsed, _Word):  # argparse also converts a default that is a str.
+        return None if parsed.text is parameter.default else parsed.text
+    if isinstance(parsed, list) and parsed is not parameter.default:
+        texts = [word.text for word in parsed]
+        return sorted(set(texts)) if _collection(parameter) in (set, frozenset) else texts
+    return parsed if _kind(parameter) is bool else None
+
+
+def _collection(parameter: Parameter) -> type | None:
     kind = _kind(parameter)
-    collection = _COLLECTIONS.get(get_origin(kind) or kind)
-    return collection(parsed) if collection and parsed is not parameter.default else parsed
+    return _COLLECTIONS.get(get_origin(kind) or kind)
+
+
+def _keeping_text(convert: Callable[[str], Any]) -> Callable[[str], _Word]:
+    return lambda text: _Word(text, convert(text))
 
 
 def _kind(parameter: Parameter) -> Any:

@@ -25,6 +25,11 @@ sorted by key. Without a reducer, what the mapper prints is the output.
 
   asyncmr stream books/ -o counts/ --mapper "tr -s ' ' '\\n'" --reducer 'cut -f1 | uniq -c'
   asyncmr stream logs/ -o hits/ --include map.py --include sum.rb --mapper map.py --reducer sum.rb"""
+# The flags that `--run-id` compares. A retry may change the others, such as --reducers.
+_PARAMETERS = (
+    *("mapper", "combiner", "reducer", "env", "compress", "properties"),
+    *("separator", "key_fields", "partition_key", "sort_key"),
+)
 
 
 def main(argv: list[str], template: TemplateProcess | None, answer: Answer) -> int:
@@ -50,7 +55,7 @@ def main(argv: list[str], template: TemplateProcess | None, answer: Answer) -> i
     async def drive(cluster: Cluster) -> None:
         await cluster.run(job, flags.inputs, flags.output)
 
-    parameters = ascii((settings.commands, settings.properties, flags.compress))
+    parameters = ascii([getattr(flags, name) for name in _PARAMETERS])
     return run_driver(
         flags, Driver("stream", drive, single_job=True, parameters=parameters), template, answer
     )

@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.cli.test_resume import DRIVER, GATE, JOB, TOTALS, calls, redone
-from tests.fleet import asyncmr, command, is_alive, output_lines, wait_until
+from tests.fleet import ROOT, asyncmr, command, is_alive, output_lines, wait_until
 from tests.user import write
 
 pytestmark = pytest.mark.long
@@ -132,3 +135,46 @@ def test_an_output_with_no_receipt_is_done_until_it_changes(scheduled, source, f
     assert scheduled.run(*NAME, *flags)[1]["reason"] == "output exists"
     os.remove("out")
     assert scheduled.run(*NAME, *flags) == first and calls()["work"] == 2 * work
+
+
+def test_parameters_are_compared_as_they_were_typed(here, call):
+    job = """
+        class Unit:
+            def __init__(self, name): self.name = name
+        def job(unit: Unit, other: Unit = "m", tags: set[str] = (), loud: bool = False):
+            return mr.Job(map=lambda line: [f"{unit.name} {other.name} {sorted(tags)} {loud}"])"""
+    write({"job.py": job, "in/a": "1\n"})
+
+    def status(flags):
+        return asyncmr("run", "job.py", "in", "-o", "out", *NAME, *flags.split()).returncode
+
+    assert status("--unit kg --tags a b --loud") == 0 and output_lines("out") == ["kg m ['a', 'b'] True"]
+    write({"job.py": job.replace('"m"', '"km"').replace("False", "True")})
+    assert status("--loud --tags b a --unit=kg") == 0
+    assert status("--unit g --tags a b --loud") == status("--unit kg --tags a b --no-loud") == 2
+
+
+def test_a_stream_may_be_retried_with_other_sizes_but_not_other_commands(here, call):
+    write({"in/a": "1\n"})
+    arguments = ("stream", "in", "-o", "out", "--mapper", "cat", *NAME, "--reducer")
+    assert call(*arguments, "cat", "--reducers", 1)[0] == 0
+    assert call(*arguments, "cat", "--reducers", 2) == (0, f"The run {NAME[1]} is done\n")
+    assert call(*arguments, "uniq", "--reducers", 1)[0] == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the recipe uses GNU date")
+def test_the_cron_recipe_waits_for_its_input_and_then_runs_once(here):
+    (line,) = re.findall(r"^0 \* \* \* \* (.*)", (ROOT / "docs/runs.md").read_text(), re.MULTILINE)
+    write({"hits/hits.py": "job = mr.Job()"})
+    os.symlink(sys.prefix, "hits/.venv")
+
+    def shell(text):
+        env = {"PATH": "/usr/bin:/bin", "HOME": str(here)}
+        return subprocess.run(["/bin/sh", "-c", text], env=env, capture_output=True, text=True, timeout=60)
+
+    line, day = line.replace(r"\%", "%"), shell("date -d yesterday +%F").stdout.strip()
+    assert "does not exist" in shell(line).stderr
+    write({f"hits/logs/{day}/a": "1\n"})
+    assert shell(line).returncode == 0 and output_lines(f"hits/out/{day}") == ["1"]
+    again = shell(line)
+    assert (again.returncode, again.stderr) == (0, f"The run hits-{day} is done\n")
