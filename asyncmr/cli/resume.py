@@ -76,7 +76,8 @@ class Try:
         _delete_abandoned(stem)
         scratch = self._hold(stem + digest(output if is_url(output) else os.path.realpath(output)))
         try:
-            with self._keeping(KeptWork(scratch.path, is_embedded=True), scratch.delete) as kept:
+            kept = KeptWork(scratch.path, is_embedded=True, outlasts_failure=self.continues)
+            with self._keeping(kept, scratch.delete):
                 yield kept
         finally:
             scratch.release()
@@ -146,6 +147,7 @@ class Try:
                     delete_folder()
                 elif kept.has_begun and kept.note:
                     kept.write_note(replace(kept.note, outcome=outcome))
+                    kept.trim()
 
     def _is_worth_keeping(self, kept: KeptWork, has_failed: bool) -> bool:
         if kept.has_begun:

@@ -5,7 +5,8 @@
     FOLDER/worker-*/   on this machine, the shuffle files of each try
 
 For an embedded run the folder is in the scratch folder, and entries only point at the files where tasks left
-them, which costs next to nothing. On a cluster it is in the run's `temp_dir`, and entries hold copies.
+them, which costs next to nothing. Files that must outlast their job get hard links, in an *annex* in `temp_dir`
+if they are on that disk. On a cluster the folder is in the run's `temp_dir`, and entries hold copies.
 """
 
 import asyncio
@@ -49,15 +50,18 @@ class RunNote(msgspec.Struct, frozen=True):
 
 
 class KeptWork:
-    """`note` is that of an earlier try until `begin`, and this one's after it."""
+    """`note` is that of an earlier try until `begin`, and this one's after it.
 
-    def __init__(self, folder: str, is_embedded: bool) -> None:
-        self.folder, self._is_embedded = folder, is_embedded
+    If it `outlasts_failure`, so do the finished tasks of a step that fails or is cancelled.
+    """
+
+    def __init__(self, folder: str, is_embedded: bool, outlasts_failure: bool = False) -> None:
+        self.folder, self._is_embedded, self._outlasts_failure = folder, is_embedded, outlasts_failure
         self._store, self._note_path = store_for(folder), f"{folder}/run.json"
         self.note = self.read_note()
         self.has_begun = self._resumes = False
-        self._links: str | None = None
-        self._trimming: _Trimming | None = None
+        self._annex = ""
+        self._trimmings: dict[str, _Trimming] = {}
 
     def read_note(self) -> RunNote | None:
         with suppress(OSError, ValueError, msgspec.ValidationError):
@@ -86,7 +90,7 @@ class KeptWork:
             assert self.note is not None
             if not (is_stranger and is_url(temp_dir)):
                 store_for(temp_dir).delete_tree(temp_folder(temp_dir, self.note.client))
-                store_for(temp_dir).delete_tree(_links_folder(temp_dir, self.note.client))
+                store_for(temp_dir).delete_tree(_annex_folder(temp_dir, self.note.client))
         entries = self._store.entries(self.folder)
         for name in entries.folders if entries else ():
             self._store.delete_tree(f"{self.folder}/{name}")
@@ -94,20 +98,29 @@ class KeptWork:
 
     def cache_place(self, step: Step) -> CachePlace:
         """Parts get hard links if they may be gone before the run ends: deleted, replaced or joined."""
-        links = not step.is_last or bool(step.single_file)
-        path = self._cache_for_links() if links else f"{self.folder}/cache"
-        return CachePlace(path, copies=not self._is_embedded, by_file=False, reads=self._resumes, links=links)
+        place = CachePlace(f"{self.folder}/cache", not self._is_embedded, by_file=False, reads=self._resumes)
+        if self._is_embedded and (self._outlasts_failure or not step.is_last or step.single_file):
+            self._annex = self._annex or self._prepare_annex(step)
+            place = msgspec.structs.replace(
+                place, links=True, lasts=self._outlasts_failure, annex=self._annex
+            )
+        for path in {place.path, place.annex} - {"", *self._trimmings}:
+            self._trimmings[path] = _Trimming(CacheFolder(path))
+        return place
 
-    def _cache_for_links(self) -> str:
+    def _prepare_annex(self, step: Step) -> str:
         """A link needs the same disk as the parts, which the scratch folder often is not."""
         assert self.note is not None
-        if self._links is None:
-            self._links, temp_dir = f"{self.folder}/cache", self.note.temp_dirs[0]
-            if self._is_embedded and not is_url(temp_dir):
-                with suppress(UsageError):  # Not every disk can keep a folder private.
-                    CacheFolder(path := _links_folder(temp_dir, self.note.client)).prepare()
-                    self._links = path
-        return self._links
+        path = _annex_folder(self.note.temp_dirs[0], self.note.client)
+        if (step.run and path.startswith(f"{step.run.output}/")) or (
+            is_url(path) and not self._outlasts_failure
+        ):
+            return ""
+        try:
+            CacheFolder(path).prepare()
+        except UsageError:  # Not every disk can keep a folder private.
+            return ""
+        return path
 
     async def before(self, step: Step) -> Step:
         """The step, with the right to replace what an earlier try could have replaced or has written."""
@@ -127,11 +140,15 @@ class KeptWork:
         if step.single_file and not step.is_last:
             files = self.note.files | {step.single_file: digest_of_files(step.single_file)}
             self.write_note(msgspec.structs.replace(self.note, files=files))
-        if self._links and not step.is_last:
-            self._trimming = self._trimming or _Trimming(CacheFolder(self._links))
-            if self._trimming.is_due():
+        for trimming in () if step.is_last else list(self._trimmings.values()):
+            if trimming.is_due():
                 with suppress(OSError):
-                    await asyncio.to_thread(self._trimming.trim)
+                    await asyncio.to_thread(trimming.trim)
+
+    def trim(self) -> None:
+        """Call it when a try has failed, or a run that keeps changing and failing would fill the disk."""
+        for trimming in self._trimmings.values():
+            trimming.trim()
 
 
 class _Trimming:
@@ -167,7 +184,7 @@ def _has_one_name(file: File) -> bool:
     return is_url(file.path) or os.stat(file.path).st_nlink == 1
 
 
-def _links_folder(temp_dir: str, client: str) -> str:
+def _annex_folder(temp_dir: str, client: str) -> str:
     return f"{temp_folder(temp_dir, client)}-kept"
 
 

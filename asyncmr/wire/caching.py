@@ -10,9 +10,12 @@ class CachePlace(Message, frozen=True):
     by_file  tasks are cut so that adding a file leaves the other files' tasks as they were
     reads    earlier work may be reused. Otherwise work is only kept
 
-    The other two matter only if it does not copy:
+    The others matter only if it does not copy:
 
-    links    parts get a hard link in the cache, where that is possible
+    links    parts get a hard link, where that is possible
+    lasts    entries outlast their job however it ends. So shuffle files get a link too, and a part that can
+             have none is copied
+    annex    a second cache, near the parts, in which a link is tried first. It holds no entries
     folders  for each output of the step, the folder in which its parts end up
     """
 
@@ -22,6 +25,8 @@ class CachePlace(Message, frozen=True):
     reads: bool = True
     links: bool = False
     folders: tuple[str, ...] = ()
+    lasts: bool = False
+    annex: str = ""
 
 
 class StageCaching(Message, frozen=True):

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -221,6 +223,65 @@ def test_a_run_into_an_object_store_outlasts_its_own_lock_and_reuses_what_it_sta
         status, said = call(*ARGUMENTS, "-o", out, "--resume")
         assert (status, redone()) == (0, {"reduce 2"}), said
         assert len(store_for(out).walk(out)) == 4 and call("verify", out)[0] == 0
+
+
+FAILING = JOB.replace(
+    "            yield key",
+    "            assert key < 2 or os.path.exists('../mended')\n            yield key",
+).replace("    from gate", "    import os\n    from gate")
+ONCE = ("--max-attempts", 1, "--no-backups")
+
+
+@pytest.fixture
+def failing(crash):
+    """The job's last reducer fails until `../mended` exists."""
+    write({"job.py": FAILING})
+
+
+@pytest.mark.parametrize("disks", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_a_failure_keeps_the_finished_tasks_of_its_step(failing, scratch, call, monkeypatch, disks):
+    if disks == 2 and not os.path.isdir("/dev/shm"):
+        pytest.skip("no /dev/shm to be a second disk")
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if disks == 2 else scratch.parent) as folder:
+        monkeypatch.setenv("ASYNCMR_SCRATCH_DIR", folder)
+        assert call(*ARGUMENTS, *ONCE, "--resume")[0] == 1 and not os.path.exists("out")
+        write({"../mended": ""})
+        assert "lines = 4" in resume(Path(folder))
+    assert (output_lines("out"), redone()) == (TOTALS, {"reduce 2"})
+
+
+@pytest.mark.long
+def test_a_failure_keeps_the_parts_that_it_staged_in_an_object_store(failing, scratch, call, monkeypatch):
+    with s3_server() as s3:
+        for name, value in s3.env.items():
+            monkeypatch.setenv(name, value)
+        arguments = (*ARGUMENTS, *ONCE, "-o", f"{s3.url}/out", "--run-id", "daily")
+        assert call(*arguments)[0] == 1
+        write({"../mended": ""})
+        status, said = call(*arguments)
+        assert (status, redone()) == (0, {"reduce 2"}), said
+        assert len(store_for(s3.url).walk(s3.url)) == 4 and call("verify", f"{s3.url}/out")[0] == 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("source", "gate", "flags"),
+    [(JOB, "reduce 2", ["--resume"]), (JOB, "reduce 2", []), (DRIVER, "round 1 of 2", [])],
+    ids=["resumable", "job", "driver"],
+)
+def test_ctrl_c_keeps_the_finished_tasks_only_if_asked(crash, scratch, fleet, source, gate, flags):
+    write({"job.py": source, f"../gate {gate}": ""})
+    client = fleet.spawn(
+        "client", command(*ARGUMENTS, *flags, "--json"), {"ASYNCMR_SCRATCH_DIR": str(scratch)}
+    )
+    wait_until(lambda: calls()[gate])
+    client.process.send_signal(signal.SIGINT)
+    assert client.process.wait(60) == 130 and '"reason": "interrupted"' in client.log
+    os.remove(f"../gate {gate}")
+    if flags:
+        resume(scratch)
+        assert (output_lines("out"), redone()) == (TOTALS, {gate})
+    assert not [*scratch.iterdir(), *Path().glob("_asyncmr*"), *Path().glob("*/_temporary")]
 
 
 def test_a_long_loops_deleted_results_are_bounded(here, scratch, call, monkeypatch):

@@ -10,6 +10,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from asyncmr.output.staging import staging_folder
+from asyncmr.storage import is_url, store_for
 from asyncmr.storage.cache import CacheFolder, DamagedEntry
 from asyncmr.task.caching.entries import CacheEntry, EntryData, Extent, KeptSegment, read_entry
 from asyncmr.task.caching.shapes import TaskShape
@@ -29,7 +30,7 @@ def save(run: RunAttempt, shape: TaskShape, finished: Finished, observations: Se
     if place.copies:
         entry = _with_copied_data(cache, key, entry, run.scratch)
     elif place.links:
-        entry = _with_linked_files(cache, key, entry)
+        entry = _with_linked_files(place, key, entry, run.scratch)
     replaced = None
     with suppress(DamagedEntry):
         replaced = read_entry(cache, key) if place.reads else None
@@ -84,22 +85,41 @@ def _with_copied_data(cache: CacheFolder, key: str, entry: CacheEntry, scratch: 
     if not extents:
         return entry
     name = f"{key}-{entry.id}.data"
-    with EntryData(cache, entry, scratch) as data, cache.store.create(cache.path_of(name)) as copy:
-        for extent in extents:
-            for piece in data.pieces(extent):
-                copy.write(piece)
+    _copy(EntryData(cache, entry, scratch), extents, cache.path_of(name))
     offsets = accumulate((extent.length for extent in extents), initial=0)
     moved = [replace(each, source=0, offset=offset) for each, offset in zip(extents, offsets, strict=False)]
     segments = tuple(replace(old, extent=new) for old, new in zip(entry.segments, moved, strict=False))
     return replace(entry, sources=((name,),), segments=segments, files=tuple(moved[len(segments) :]))
 
 
-def _with_linked_files(cache: CacheFolder, key: str, entry: CacheEntry) -> CacheEntry:
-    """The parts then outlast their result, which a driver may delete. A link needs both on one disk."""
+def _with_linked_files(place: CachePlace, key: str, entry: CacheEntry, scratch: str) -> CacheEntry:
+    """The files then outlast their first names, which go when a job ends or a driver deletes a result."""
+    caches = [CacheFolder(path) for path in (place.annex, place.path) if path]
+    parts = {extent.source: extent for extent in entry.files}
     sources = list(entry.sources)
-    for extent in entry.files:
-        name = f"{key}-{entry.id}-{extent.source}.data"
-        with suppress(OSError):
-            os.link(sources[extent.source][0], cache.path_of(name))
-            sources[extent.source] = (name, *sources[extent.source])
+    for number in range(len(sources)) if place.lasts else parts:
+        paths = [cache.path_of(f"{key}-{entry.id}-{number}.data") for cache in caches]
+        kept = next((path for path in paths if _link(sources[number][0], path)), None)
+        if kept is None and place.lasts and number in parts:
+            _copy(EntryData(caches[0], entry, scratch), [parts[number]], kept := paths[0])
+        if kept:
+            sources[number] = (kept, *sources[number])
     return replace(entry, sources=tuple(sources))
+
+
+def _link(path: str, new_path: str) -> bool:
+    """It needs both on one disk."""
+    if is_url(path) or is_url(new_path):
+        return False
+    try:
+        os.link(path, new_path)
+    except OSError:
+        return False
+    return True
+
+
+def _copy(data: EntryData, extents: Sequence[Extent], path: str) -> None:
+    with data, store_for(path).create(path) as copy:
+        for extent in extents:
+            for piece in data.pieces(extent):
+                copy.write(piece)
