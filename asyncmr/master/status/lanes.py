@@ -12,7 +12,7 @@ _LANES, _LANE_PIXELS = 7, 14
 
 
 @dataclass(slots=True)
-class Piece:
+class RowLines:
     """Places from the left: the lines that pass `through` the row, and those that bend `into` its `dot`."""
 
     through: list[int]
@@ -21,7 +21,7 @@ class Piece:
     goes_on: bool = False
 
 
-def draw(rows: Sequence[dict[str, Any]]) -> tuple[list[Piece], int]:
+def draw(rows: Sequence[dict[str, Any]]) -> tuple[list[RowLines], int]:
     """A piece for each row, and the width of all. A stage that finds no free lane gets no line."""
     last_reader = {source: row["row"] for row in rows for source in row.get("sources", ())}
     lanes: dict[int, int] = {}  # By the row from which the line comes.
@@ -29,7 +29,7 @@ def draw(rows: Sequence[dict[str, Any]]) -> tuple[list[Piece], int]:
     for row in rows:
         read = [lanes[source] for source in row.get("sources", ()) if source in lanes]
         lanes = {source: lane for source, lane in lanes.items() if last_reader[source] > row["row"]}
-        pieces.append(piece := Piece(list(map(_middle, lanes.values())), list(map(_middle, read))))
+        pieces.append(piece := RowLines(list(map(_middle, lanes.values())), list(map(_middle, read))))
         if row["kind"] == "stage":
             lane = min({*range(_LANES + 1)} - {*lanes.values()})
             piece.dot, widest = _middle(lane), max(widest, lane)

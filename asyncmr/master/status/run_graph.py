@@ -30,7 +30,7 @@ _STATES = ("failed", "running", "stopped", "waiting", "done", "reused")
 
 
 @dataclass(frozen=True, slots=True)
-class _Row:
+class _GraphRow:
     """`depth` counts the loops that it is in. A loop's `rounds` are of steps, or else of stages."""
 
     kind: Literal["stage", "step", "loop"]
@@ -74,25 +74,25 @@ class RunGraph:
     def slowest_stage(self) -> dict[str, Any] | None:
         return None if self._slowest is None else self._document(self._slowest)
 
-    def _of_steps(self, steps: Sequence[ScheduledJob]) -> Iterator[_Row]:
+    def _of_steps(self, steps: Sequence[ScheduledJob]) -> Iterator[_GraphRow]:
         for rounds in in_rounds(steps, self._step_likeness):
             if depth := int(len(rounds) > 1):
-                yield _Row("loop", depth, rounds)
+                yield _GraphRow("loop", depth, rounds)
             for alike in zip(*rounds, strict=True):
                 if len(steps) > 1:
-                    yield _Row("step", depth, alike)
+                    yield _GraphRow("step", depth, alike)
                 yield from self._of_stages(alike, depth)
 
-    def _of_stages(self, alike: Sequence[ScheduledJob], depth: int) -> Iterator[_Row]:
+    def _of_stages(self, alike: Sequence[ScheduledJob], depth: int) -> Iterator[_GraphRow]:
         """A *column* is the stage at one place in each of the steps."""
         columns = list(zip(*(self._stages[job] for job in alike), strict=True))
         for rounds in in_rounds(columns, lambda column: _likeness(column[0])):
             if is_loop := len(rounds) > 1:
-                yield _Row(
+                yield _GraphRow(
                     "loop", depth + 1, [[stage for column in its for stage in column] for its in rounds]
                 )
             for same in zip(*rounds, strict=True):
-                yield _Row("stage", depth + is_loop, [stage for column in same for stage in column])
+                yield _GraphRow("stage", depth + is_loop, [stage for column in same for stage in column])
 
     def _step_likeness(self, job: ScheduledJob) -> Hashable:
         """A driver may put the number of the round into a step's name."""
