@@ -51,6 +51,7 @@ def answer(call, capfd, monkeypatch):
         (None, "nothing -o out", 2, "input missing"),
         (None, "in -o full", 2, "output exists"),
         (None, "in -o in/a/b --sequential", 2, "wrong use"),
+        (None, "in -o full/mine/out", 2, "output unwritable"),
         ("job = (", "in -o out", 2, "bad job file"),
         ("def pipeline(inputs): mr.read(inputs).count()", "nothing -o out", 2, "input missing"),
         ("job = mr.Job(map=lambda line: 1 / 0)", "in -o out", 1, "task failed"),
@@ -75,6 +76,73 @@ def test_a_master_that_is_absent_or_refuses_has_its_reasons(answer, running, mon
     assert (status, said["reason"]) == (2, "master unreachable")
     monkeypatch.setenv("ASYNCMR_TOKEN", "another" * 5)
     assert answer("wait", "nobody", "--master", running.url)[1]["reason"] == "access denied"
+
+
+WAITING = """
+    import os, time
+    def wait(line):
+        open({folder!r} + "/begun", "w").close()
+        while not os.path.exists({folder!r} + "/go"):
+            time.sleep(0.01)
+        yield line
+    async def main(cluster, inputs, output):
+        await cluster.run(mr.Job(map=wait), inputs, output)"""
+
+
+@pytest.mark.long
+def test_a_run_that_is_going_keeps_others_out_and_may_lose_its_client_or_be_cancelled(
+    answer, call, fleet, here
+):
+    master = ("--master", fleet.start(workers=1, worker_timeout=1.5).url)
+    write({"waiting.py": WAITING.format(folder=str(here))})
+
+    def start(name):
+        client = fleet.spawn(
+            "client", command("run", "waiting.py", "in", "-o", name, "--run-id", name, *master)
+        )
+        wait_until(Path("begun").exists)
+        os.remove("begun")
+        return client
+
+    def ending(*arguments):
+        status, said = answer(*arguments, *master)
+        return status, said["state"], said["reason"]
+
+    client = start("first")
+    assert ending("run", "job.py", "in", "-o", "first") == (2, "failed", "output busy")
+    assert call("cancel", "first", *master)[0] == 0
+    assert ending("wait", "first") == (1, "cancelled", "cancelled") and client.process.wait(60) == 1
+    start("second").kill()
+    write({"go": ""})
+    assert ending("wait", "second") == (1, "stopped", "client lost")
+
+
+def test_the_reasons_of_faults_around_the_tasks(answer, running, monkeypatch):
+    def ending(job, output, *flags):
+        write({"job.py": job})
+        status, said = answer("run", "job.py", "in", "-o", output, *flags)
+        return status, said["reason"]
+
+    master = ("--master", running.url)
+    half = """
+        async def main(cluster, inputs, output):
+            await cluster.run(mr.Job(), inputs, output + "/first")
+            raise ValueError"""
+    assert ending(half, "half", *master) == (1, "driver failed")
+    assert ending(half, "half", *master) == (2, "output unfinished")
+    in_the_way = f"""
+        import os
+        job = mr.Job(map=lambda line: [os.makedirs({os.getcwd()!r} + "/out/_SUCCESS/mine", exist_ok=True)])"""
+    assert ending(in_the_way, "out", *master) == (1, "commit failed")
+    monkeypatch.setenv("ASYNCMR_SCRATCH_DIR", "in/a/scratch")
+    assert ending("job = mr.Job()", "other") == (2, "machine failed")
+
+
+def test_a_fault_of_our_own_is_answered_too(here, capfd, monkeypatch):
+    monkeypatch.setattr("asyncmr.cli.wait.ask_master", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        cli.main(["wait", "some", "--json"])
+    assert json.loads(capfd.readouterr().out)["reason"] == "internal error"
 
 
 def test_the_docs_list_every_reason():
