@@ -8,7 +8,8 @@ A subcommand reports a problem by raising an `AsyncmrError`. Its message is prin
 and the exit code is 2 for a `UsageError` and 1 for any other. Text that comes from a user, a file or a task
 goes through `printable` before it is printed.
 
-`run` and `stream` share `startup`, `flags`, `session`, `resume`, `closing` and `answer`, which is `--json`.
+`run` and `stream` share `startup`, `flags` and `answer`, which is `--json`. Both then call `session`, which
+goes through `preconditions`, `resume`, `clusters`, `driving` and `closing`.
 `jobs`, `status`, `logs`, `cancel` and `wait` ask a running master, through `connection` and `documents`.
 """
 

@@ -2,9 +2,10 @@
 
 from asyncmr.api.cluster import Cluster
 from asyncmr.cli.answer import Answer
+from asyncmr.cli.driving import Driver
 from asyncmr.cli.flags import Parser, add_run_flags
 from asyncmr.cli.job_file import find_job_file
-from asyncmr.cli.session import Driver, is_path, run_driver
+from asyncmr.cli.session import is_path, run_driver
 from asyncmr.plan.inputs import check_apart
 from asyncmr.process.inherited.process_state import ProcessState
 from asyncmr.worker.launch import TemplateProcess

@@ -5,8 +5,9 @@ from typing import get_args
 
 from asyncmr.api.cluster import Cluster
 from asyncmr.cli.answer import Answer
+from asyncmr.cli.driving import Driver
 from asyncmr.cli.flags import Parser, add_run_flags
-from asyncmr.cli.session import Driver, run_driver
+from asyncmr.cli.session import run_driver
 from asyncmr.cli.streaming import properties as names
 from asyncmr.cli.streaming.job import streaming_job
 from asyncmr.cli.streaming.settings import Commands, StreamSettings, read_settings, run_options

@@ -6,7 +6,7 @@
 
 For an embedded run the folder is in the scratch folder, and entries only point at the files where tasks left
 them, which costs next to nothing. Files that must outlast their job get hard links, in an *annex* in `temp_dir`
-if they are on that disk. On a cluster the folder is in the run's `temp_dir`, and entries hold copies.
+if they are on that disk. On a cluster the folder is in `temp_dir`, and entries hold copies.
 """
 
 import asyncio

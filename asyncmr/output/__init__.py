@@ -39,8 +39,10 @@ There are four variations:
     commit       the claim, and the steps above
     commit_plan  the plan
     staging      writing a staged file
+    skipped      the file of skipped records
     receipt      the format of `_SUCCESS`
     written      which files are asyncmr's to replace
+    admission    whether a new job may write OUT
     contents     what is in OUT now, and whether it is in the way
     refusals     the errors for an output that a job may not write
     named        the rules for named outputs

@@ -13,24 +13,25 @@ from msgspec.structs import replace
 
 from asyncmr.errors import MachineError, Reason, UsageError
 from asyncmr.output import receipt as receipts
+from asyncmr.output.admission import check_admission
 from asyncmr.output.commit_plan import (
     PLAN,
-    SKIPPED,
     CommitPlan,
     is_cut_short,
     new_plan,
     planned_jobs,
     saved_plan,
 )
-from asyncmr.output.contents import UNFINISHED, Contents, delete_names
-from asyncmr.output.merging import check_same_shape, keeping_partitions
+from asyncmr.output.contents import Contents, delete_names
+from asyncmr.output.merging import keeping_partitions
 from asyncmr.output.named import output_of_receipt
 from asyncmr.output.receipt import read_receipt
-from asyncmr.output.refusals import OutputBusy, check_no_job_inside, check_partitions_known, occupied
-from asyncmr.output.staging import EXTRA, MARKER, TEMPORARY, StagedStream, make_durable, staging_folder
+from asyncmr.output.refusals import OutputBusy, check_no_job_inside
+from asyncmr.output.skipped import stage_skipped
+from asyncmr.output.staging import MARKER, TEMPORARY, staging_folder
 from asyncmr.output.written import WRITTEN, WrittenFiles, own_files, read_written
 from asyncmr.storage import Lock, Store, is_served, store_for
-from asyncmr.wire.attempts import BadRecord, StagedFile
+from asyncmr.wire.attempts import BadRecord
 from asyncmr.wire.jobs import Counters, RunMark, RunSpec
 from asyncmr.wire.tables import OutputFiles
 
@@ -77,7 +78,6 @@ class Claim:
         self._output, self._job, self._keeps_partitions = output, job, keeps_partitions
         self._readers, self._place = readers or {}, place
         self._earlier_jobs: list[str] = []
-        self._names = [name for name in self._readers if name]
         self._temporary = f"{output}/{TEMPORARY}"
         self._staging = staging_folder(output, job)
         self._lock: Lock | None = None
@@ -207,39 +207,14 @@ class Claim:
         return Contents.read(self._output)
 
     def _check_contents(self, contents: Contents, overwrite: bool) -> None:
-        contents.staging_folders()  # Raises if `_temporary` holds anything that is not asyncmr's.
-        # This job's own staging folder is there already if the master died during an earlier `take`.
-        own = (f"{TEMPORARY}/_lock", f"{TEMPORARY}/{self._job}/", UNFINISHED)
-        names = [name for name in contents.names if not name.startswith(own)]
-        if self._keeps_partitions:
-            check_partitions_known(contents)
-        elif names and not (overwrite or self._is_of_own_run(contents)):
-            raise occupied(contents, names)
-        if self._keeps_partitions and self._readers and (old := read_receipt(self._output)):
-            check_same_shape(self._output, old, self._names)
-        check_no_job_inside(contents, self._names)
-        # The parts' names are not known yet, so every name that one could get must be free.
-        part_prefixes = ("part-", *(f"{name}/part-" for name in self._names))
-        reserved = [name for name in (*names, *contents.folders) if name.startswith(part_prefixes)]
-        reserved += [receipts.NAME, SKIPPED, *(f"{name}/{receipts.NAME}" for name in self._names)]
-        contents.check_room(reserved, own_files(self._output, self._names), new_folders=[EXTRA])
-
-    def _is_of_own_run(self, contents: Contents) -> bool:
-        """Whether an earlier try of the run wrote what is there. Staged files alone are nobody's output."""
-        run = self._place.run
-        if not (run and run.may_have_written):
-            return False
-        plans = (saved_plan(self._output, job) for job in planned_jobs(contents))
-        receipt = read_receipt(self._output) or next((plan.receipt for plan in plans if plan), None)
-        if receipt:
-            return receipt.run is not None and receipt.run.id == run.id
-        is_begun = bool(contents.staging_folders()) or UNFINISHED in contents.file_sizes
-        return is_begun and receipts.NAME not in contents.file_sizes
+        check_admission(
+            contents, self._job, self._readers, self._place.run, overwrite, self._keeps_partitions
+        )
 
     def _new_plan(
         self, outputs: Sequence[OutputFiles], counters: Counters, skipped: Sequence[BadRecord]
     ) -> CommitPlan:
-        skipped_files = self._write_skipped(skipped)
+        skipped_files = stage_skipped(self._output, self._job, skipped)
         plan = new_plan(self._output, self._job, outputs, skipped_files, counters, self._readers)
         if self._keeps_partitions:
             plan = keeping_partitions(self._output, plan)
@@ -260,7 +235,7 @@ class Claim:
         check_no_job_inside(contents, plan.named)
         contents.check_room(arriving, old - kept)
         if not self.has_plan:
-            self._store.put(f"{self._staging}/{PLAN}", _json(msgspec.to_builtins(plan)))
+            self._store.put(f"{self._staging}/{PLAN}", json.dumps(msgspec.to_builtins(plan)).encode() + b"\n")
             self.has_plan = True
         if not has_begun:
             self._put(WRITTEN, WrittenFiles(self._job, old | new).to_json())
@@ -284,23 +259,6 @@ class Claim:
                 size_bytes = contents.file_sizes.get(name)
             if size_bytes != expected_bytes:
                 raise MachineError(f"{name} is missing from {self._staging}, or is cut short")
-
-    def _write_skipped(self, skipped: Sequence[BadRecord]) -> list[StagedFile]:
-        if not skipped:
-            return []
-        self._store.delete([f"{self._staging}/{SKIPPED}"])
-        with StagedStream(self._output, self._job, SKIPPED) as stream:
-            for bad in skipped:
-                row = {
-                    "file": bad.path,
-                    "position": bad.place,
-                    "record": bad.record,
-                    "traceback": bad.traceback,
-                }
-                stream.write(_json(row))
-            files = [stream.finish(SKIPPED, len(skipped))]
-        make_durable(self._output, self._job, files)
-        return files
 
     def _clean_up(self) -> None:
         try:
@@ -363,7 +321,3 @@ def commit_failure(output: str, error: Exception, has_plan: bool) -> str:
     if has_plan and isinstance(error, OSError):
         return f"{message}. Its parts are kept: once that is mended, run `asyncmr commit {output}`"
     return message
-
-
-def _json(value: object) -> bytes:
-    return json.dumps(value).encode() + b"\n"
