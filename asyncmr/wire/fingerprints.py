@@ -8,6 +8,9 @@ from typing import Literal
 
 from asyncmr.wire.messages import Message
 
+SEQUENTIAL = "the use of --sequential"
+"""The name of a part that only a sequential run has, and only if its answer may differ from a slot's."""
+
 
 class Fingerprint(Message, frozen=True):
     """Of one stage's code, and of all the values that it reaches.

@@ -546,3 +546,24 @@ def test_a_large_value_is_hashed_once_for_a_thousand_stages(tmp_path, monkeypatc
     monkeypatch.setattr(values, "plain_digest", lambda value: hashed.append(len(value)) or real(value))
     stages = fingerprints(tmp_path)
     assert len(stages) >= 500 and hashed == [100_000] and len(pickle.dumps(stages[-1])) < 2000
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def first(line): return line + '{}'",
+        "def first(line, end='{}'): return line + end",
+        "END = '{}'\ndef first(line): return line + END",
+        "import functools\n@functools.cache\ndef first(line): return line + '{}'",
+        "class Box:\n    @staticmethod\n    def end(): return '{}'\ndef first(line): return Box.end()",
+    ],
+)
+def test_a_sequential_run_counts_the_code_that_was_imported_before_an_edit(tmp_path, source):
+    found = []
+    for imported in ("old", "new"):
+        job = "import things\njob = mr.Job(map=things.first)"
+        write({"things.py": source.format(imported), "job.py": job}, folder := tmp_path / imported)
+        with job_file(folder) as module:
+            write({"things.py": source.format("new")}, folder)
+            found.append(take(Shipper("job"), plan_for(module.job), in_process=True)[0].digest)
+    assert found[0] != found[1]

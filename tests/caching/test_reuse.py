@@ -4,6 +4,7 @@ import json
 import os
 import random
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -342,3 +343,64 @@ def test_a_cache_that_cannot_be_written_costs_only_the_reuse(runs):
     cache = os.path.abspath("cache")
     runs.define(f"import shutil\njob = mr.Job(map=lambda line: [shutil.rmtree({cache!r}, True) or line])")
     assert "some work could not be kept in" in runs.cached("--sequential")[1]
+
+
+def test_too_many_bad_records_among_reused_tasks_name_a_record(runs):
+    write({"in/b": "first bad line\n", "in/d": "second bad line\n"})
+    runs.define(JOB.replace("PARTITION", "None"))
+    assert runs.attempt("--sequential", "--skip-bad-records", 2)[0] == 0
+    code, said = runs.attempt("--sequential", "--skip-bad-records", 1)
+    assert code == 1 and "second bad line" in said and "ValueError" in said and "than the 1 allowed" in said
+
+
+def test_a_task_that_mends_a_schema_may_read_files(runs):
+    """A slot notes the reads of every task, and this one's input is no list of splits."""
+    write({"setting": "read"})
+    runs.define(f"""
+from asyncmr.formats.parquet import Parquet
+
+class Curious(Parquet):
+    def merge_evidence(self, evidence):
+        with open({os.path.abspath("setting")!r}) as file:
+            note(file.read())
+        return super().merge_evidence(evidence)
+
+def pipeline(inputs):
+    return mr.read(inputs).map(lambda line: {{mr.current_task().path[-1]: line}}).to(Curious())
+""")
+    code, said = runs.attempt("--slots", 1)
+    assert code == 0 and "read" in runs.calls(), said
+
+
+MODEL = """
+import helping
+
+class Model:
+    def __call__(self, lines):
+        note("model")
+        return [Word(helping.last(line)) for line in lines]
+
+class Word:
+    def __init__(self, text):
+        self.text = text
+
+def shout(text):
+    return text.upper()
+
+def with_function(word):
+    note("with_function")
+    return shout, word.text
+
+def pipeline(inputs, ending: str = ""):
+    words = mr.read(inputs).map_batches(Model, format="list").shuffle()
+    return words.map(with_function).shuffle().map(lambda pair: pair[0](pair[1]) + ending)
+"""
+
+
+def test_a_sequential_run_shares_all_but_records_that_hold_a_scripts_function(runs, monkeypatch):
+    monkeypatch.delitem(sys.modules, "helping", raising=False)
+    write({"helping.py": "import re\nSPACE = ' '\ndef last(line, n=-1): return re.split(SPACE, line)[n]\n"})
+    runs.define(MODEL)
+    runs.cached("--sequential")
+    called, said = runs.cached("--slots", 1, same=("--ending", "!"))
+    assert called == {"with_function"} and "the use of --sequential changed" in said

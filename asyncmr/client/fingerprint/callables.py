@@ -1,6 +1,7 @@
 """What a fingerprint needs to know of a function or a class."""
 
 import functools
+from collections.abc import Iterator
 from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -29,6 +30,11 @@ def is_fixed(definition: Any) -> bool:
     return str(definition.__module__).partition(".")[0] in ("asyncmr", "builtins")
 
 
+def is_method(function: Any) -> bool:
+    """Of a class at the top of its file."""
+    return "." in function.__qualname__ and "<" not in function.__qualname__
+
+
 def name_of(definition: Any) -> str:
     """A method counts as part of its class."""
     *outer, name = definition.__qualname__.split(".")
@@ -37,6 +43,30 @@ def name_of(definition: Any) -> str:
     if name == "<lambda>":
         return "a lambda"
     return "" if name.startswith("__") else f"`{name}`"
+
+
+def named_arguments(bound: functools.partial[Any]) -> Iterator[tuple[str, object]]:
+    """Each with what a message calls it, which is empty if that is not known."""
+    code = bound.func.__code__ if type(bound.func) is FunctionType else None
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    for place, argument in enumerate(bound.args):
+        yield f"`{names[place]}`" if place < len(names) else "", argument
+    yield from ((f"`{name}`", argument) for name, argument in bound.keywords.items())
+
+
+def functions_in(definition: Any) -> Iterator[FunctionType]:
+    """A function and those that it wraps, or the same for each method of a class."""
+    waiting = list(vars(definition).values()) if isinstance(definition, type) else [definition]
+    for each in waiting:
+        if type(each) is FunctionType:
+            yield each
+            inner = vars(each).get("__wrapped__")
+        elif type(each) in (staticmethod, classmethod, CACHED_FUNCTION):
+            inner = each.__wrapped__
+        else:
+            inner = each.fget if type(each) is property else None
+        if not any(inner is other for other in waiting):
+            waiting.append(inner)
 
 
 def annotations_of(definition: Any) -> object:

@@ -17,6 +17,8 @@ class Notes:
     libraries  the installed modules, Python's own included, and their members, by dotted name
     packages   the user's own modules, by their outermost name
     carried    what records may refer to by name: classes, and functions that are not only called
+
+    `has_live_values` if a sequential run sees something in a module that importing it anew may not give.
     """
 
     strings: set[str] = field(default_factory=set)
@@ -27,6 +29,7 @@ class Notes:
     generators: set[int] = field(default_factory=set)
     factories: set[int] = field(default_factory=set)
     has_user_code: bool = False
+    has_live_values: bool = False
 
     def add(self, other: Notes) -> None:
         self.strings |= other.strings
@@ -37,6 +40,7 @@ class Notes:
         self.generators |= other.generators
         self.factories |= other.factories
         self.has_user_code |= other.has_user_code
+        self.has_live_values |= other.has_live_values
 
 
 class Piece:

@@ -8,6 +8,7 @@ from typing import Any
 
 from xxhash import xxh3_128_digest
 
+from asyncmr.client.fingerprint.callables import is_method
 from asyncmr.client.fingerprint.declared import Declarations
 from asyncmr.client.fingerprint.pieces import Notes, Piece, Reach, by_name, digest_of, reach
 from asyncmr.client.fingerprint.values import Values
@@ -16,7 +17,7 @@ from asyncmr.formats.base import Reader
 from asyncmr.plan.graph import FromFiles, Plan, PlannedStage
 from asyncmr.plan.result import Result
 from asyncmr.process.inherited.randomness import Seeding, shared_generators
-from asyncmr.wire.fingerprints import Fingerprint
+from asyncmr.wire.fingerprints import SEQUENTIAL, Fingerprint
 
 # With these, code can get at any class or module by a name that it finds in its data.
 _FINDS_BY_NAME = re.compile(
@@ -178,6 +179,8 @@ class PlanFingerprinter:
             lines = self._values.modules.reached_paths() if "asyncmr.per_slot" in notes.libraries else ()
             sources = [xxh3_128_digest(self._files[path]) for path in sorted(lines)]
             extra.add(("the random seed", digest_of(seeds, factories, sources)))
+        if self._values.in_process and ((homes := self._scripts_named(stage)) or notes.has_live_values):
+            extra.add((SEQUENTIAL, digest_of(homes)))
         extra |= self._declarations.parts(notes.origins)
         return Fingerprint(
             digest_of(sorted(stage.reached), sorted(extra)).hex(),
@@ -186,6 +189,19 @@ class PlanFingerprinter:
             self._declarations.opted_out(notes.origins),
             tuple(stage.feeds),
         )
+
+    def _scripts_named(self, stage: _Stage) -> list[str]:
+        """Those whose functions may be in the stage's records.
+
+        A sequential run pickles such a function by its name, which no slot could find. A method goes by its
+        class, which a slot does find.
+        """
+        functions = (
+            each
+            for piece in stage.passed_on
+            if self._values.is_by_value(each := piece.subject) and not isinstance(each, type)
+        )
+        return sorted({str(each.__module__) for each in functions if not is_method(each)})
 
     def _may_read(self, notes: Notes, path: str) -> bool:
         if path not in self._included:  # The data of a package.

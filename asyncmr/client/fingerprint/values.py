@@ -20,9 +20,11 @@ from asyncmr.client.fingerprint.bytecode import REACH_ANY_GLOBAL, Mentions, code
 from asyncmr.client.fingerprint.callables import (
     CACHED_FUNCTION,
     annotations_of,
+    functions_in,
     is_definition,
     is_fixed,
     name_of,
+    named_arguments,
     reads_files,
 )
 from asyncmr.client.fingerprint.modules import Modules
@@ -157,9 +159,9 @@ class Values:
             return type(value), in_order(value)
         if type(value) is partial:
             self.link(piece, value.func, is_only_called=True)
-            for label, argument in value.keywords.items():
-                self.link(piece, argument, f"`{label}`")
-            return partial, value.args, list(value.keywords), vars(value)
+            for label, argument in named_arguments(value):
+                self.link(piece, argument, label)
+            return partial, len(value.args), list(value.keywords), vars(value)
         if not is_definition(value):
             return _Itself(value)
         piece.notes.has_user_code = True
@@ -171,7 +173,7 @@ class Values:
             }
             return value.__qualname__, type(value), value.__bases__, attributes, annotations_of(value)
         self.link(piece, value.__wrapped__, is_only_called=True)
-        return value.cache_parameters(), cached_results(value) if self.in_process else ()
+        return value.cache_parameters(), cached_results(value) if self.in_process else []
 
     def _function(self, piece: Piece, function: FunctionType) -> object:
         code, namespace = function.__code__, function.__globals__
@@ -202,21 +204,27 @@ class Values:
                 self.link(piece, cell.cell_contents, f"`{name}`")
         defaults = function.__defaults__, function.__kwdefaults__
         about = function.__name__, function.__doc__, vars(function), annotations_of(function)
-        # In this process a record holds a script's function by its name, where a slot would pickle its code.
-        return digest, present, defaults, about, self.in_process and function.__module__
+        return digest, present, defaults, about
 
     def _link_live_global(self, piece: Piece, module: str, name: str) -> None:
-        if self.in_process and name in (namespace := getattr(sys.modules.get(module), "__dict__", {})):
-            value = namespace[name]
-            if not issubclass(type(value), ModuleType):
-                self.link(piece, value, f"`{module}.{name}`", is_only_called=True)
-            if type(value) is CACHED_FUNCTION:
-                self.link(piece, cached_results(value), f"`{module}.{name}`")
-            if issubclass(type(value), type) and value.__module__ == module:
-                data = {key: each for key, each in vars(value).items() if type(each) in ATOMS | CONTAINERS}
-                self.link(
-                    piece, {key: data[key] for key in data if key not in _INCIDENTAL}, f"`{module}.{name}`"
-                )
+        """The program may have changed the global, or the module's file may have been edited since."""
+        if not self.in_process or name not in (namespace := getattr(sys.modules.get(module), "__dict__", {})):
+            return
+        value, label = namespace[name], f"the present value of `{module}.{name}`"
+        if issubclass(type(value), ModuleType) or self.modules.would_import(module, name, value):
+            return
+        piece.notes.has_live_values = True
+        self.link(piece, value, label, is_only_called=True)
+        if type(value) is CACHED_FUNCTION:
+            self.link(piece, cached_results(value), label)
+        if not is_definition(value) or value.__module__ != module:
+            return
+        for function in functions_in(value):
+            defaults = function.__defaults__, function.__kwdefaults__
+            self.link(piece, (code_digest(function.__code__), defaults), label)
+        if isinstance(value, type):
+            data = {key: each for key, each in vars(value).items() if type(each) in ATOMS | CONTAINERS}
+            self.link(piece, {key: data[key] for key in data if key not in _INCIDENTAL}, label)
 
 
 class _Itself:

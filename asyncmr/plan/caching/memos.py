@@ -6,7 +6,7 @@ from contextlib import suppress
 from asyncmr.plan.caching.grouping import FileGroup
 from asyncmr.plan.caching.identities import digest
 from asyncmr.storage.cache import CacheFolder, DamagedEntry
-from asyncmr.wire.fingerprints import Fingerprint
+from asyncmr.wire.fingerprints import SEQUENTIAL, Fingerprint
 from asyncmr.wire.messages import Malformed, Message, pack, unpack
 
 MOST_FILES, MOST_SIZES, MOST_STAGES = 200_000, 20_000, 2000
@@ -63,6 +63,8 @@ def what_changed(fingerprint: Fingerprint, earlier: Sequence[SeenStage]) -> str:
     now = fingerprint.parts
     closest = max(reversed(earlier), key=lambda stage: len(stage.parts.keys() & now.keys())).parts
     edited = [name for name in now if closest.get(name, now[name]) != now[name]]
+    if (SEQUENTIAL in now) != (SEQUENTIAL in closest):
+        edited.append(SEQUENTIAL)
     names = edited or [name for name in now if name not in closest] or ["its code"]
     more = f" and {len(names) - _NAMED_CHANGES} more" if len(names) > _NAMED_CHANGES else ""
     return f"{', '.join(names[:_NAMED_CHANGES])}{more} changed"

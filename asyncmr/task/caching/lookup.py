@@ -88,6 +88,7 @@ class _Search:
         self._cache, self._checker = CacheFolder(run.settings.cache.path), Checker(run)
         self._plan: Lookup = unpack(run.assignment.splits, Lookup)
         self._whole: dict[int, _WholeStage] = {}
+        self._skipped = 0
 
     def stages(self, work_of: Callable[[int], Work]) -> Iterator[FoundOutcomes]:
         for number, spec in enumerate(self._plan.stages):
@@ -121,6 +122,10 @@ class _Search:
             if why_invalid(entry, shape, self._attempt.run, self._checker):
                 return None
             entries.append(entry)
+        skipped = self._skipped + sum(len(entry.outcome.bad_records) for entry in entries)
+        if skipped > self._attempt.run.settings.skip_bad_records:
+            return None  # The job will fail, and it takes a task to say on which record.
+        self._skipped = skipped
         return _WholeStage(shapes, entries)
 
     def _read(self, shapes: Sequence[TaskShape]) -> Iterator[CacheEntry | None]:

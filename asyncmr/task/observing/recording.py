@@ -21,6 +21,7 @@ from asyncmr.task.observing.memory import Snapshot, users_classes
 from asyncmr.task.observing.states import Place, is_incidental, working_folder
 from asyncmr.wire.execution import RunAttempt
 from asyncmr.wire.fingerprints import Observation, ObservationKind
+from asyncmr.wire.stages import LOOKUP, MEND, SCHEMA
 
 MAX_OBSERVATIONS = 100_000
 _MAX_UNWANTED = 1000  # Looking at files takes time, which a job with no cache gets nothing for.
@@ -151,8 +152,9 @@ class Reads:
     @cached_property
     def _inputs(self) -> set[str]:
         """A custom reader opens them itself."""
-        splits = self._run.assignment.splits
-        return set(_input_paths(pickle.loads(splits))) if splits and self._roots[0] else set()
+        assignment = self._run.assignment
+        has_splits = assignment.splits and assignment.spec.name not in (LOOKUP, SCHEMA, MEND)
+        return set(_input_paths(pickle.loads(assignment.splits))) if has_splits and self._roots[0] else set()
 
     def _is_shipped(self, path: str) -> bool:
         """A fingerprint covers such a module, even if this machine imports it from the user's own folder."""
