@@ -322,7 +322,7 @@ class Cluster:
                 step = replace(step, output=folder_beside(path), single_file=path)
             if place := self._cache_place(step):
                 fingerprints = self._shipper.fingerprints(plan, code, self._engine.is_sequential)
-                step = replace(step, cache=StepCache(place, fingerprints, self._earlier_steps))
+                step = replace(step, cache=StepCache(place, fingerprints, self._earlier_steps, run.spec.id))
         step = replace(step, captured_results=frozenset(captured))
         if path and self._context.group:
             self._context.group.begin(path, options.single_file)

@@ -71,4 +71,5 @@ def plan_of_datasets(
     for name, each in named.items():
         builder.write(flows[each.node], name, writer_for(writers[name], inputs, path, options, name))
     own_name = ", ".join(name or each.node.origin.call for name, each in named.items())
-    return builder.plan(": ".join(filter(None, [origin, own_name]))), [flows[node] for node in nodes]
+    plan = builder.plan(": ".join(filter(None, [origin, own_name])), origin)
+    return plan, [flows[node] for node in nodes]

@@ -68,7 +68,7 @@ def plan_of(job: Job[Any, Any], inputs: Sequence[JobInput], writer: Writer, orig
         partitions, from_maps = FromShuffle(job.reducers, shrinks), PlannedEdge(len(stages) - 1)
         stages.append(PlannedStage("reduce", JobStage("reduce", functions, ()), partitions, (from_maps,)))
     output = PlannedOutput("", writer, ((len(stages) - 1, 0),))
-    return Plan(name, tuple(stages), (output,), declared(None, job.depends_on, job.cache))
+    return Plan(name, tuple(stages), (output,), declared(None, job.depends_on, job.cache), origin)
 
 
 def functions_of(job: Job[Any, Any]) -> JobFunctions:

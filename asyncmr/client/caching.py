@@ -23,6 +23,7 @@ class StepCache:
     place: CachePlace
     fingerprints: Sequence[Fingerprint]
     earlier: EarlierSteps
+    run: str
 
     def lay_out(self, plan: Plan, options: Options, slots: int, output: str, is_temporary: bool) -> Layout:
         path = self.place.path
@@ -33,7 +34,8 @@ class StepCache:
                 raise UsageError(
                     f"the cache {path} is inside the input {listed.name}: choose another folder for it"
                 )
-        layout = CachedPlanner(plan, options, slots, self.place, self.fingerprints, self.earlier).lay_out()
+        planner = CachedPlanner(plan, options, slots, self.place, self.fingerprints, self.earlier, self.run)
+        layout = planner.lay_out()
         self.earlier.outputs |= dict.fromkeys([output, *_folders(plan, output)], is_temporary)
         return layout
 

@@ -261,7 +261,7 @@ class PlanBuilder:
             ordered.append(self.stages[first])
         return ordered
 
-    def plan(self, name: str) -> Plan:
+    def plan(self, name: str, client: str = "") -> Plan:
         ordered = self.in_order()
         numbers = [0] * len(ordered)
         for number, stage in enumerate(ordered):
@@ -270,7 +270,8 @@ class PlanBuilder:
             PlannedOutput(output, writer, tuple((numbers[stage], place) for stage, place in sinks))
             for output, writer, sinks in self._outputs
         )
-        return Plan(name, tuple(_planned(stage, numbers) for stage in ordered), outputs, tuple(self.declared))
+        stages = tuple(_planned(stage, numbers) for stage in ordered)
+        return Plan(name, stages, outputs, tuple(self.declared), client)
 
 
 def stage_name(number: int) -> str:

@@ -110,10 +110,13 @@ class PlannedOutput(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """`client` is what the client calls itself, such as its job file. Unlike `name`, it outlasts edits."""
+
     name: str
     stages: tuple[PlannedStage, ...]
     outputs: tuple[PlannedOutput, ...]
     declared: tuple[Declared, ...] = ()
+    client: str = ""
 
     @property
     def program(self) -> Program:

@@ -404,3 +404,51 @@ def test_a_sequential_run_shares_all_but_records_that_hold_a_scripts_function(ru
     runs.cached("--sequential")
     called, said = runs.cached("--slots", 1, same=("--ending", "!"))
     assert called == {"with_function"} and "the use of --sequential changed" in said
+
+
+ACCOUNTED = """
+from functools import partial
+
+def parse(line):
+    return line.split()[1]
+
+def longest(size, word, matches):
+    yield word[:size]
+
+def pipeline(inputs, size: int = 2, first: str = "w1"):
+    words = mr.read(inputs).map(parse).join(mr.items([first]), on=str, how="semi")
+    return {"words": words.group_by().reduce(partial(longest, size))}
+"""
+
+
+def test_the_account_names_the_cause(runs):
+    def said(*flags):
+        return runs.attempt("--sequential", *flags)[1]
+
+    runs.define(ACCOUNTED)
+    said()
+    assert "longest: `size` changed" in said("--size", 3)
+    assert "longest: the number of its tasks changed" in said("--reducers", 2)
+    assert "parse: what it is joined with changed" in said("--first", "w2")
+    runs.define(ACCOUNTED.replace('{"words"', '{"all": words, "words"'))
+    assert "parse: the operators changed" in said()
+
+
+def test_a_drivers_new_step_is_not_compared_with_the_one_before(runs):
+    runs.define("""
+async def main(cluster, inputs, output):
+    first = await cluster.run(mr.Job(map=lambda line: [line]), inputs)
+    await cluster.run(mr.Job(map=lambda line: [line.upper()]), first, output)
+""")
+    assert runs.attempt("--sequential")[1].count("map: not run before") == 2
+
+
+@pytest.mark.parametrize(("last_line", "is_reused"), [("", True), ("# It may call `total`.", False)])
+def test_editing_a_reducers_script_spares_a_mapper_that_does_not_mention_it(runs, call, last_line, is_reused):
+    flags = ("-o", "out", "--overwrite", "--cache", "cache", "--sequential")
+    scripts = ("--include=words.sh", "--include=total.sh", "--mapper=sh words.sh", "--reducer=sh total.sh")
+    for reducer in ("cat", "wc -l"):
+        write({"words.sh": f"cut -d' ' -f2\n{last_line}", "total.sh": reducer})
+        _, said = call("stream", "in", *flags, *scripts)
+    assert ("map: 3 files reused" in said) == is_reused and "reduce: the file `total.sh` changed" in said
+    assert contents("out")["."][0] == ["90\t"]

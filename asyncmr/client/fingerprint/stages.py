@@ -1,5 +1,6 @@
 """Which pieces, files, seeds and settings count for each stage of a plan."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,8 +27,9 @@ _FINDS_BY_NAME = re.compile(
     r"|importlib\.(import_module|util)|pkgutil\.(resolve_name|iter_|walk_)|sys\.modules|builtins\.__import__"
 )
 _RUNS_PROGRAMS = re.compile(
-    r"subprocess|(os|posix)\.(system|popen|exec|spawn|posix_spawn)|asyncio\.(create_)?subprocess|asyncmr\.cli\.stream"
+    r"subprocess|(os|posix)\.(system|popen|exec|spawn|posix_spawn)|asyncio\.(create_)?subprocess"
 )
+_SCRIPT_SUFFIXES = ("py", "sh", "awk", "pl", "rb", "js", "R")
 _WORD = re.compile(r"[\w.+@-]+")
 
 
@@ -165,8 +167,10 @@ class PlanFingerprinter:
     def _finish(self, stage: _Stage, named: set[str], unnamed: set[str]) -> Fingerprint:
         notes = stage.notes
         extra = set(self._common)
-        if any(map(_RUNS_PROGRAMS.match, notes.libraries)):  # A script may use any other, by any name.
+        if any(map(_RUNS_PROGRAMS.match, notes.libraries)):  # A program may use any file, by any name.
             named = named | self._included
+        elif _is_streaming(notes):  # Its command is known, so the other stage's script can be left out.
+            named = named | {path for path in self._included if not self._is_lone_script(path, notes)}
         for path in named | {path for path in unnamed if self._may_read(notes, path)}:
             if path not in self._file_digests:
                 self._file_digests[path] = xxh3_128_digest(self._files[path])
@@ -203,10 +207,23 @@ class PlanFingerprinter:
         )
         return sorted({str(each.__module__) for each in functions if not is_method(each)})
 
+    def _is_lone_script(self, path: str, notes: Notes) -> bool:
+        """Whether it is a script that neither the stage nor any other shipped file has a word for.
+
+        It then counts for the stages that name it, as a streaming job's reducer does, or else for all.
+        """
+        stem, _, suffix = path.rpartition(".")
+        if "/" in path or not (suffix in _SCRIPT_SUFFIXES or self._files[path].startswith(b"#!")):
+            return False
+        word = re.compile(rb"(?<!\w)%b(?!\w)" % re.escape(os.fsencode(stem or path)))
+        others = (data for other, data in self._files.items() if other != path)
+        texts = " ".join(notes.strings).encode(errors="replace")
+        return b"*" not in texts and not any(map(word.search, [texts, *others]))
+
     def _may_read(self, notes: Notes, path: str) -> bool:
         if path not in self._included:  # The data of a package.
             return path.partition("/")[0] in notes.packages
-        return notes.has_user_code
+        return notes.has_user_code or _is_streaming(notes)
 
     def _seeds(self, notes: Notes) -> Sequence[int]:
         """The chosen seeds of the generators that a stage may draw from."""
@@ -224,6 +241,10 @@ class PlanFingerprinter:
             if str(route[0]).partition(".")[0] in notes.packages:
                 reached.add(key)
         return [seed for key, seed in chosen.items() if key in reached]
+
+
+def _is_streaming(notes: Notes) -> bool:
+    return any(name.startswith("asyncmr.cli.stream") for name in notes.libraries)
 
 
 def _key(subject: Any) -> object:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from asyncmr.formats.base import Reader, Writer
 from asyncmr.formats.pairs import Pairs
+from asyncmr.formats.parquet import Parquet
 from asyncmr.plan.graph import Plan
 from asyncmr.shuffle import reducers
 from asyncmr.task.job_stages import JobStage
@@ -30,7 +31,10 @@ def describe(plan: Plan) -> list[Described]:
     for number, stage in enumerate(plan.stages):
         work = _of_job(stage.work) if isinstance(stage.work, JobStage) else _of_dataset(stage.work)
         if number in writers:
-            work.parts["the writer"] = sorted(writers[number].items())
+            own = sorted(writers[number].items())
+            work.parts["the writer"] = [(place, _without_hint(writer)) for place, writer in own]
+            hints = [getattr(writer, "input_schema", None) for _, writer in own]
+            work.parts["the column types of the Parquet files"] = hints
         work.parts["the stage's inputs"] = [(edge.kind, edge.shuffle) for edge in stage.edges], stage.counted
         described.append(work)
     return described
@@ -43,6 +47,11 @@ def without_choice(reader: Any) -> object:
     if isinstance(inner := getattr(reader, "reader", None), Reader):
         return type(reader), without_choice(inner)
     return replace(reader, where=None) if getattr(reader, "where", None) else reader
+
+
+def _without_hint(writer: Writer) -> Writer:
+    """The client adds these types, so the user would not recognise them as a change to the writer."""
+    return replace(writer, input_schema=None) if type(writer) is Parquet else writer
 
 
 def _of_job(stage: JobStage) -> Described:

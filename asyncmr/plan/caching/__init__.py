@@ -8,5 +8,6 @@ the reuse, and never changes an answer.
     steps       lays a plan out for a cache
     grouping    cuts files into tasks that stay the same when other files come and go
     identities  what counts as the same file, and the same splits
-    memos       the notes, and what they tell about why a stage has to run
+    memos       the notes
+    explaining  what they tell about why a stage has to run
 """

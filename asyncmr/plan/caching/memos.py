@@ -1,17 +1,14 @@
 """A client's notes in a cache. One that is missing or damaged reads as empty."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from asyncmr.plan.caching.grouping import FileGroup
 from asyncmr.plan.caching.identities import digest
 from asyncmr.storage.cache import CacheFolder, DamagedEntry
-from asyncmr.wire.fingerprints import SEQUENTIAL, Fingerprint
 from asyncmr.wire.messages import Malformed, Message, pack, unpack
 
 MOST_FILES, MOST_SIZES, MOST_STAGES = 200_000, 20_000, 2000
 """Beyond what the latest run needs, a memo keeps this many of each."""
-_NAMED_CHANGES = 3
 
 
 class LayoutMemo(Message, frozen=True):
@@ -29,16 +26,18 @@ class LayoutMemo(Message, frozen=True):
 
 
 class SeenStage(Message, frozen=True, array_like=True):
-    """`code` and `parts` are from its `Fingerprint`."""
+    """`code` and `parts` are from its `Fingerprint`. `run` is the latest that had it."""
 
-    name: str
+    label: str
     code: str
     origin: str
     parts: dict[str, str]
+    tasks: int = 0
+    run: str = ""
 
 
 class HistoryMemo(Message, frozen=True):
-    """The stages of the plans of one name, the latest last."""
+    """The stages that one job file has had, the latest last."""
 
     stages: tuple[SeenStage, ...] = ()
 
@@ -54,17 +53,3 @@ def read_memo[T: (LayoutMemo, HistoryMemo)](cache: CacheFolder, subject: str, ki
 def write_memo(cache: CacheFolder, subject: str, memo: LayoutMemo | HistoryMemo) -> None:
     with suppress(OSError):  # The tasks will report a cache that cannot be written.
         cache.write(digest((type(memo).__name__, subject)), "memo", pack(memo))
-
-
-def what_changed(fingerprint: Fingerprint, earlier: Sequence[SeenStage]) -> str:
-    """For code that is not in the cache. `earlier` are the stages that had its name, the latest last."""
-    if not earlier:
-        return "not run before"
-    now = fingerprint.parts
-    closest = max(reversed(earlier), key=lambda stage: len(stage.parts.keys() & now.keys())).parts
-    edited = [name for name in now if closest.get(name, now[name]) != now[name]]
-    if (SEQUENTIAL in now) != (SEQUENTIAL in closest):
-        edited.append(SEQUENTIAL)
-    names = edited or [name for name in now if name not in closest] or ["its code"]
-    more = f" and {len(names) - _NAMED_CHANGES} more" if len(names) > _NAMED_CHANGES else ""
-    return f"{', '.join(names[:_NAMED_CHANGES])}{more} changed"

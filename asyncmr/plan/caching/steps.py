@@ -1,24 +1,22 @@
 """Lays a plan out so that as many of its tasks as possible find their entries in a cache."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from math import ceil
 
 from msgspec.structs import replace
 
-from asyncmr.formats.base import Reader, Writer
 from asyncmr.plan.caching import grouping, memos
+from asyncmr.plan.caching.explaining import PastStages, labels
 from asyncmr.plan.caching.identities import Identities, digest
 from asyncmr.plan.caching.memos import HistoryMemo, LayoutMemo, SeenStage, read_memo, write_memo
-from asyncmr.plan.graph import FromFiles, LaterWave, Plan, PlannedStage, SampleOf
+from asyncmr.plan.graph import FromFiles, LaterWave, Plan, SampleOf
 from asyncmr.plan.layout import Layout, Planner
 from asyncmr.plan.options import Options
 from asyncmr.plan.splitting import InputFile
-from asyncmr.shuffle import reducers
 from asyncmr.storage.cache import CacheFolder
-from asyncmr.task.job_stages import JobStage
 from asyncmr.task.program import TaskSplits
 from asyncmr.wire.caching import CachePlace, InputCaching, StageCaching
 from asyncmr.wire.fingerprints import Fingerprint
@@ -84,9 +82,10 @@ class CachedPlanner(Planner):
         place: CachePlace,
         fingerprints: Sequence[Fingerprint],
         earlier: EarlierSteps,
+        run: str,
     ) -> None:
         super().__init__(plan, options, slots)
-        self._place, self._fingerprints, self._earlier = place, fingerprints, earlier
+        self._place, self._fingerprints, self._earlier, self._run = place, fingerprints, earlier, run
         self._cache = CacheFolder(place.path)
         self._cache.prepare()
         # A seeded task's answer depends on its number, so it has to be the one that it has with no cache.
@@ -100,12 +99,10 @@ class CachedPlanner(Planner):
 
     def lay_out(self) -> Layout:
         layout = super().lay_out()
-        history = self._read(self.plan.name, HistoryMemo)
-        stages = [
-            replace(spec, caching=caching)
-            for spec, caching in zip(layout.stages, self._stage_cachings(history), strict=True)
-        ]
-        self._write_memos(history)
+        history, seen = self._read(self.plan.client, HistoryMemo), self._seen_stages(layout)
+        cachings = self._stage_cachings(seen, PastStages(history, self._run))
+        stages = [replace(spec, caching=each) for spec, each in zip(layout.stages, cachings, strict=True)]
+        self._write_memos(history, seen)
         layout = replace(layout, stages=stages)
         return self._with_lookup(layout) if self._place.reads else layout
 
@@ -155,44 +152,46 @@ class CachedPlanner(Planner):
             origins.append(digest((self._fingerprints[number].digest, marks, sources)))
         return origins
 
-    def _stage_cachings(self, history: HistoryMemo) -> list[StageCaching]:
-        by_name = defaultdict[str, list[SeenStage]](list)
-        for seen in history.stages:
-            by_name[seen.name].append(seen)
-        codes, origins = {seen.code for seen in history.stages}, {seen.origin for seen in history.stages}
+    def _seen_stages(self, layout: Layout) -> list[SeenStage]:
+        each_stage = zip(
+            labels(self.plan.stages), self._fingerprints, self._origins, layout.stages, strict=True
+        )
+        return [
+            SeenStage(label, fingerprint.digest, origin, fingerprint.parts, spec.tasks, self._run)
+            for label, fingerprint, origin, spec in each_stage
+        ]
+
+    def _stage_cachings(self, seen: Sequence[SeenStage], past: PastStages) -> Iterator[StageCaching]:
         # Work that a fresh run does twice stays twice, in case it draws random numbers. A cache that the user
         # has named is there to spare a later action that.
         repeats = Counter[str]() if self._place.by_file else self._earlier.origins
-        cachings: list[StageCaching] = []
-        labels = _labels(self.plan.stages)
-        for number, stage in enumerate(self.plan.stages):
-            fingerprint, origin, why = self._fingerprints[number], self._origins[number], ""
-            files = self._file_stages.get(number)
-            if fingerprint.opted_out:
-                why = f"{fingerprint.opted_out} has cache=False"
-            elif fingerprint.digest not in codes and not (files and files.memo.groups):
-                why = memos.what_changed(fingerprint, by_name[stage.name])
-            elif origin not in origins and not (files and files.groups):
-                why = "its input changed"
-            code = "" if fingerprint.opted_out else digest((fingerprint.digest, repeats[origin]))
-            repeats[origin] += 1
-            cachings.append(StageCaching(code, fingerprint.is_seeded, labels[number], why))
-        return cachings
+        for number, (stage, fingerprint) in enumerate(zip(seen, self._fingerprints, strict=True)):
+            code = "" if fingerprint.opted_out else digest((stage.code, repeats[stage.origin]))
+            repeats[stage.origin] += 1
+            yield StageCaching(code, fingerprint.is_seeded, stage.label, self._why(number, stage, past))
 
-    def _write_memos(self, history: HistoryMemo) -> None:
+    def _why(self, number: int, stage: SeenStage, past: PastStages) -> str:
+        """Why a task of the stage would run. Empty where its files say so, or nothing has changed."""
+        files, planned = self._file_stages.get(number), self.plan.stages[number]
+        if opted_out := self._fingerprints[number].opted_out:
+            return f"{opted_out} has cache=False"
+        if not past.has_code(stage) and not (files and files.memo.groups):
+            return past.what_changed(stage)
+        if files and files.groups:
+            joined = (self._origins[edge.source] for edge in planned.edges if edge.kind == "broadcast")
+            return "" if all(map(past.with_origin, joined)) else "what it is joined with changed"
+        if (before := past.with_origin(stage.origin)) is None:
+            return "its input changed"
+        return "" if before.tasks == stage.tasks else "the number of its tasks changed"
+
+    def _write_memos(self, history: HistoryMemo, seen: Sequence[SeenStage]) -> None:
         others = (item for item in reversed(self._earlier_sizes.items()) if item[0] not in self._sizes)
         sizes = dict(reversed(list(islice(others, memos.MOST_SIZES)))) | self._sizes
         for number, stage in self._file_stages.items():
             write_memo(self._cache, self._fingerprints[number].digest, stage.new_memo(sizes))
-        seen = [
-            SeenStage(stage.name, fingerprint.digest, origin, fingerprint.parts)
-            for stage, fingerprint, origin in zip(
-                self.plan.stages, self._fingerprints, self._origins, strict=True
-            )
-        ]
         origins = set(self._origins)
         older = [each for each in history.stages if each.origin not in origins][-memos.MOST_STAGES :]
-        write_memo(self._cache, self.plan.name, HistoryMemo((*older, *seen)))
+        write_memo(self._cache, self.plan.client, HistoryMemo((*older, *seen)))
 
     def _with_lookup(self, layout: Layout) -> Layout:
         identities = [[each.caching.identity for each in its if each.caching] for its in layout.inputs]
@@ -202,22 +201,3 @@ class CachedPlanner(Planner):
         question = TaskInput(pack(Lookup(layout.stages, identities)), 0, "")
         lookup = StageSpec(LOOKUP, tasks, operators="look in the cache", counted=False)
         return replace(layout, stages=[*layout.stages, lookup], inputs=[*layout.inputs, [question] * tasks])
-
-
-def _labels(stages: Sequence[PlannedStage]) -> list[str]:
-    """A dataset's stage goes by its first function, if that tells it from the others."""
-    names = list(map(_first_function, stages))
-    counts = Counter(names)
-    return [
-        name if name and counts[name] == 1 else stage.name for name, stage in zip(names, stages, strict=True)
-    ]
-
-
-def _first_function(stage: PlannedStage) -> str:
-    if isinstance(stage.work, JobStage) or not stage.counted:
-        return ""
-    parts = (part for _, part in stage.work.user_parts() if not isinstance(part, Reader | Writer))
-    names = (
-        getattr(part, "__name__", "") for part in parts if callable(part) and part is not reducers.values
-    )
-    return next((name for name in names if name.isidentifier()), "")
