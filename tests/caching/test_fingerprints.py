@@ -508,7 +508,7 @@ def test_bad_keywords_are_refused(taken):
 
 def test_a_sequential_run_sees_what_the_script_did_to_a_module(taken):
     files = {"things.py": "SIZE = 0\nclass Box:\n    size = 0\ndef first(line): return SIZE, Box.size"}
-    for target in ("things.SIZE", "things.Box.size"):
+    for target in ("things.SIZE", "things.Box.size", "things.first.size"):
         job = f"import things\n{target} = {{}}\njob = mr.Job(map=things.first)"
         one, same, two = (taken(files | {"job.py": job.format(size)}, in_process=True) for size in "112")
         assert one == same != two

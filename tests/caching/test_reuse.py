@@ -451,4 +451,4 @@ def test_editing_a_reducers_script_spares_a_mapper_that_does_not_mention_it(runs
         write({"words.sh": f"cut -d' ' -f2\n{last_line}", "total.sh": reducer})
         _, said = call("stream", "in", *flags, *scripts)
     assert ("map: 3 files reused" in said) == is_reused and "reduce: the file `total.sh` changed" in said
-    assert contents("out")["."][0] == ["90\t"]
+    assert contents("out")["."][0] == ["90"]

@@ -11,6 +11,7 @@ reaches, and how they are joined, so a function's neighbours in its file play no
     values    pieces for what travels by value: a script's functions and classes, and any data
     plain     a fast path for large data, and `callables` what is asked of functions and classes
     modules   pieces for what travels as source: the user's own modules
+    live      what a sequential run sees in them, beyond that
     outline   which statements of such a module stand alone
     work      the parts of a stage's work that bear on its answer
     declared  the present state of what `depends_on=` names

@@ -8,6 +8,8 @@ from typing import Any
 
 CACHED_FUNCTION = type(functools.cache(len))
 _SYSTEM, _READERS = ("_io", "posix", "_sqlite3"), ("open", "stat", "lstat", "listdir", "scandir", "connect")
+# These attributes say where a class was written, or are filled in as it is used.
+INCIDENTAL = frozenset(["__firstlineno__", "__annotations_cache__", "__annotate_func__", "__annotations__"])
 
 
 def is_definition(value: object) -> bool:
@@ -52,21 +54,6 @@ def named_arguments(bound: functools.partial[Any]) -> Iterator[tuple[str, object
     for place, argument in enumerate(bound.args):
         yield f"`{names[place]}`" if place < len(names) else "", argument
     yield from ((f"`{name}`", argument) for name, argument in bound.keywords.items())
-
-
-def functions_in(definition: Any) -> Iterator[FunctionType]:
-    """A function and those that it wraps, or the same for each method of a class."""
-    waiting = list(vars(definition).values()) if isinstance(definition, type) else [definition]
-    for each in waiting:
-        if type(each) is FunctionType:
-            yield each
-            inner = vars(each).get("__wrapped__")
-        elif type(each) in (staticmethod, classmethod, CACHED_FUNCTION):
-            inner = each.__wrapped__
-        else:
-            inner = each.fget if type(each) is property else None
-        if not any(inner is other for other in waiting):
-            waiting.append(inner)
 
 
 def annotations_of(definition: Any) -> object:

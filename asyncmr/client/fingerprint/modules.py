@@ -1,18 +1,14 @@
 """Pieces for the user's own modules. A slot imports those anew, so their source is what counts."""
 
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import CodeType, FunctionType
-from typing import Any
+from types import CodeType
 
 from xxhash import xxh3_128_digest
 
 from asyncmr.client.fingerprint.bytecode import REACH_ANY_GLOBAL, code_digest, mentions
-from asyncmr.client.fingerprint.callables import is_definition
 from asyncmr.client.fingerprint.outline import Outline, outline_of
 from asyncmr.client.fingerprint.pieces import Piece, digest_of
 from asyncmr.client.local_modules import imported_names
@@ -45,7 +41,7 @@ class Modules:
                 piece.link(whole := self._piece(module, "*", self._fill_whole))
                 piece.notes.carried.add(whole)
                 return
-            name, outline = rest.pop(0), self._outline(module)
+            name, outline = rest.pop(0), self.outline(module)
             self._on_global(piece, module, name)
             if name in outline.definitions:
                 piece.link(definition := self._piece(module, name, self._fill_definition))
@@ -77,26 +73,8 @@ class Modules:
 
         return self._named.setdefault((module, name), Piece(fill, f"the module `{module}`", (module, name)))
 
-    def would_import(self, module: str, name: str, value: Any) -> bool:
-        """Whether a slot's import is sure to give the name this value. Only the plainest can be told."""
-        outline = self._outline(module)
-        if is_definition(value) and outline.aliases.get(name) == f"{value.__module__}.{value.__qualname__}":
-            return True
-        if name not in outline.definitions or outline.definitions[name].co_names != (name,):
-            return False
-        fresh: dict[str, Any] = {}
-        with suppress(Exception):
-            exec(outline.definitions[name], fresh)  # It uses no name, so it is a literal or a bare `def`.
-            if name not in outline.functions:
-                return type(value) is type(fresh[name]) and repr(value) == repr(fresh[name])
-            return (
-                type(value) is FunctionType
-                and (value.__module__, value.__qualname__) == (module, name)
-                and code_digest(value.__code__) in _function_digests(self._files[self.paths[module]])
-                and repr(value.__defaults__) == repr(fresh[name].__defaults__)
-                and repr(value.__kwdefaults__) == repr(fresh[name].__kwdefaults__)
-            )
-        return False
+    def source(self, module: str) -> bytes:
+        return self._files[self.paths[module]]
 
     def reached_paths(self) -> set[str]:
         return {self.paths[module] for module, name in self._pieces if not name and module in self.paths}
@@ -130,7 +108,7 @@ class Modules:
         path = self.paths.get(module, "")
         return outline_of(self._files[path], self._package(module)) if path.endswith(".py") else None
 
-    def _outline(self, module: str) -> Outline:
+    def outline(self, module: str) -> Outline:
         return self._parsed(module) or Outline()
 
     def _fill_rest(self, module: str, _: str, piece: Piece) -> bytes:
@@ -151,13 +129,13 @@ class Modules:
 
     def _fill_definition(self, module: str, name: str, piece: Piece) -> bytes:
         piece.link(self._piece(module, "", self._fill_rest))
-        return digest_of(module, self._follow(piece, module, self._outline(module).definitions[name]))
+        return digest_of(module, self._follow(piece, module, self.outline(module).definitions[name]))
 
     def _fill_alias(self, module: str, name: str, _: Piece) -> bytes:
-        return digest_of(name, self._outline(module).aliases[name])
+        return digest_of(name, self.outline(module).aliases[name])
 
     def _fill_whole(self, module: str, _: str, piece: Piece) -> bytes:
-        outline = self._outline(module)
+        outline = self.outline(module)
         inner = {
             name.rpartition(".")[2] for name in (*self.paths, *self._packages) if _is_child(name, module)
         }
@@ -178,14 +156,6 @@ class Modules:
                 piece.notes.libraries.add("builtins.__import__")
         self.link_imports(piece, code, self._package(module))
         return code_digest(code)
-
-
-@lru_cache(maxsize=256)
-def _function_digests(source: bytes) -> set[bytes]:
-    """A function compiles differently on its own, as an outline has it, than among the module's imports."""
-    with warnings.catch_warnings(action="ignore"):
-        whole = compile(source, "", "exec", dont_inherit=True)
-    return {code_digest(each) for each in whole.co_consts if isinstance(each, CodeType)}
 
 
 def module_name(path: str) -> str:

@@ -18,15 +18,15 @@ import cloudpickle
 from asyncmr.client.deferred import meaning_of
 from asyncmr.client.fingerprint.bytecode import REACH_ANY_GLOBAL, Mentions, code_digest, mentions
 from asyncmr.client.fingerprint.callables import (
-    CACHED_FUNCTION,
+    INCIDENTAL,
     annotations_of,
-    functions_in,
     is_definition,
     is_fixed,
     name_of,
     named_arguments,
     reads_files,
 )
+from asyncmr.client.fingerprint.live import live_values
 from asyncmr.client.fingerprint.modules import Modules
 from asyncmr.client.fingerprint.pieces import Piece, digest_of
 from asyncmr.client.fingerprint.plain import (
@@ -46,8 +46,6 @@ from asyncmr.task.context import PerSlot
 from asyncmr.task.origin import Origin
 
 _MANY_MEMBERS, _LONG_TEXT, _MAX_NOTED_STRINGS = 256, 4096, 2000
-# These say where a class was written, or are filled in as it is used.
-_INCIDENTAL = frozenset(["__firstlineno__", "__annotations_cache__", "__annotate_func__", "__annotations__"])
 
 
 class Values:
@@ -87,7 +85,7 @@ class Values:
         """A class may get into a record through its instances, and a function unless it is only called."""
         if is_definition(value) and id(value) not in self.by_name and not self.is_by_value(value):
             path = [*value.__module__.split("."), *value.__qualname__.split(".")]
-            piece.link(self._named(path, is_only_called))
+            piece.link(self._named(path, is_only_called), label)
             return
         piece.link(other := self.piece(value), label)
         if is_definition(value) and (isinstance(value, type) or not is_only_called):
@@ -168,9 +166,7 @@ class Values:
         if isinstance(value, FunctionType):
             return self._function(piece, value)
         if isinstance(value, type):
-            attributes = {
-                name: each for name, each in attributes_of(value).items() if name not in _INCIDENTAL
-            }
+            attributes = {name: each for name, each in attributes_of(value).items() if name not in INCIDENTAL}
             return value.__qualname__, type(value), value.__bases__, attributes, annotations_of(value)
         self.link(piece, value.__wrapped__, is_only_called=True)
         return value.cache_parameters(), cached_results(value) if self.in_process else []
@@ -207,24 +203,9 @@ class Values:
         return digest, present, defaults, about
 
     def _link_live_global(self, piece: Piece, module: str, name: str) -> None:
-        """The program may have changed the global, or the module's file may have been edited since."""
-        if not self.in_process or name not in (namespace := getattr(sys.modules.get(module), "__dict__", {})):
-            return
-        value, label = namespace[name], f"the present value of `{module}.{name}`"
-        if issubclass(type(value), ModuleType) or self.modules.would_import(module, name, value):
-            return
-        piece.notes.has_live_values = True
-        self.link(piece, value, label, is_only_called=True)
-        if type(value) is CACHED_FUNCTION:
-            self.link(piece, cached_results(value), label)
-        if not is_definition(value) or value.__module__ != module:
-            return
-        for function in functions_in(value):
-            defaults = function.__defaults__, function.__kwdefaults__
-            self.link(piece, (code_digest(function.__code__), defaults), label)
-        if isinstance(value, type):
-            data = {key: each for key, each in vars(value).items() if type(each) in ATOMS | CONTAINERS}
-            self.link(piece, {key: data[key] for key in data if key not in _INCIDENTAL}, label)
+        for value in live_values(self.modules, module, name) if self.in_process else ():
+            piece.notes.has_live_values = True
+            self.link(piece, value, f"the present value of `{module}.{name}`", is_only_called=True)
 
 
 class _Itself:

@@ -41,30 +41,35 @@ class EarlierSteps:
 
 
 class _FileStage:
-    """A stage that reads files. `memo` is from earlier runs, and `groups` are this one's."""
+    """A stage that reads files. `memo` is from earlier runs, and `groups` are this one's.
+
+    For each file, `digests` has one of its path and version, and `names` one of its path alone.
+    """
 
     def __init__(self, files: list[InputFile], identities: Identities, memo: LayoutMemo) -> None:
         self.identities, self.memo = identities, memo
-        self.marks = [identities.of_file(feed, file) for feed, _, file in files]
+        self.digests = [identities.of_file(feed, file) for feed, _, file in files]
         self.names = [identities.name_of(file) for _, _, file in files]
         self.groups: list[grouping.FileGroup] = []
-        self._known_marks = {mark for group in memo.groups for mark in group.files}
+        self._known_digests = {key for group in memo.groups for key in group.files}
         self._known_names = set(memo.names)
         self._begun: set[str] = set()
 
     def describe(self, splits: TaskSplits) -> InputCaching:
+        """Call it for each task in turn: a file that several tasks share counts for the first."""
         files = {self.identities.of_file(feed, split.file): split.file for feed, split in splits}
         begun, why = len(files.keys() - self._begun), ""
         self._begun |= files.keys()
-        if unknown := [file for mark, file in files.items() if mark not in self._known_marks]:
+        if unknown := [file for key, file in files.items() if key not in self._known_digests]:
             is_changed = any(self.identities.name_of(file) in self._known_names for file in unknown)
             why = "changed" if is_changed else "new"
         return InputCaching(self.identities.of_splits(splits), begun, why if self.groups else "")
 
     def new_memo(self, sizes: dict[str, int]) -> LayoutMemo:
+        """It keeps the groups of files that this run does not read, since a later run may."""
         if not self.groups:
             return replace(self.memo, sizes=sizes)
-        present, room = set(self.marks), memos.MOST_FILES
+        present, room = set(self.digests), memos.MOST_FILES
         absent = []
         for group in reversed(self.memo.groups):
             if present.isdisjoint(group.files) and (room := room - len(group.files)) >= 0:
@@ -108,16 +113,17 @@ class CachedPlanner(Planner):
 
     def cut(self, number: int, how: FromFiles, slots: int) -> list[TaskSplits]:
         stage, files = self._file_stages[number], self.files[number]
-        is_cut_for_us = self.options.maps or how.by_file or how.records or how.waves > 1
-        if is_cut_for_us or self._is_seeded or not self._place.by_file:
+        must_cut_as_usual = self.options.maps or how.by_file or how.records or how.waves > 1
+        if must_cut_as_usual or self._is_seeded or not self._place.by_file:
             return super().cut(number, how, slots)
-        stage.groups = grouping.group(files, stage.marks, stage.memo.groups, self.slots)
+        stage.groups = grouping.group(files, stage.digests, stage.memo.groups, self.slots)
         return list(grouping.tasks_of(files, stage.groups))
 
     def size_for(self, number: int, fresh: int) -> int:
+        """The size that was planned when the stage last had this code and input, so that its entries fit."""
         origin = self._origins[number]
-        is_free = self._place.by_file and self._is_seeded
-        self._sizes[origin] = fresh if is_free else self._earlier_sizes.get(origin, fresh)
+        must_be_fresh = self._place.by_file and self._is_seeded
+        self._sizes[origin] = fresh if must_be_fresh else self._earlier_sizes.get(origin, fresh)
         return self._sizes[origin]
 
     def describe(self, number: int, splits: TaskSplits, payload: object) -> TaskInput:
@@ -145,11 +151,12 @@ class CachedPlanner(Planner):
         return _FileStage(files, identities, self._read(fingerprint.digest, LayoutMemo))
 
     def _find_origins(self) -> list[str]:
+        """A stage's *origin* is a digest of its code and files, and of all the code and files before it."""
         origins: list[str] = []
         for number, stage in enumerate(self.plan.stages):
-            marks = self._file_stages[number].marks if number in self._file_stages else []
+            digests = self._file_stages[number].digests if number in self._file_stages else []
             sources = [origins[edge.source] for edge in stage.edges]
-            origins.append(digest((self._fingerprints[number].digest, marks, sources)))
+            origins.append(digest((self._fingerprints[number].digest, digests, sources)))
         return origins
 
     def _seen_stages(self, layout: Layout) -> list[SeenStage]:

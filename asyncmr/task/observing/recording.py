@@ -13,6 +13,7 @@ from typing import Any
 
 from asyncmr.process.reads import Access, listeners
 from asyncmr.process.software import is_installed
+from asyncmr.process.tracebacks import PACKAGE_FOLDER
 from asyncmr.task.observing import watching
 from asyncmr.task.observing.callers import Caller, Owner, beyond_mappings, caller_of, innermost, owner_of
 from asyncmr.task.observing.commands import mentioned_in
@@ -143,7 +144,7 @@ class Reads:
                 return True
             if path.startswith(_SYSTEM_FOLDERS) and not path.startswith("/dev/shm/"):
                 return True
-            if is_installed(path) or path in self._inputs:
+            if is_installed(path) or path.startswith(PACKAGE_FOLDER) or path in self._inputs:
                 return True
         while path not in self._written and path != (parent := os.path.dirname(path)):
             path = parent
