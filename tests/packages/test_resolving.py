@@ -99,6 +99,34 @@ async def test_a_block_may_name_a_wheel_as_a_source(wheels, here):
     assert {"tinier"} == {"tinier", "absent"}.intersection(os.listdir(environment.site_packages))
 
 
+def test_a_source_wins_over_another_copy_that_is_installed(wheels, here):
+    path = wheel(wheels, "xxhash", "99.0")
+    source = f"""# /// script
+# dependencies = ["xxhash"]
+# tool.uv.sources.xxhash = {{ path = "wheels/{path.name}" }}
+# ///"""
+    (pin,) = resolve(from_job_file(here / "job.py", source.encode())).pins
+    assert path.name in pin.line
+
+
+def test_a_folder_of_wheels_in_a_block_is_found_beside_the_job_file(wheels, here, monkeypatch):
+    source = b"""# /// script
+# dependencies = ["tinier"]
+# tool.uv.index = [{ url = "wheels", format = "flat" }]
+# ///"""
+    monkeypatch.chdir(wheels)
+    assert [pin.name for pin in resolve(from_job_file(here / "job.py", source)).pins] == ["tinier"]
+
+
+@pytest.mark.long
+async def test_a_failed_install_names_a_folder_of_wheels_that_only_the_client_has(wheels):
+    write({"needs.txt": "--no-index\n--find-links wheels\ntinier"})
+    packages = resolve(from_file("needs.txt"))
+    wheels.rename("elsewhere")
+    with pytest.raises(InstallFailed, match=r"This machine has no \S+/wheels, and wheels do not travel"):
+        await environment_for(packages)
+
+
 def test_a_folder_is_refused_as_a_requirement(wheels):
     write({"own/pyproject.toml": '[project]\nname = "own"\nversion = "1"'})
     with pytest.raises(mr.UsageError, match="is a folder"):
@@ -116,8 +144,11 @@ def test_a_script_is_told_that_its_tasks_get_another_version(wheels, caplog):
 
 @pytest.mark.parametrize("limit", ["MAX_ENVIRONMENTS", "MAX_TOTAL_BYTES"])
 async def test_the_least_recently_used_environments_go_unless_they_are_in_use(tmp_path, limit, monkeypatch):
+    def digest(name):
+        return name.encode().hex().ljust(32, "0")
+
     async def make(name, used_at):
-        environment = await folders.Environment.hold(name)
+        environment = await folders.Environment.hold(digest(name))
         write({"venv/file": "x"}, environment.folder)
         if used_at:
             environment.mark_whole()
@@ -128,6 +159,7 @@ async def test_the_least_recently_used_environments_go_unless_they_are_in_use(tm
     held = await asyncio.gather(make("oldest", 1), make("being-built", None))
     for name, used_at in {"old": 2, "new": 3, "newest": 4, "abandoned": None}.items():
         await make(name, used_at)
+    write({"shop.users": "not ours", "shop/orders": "not ours"}, folders.root())
     folders.trim()
     left = {path.name.removesuffix(".users") for path in folders.root().iterdir()}
-    assert left == {"new", "newest", *(each.folder.name for each in held)}
+    assert left == {"shop", digest("new"), digest("newest"), *(each.folder.name for each in held)}

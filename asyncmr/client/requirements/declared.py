@@ -11,7 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from asyncmr.errors import UsageError
-from asyncmr.worker.environments.uv import without_logins
+from asyncmr.worker.environments.uv import expanded, without_logins
 
 log = logging.getLogger("asyncmr.client")
 
@@ -67,16 +67,17 @@ def from_job_file(path: Path, source: bytes) -> Declaration | None:
             raise TypeError("`dependencies` is not a list")
         plain = list(map(Requirement, dependencies))
         settings = block.get("tool", {}).get("uv", {})
-        options = "".join(_index_option(index) for index in settings.get("index", []))
+        options = "".join(_index_option(index, path) for index in settings.get("index", []))
         sources = {canonicalize_name(name): each for name, each in settings.get("sources", {}).items()}
-        lines = [_with_source(each, sources.get(canonicalize_name(each.name), {}), path) for each in plain]
+        sourced = [_with_source(each, sources.get(canonicalize_name(each.name), {}), path) for each in plain]
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         # Only the first line: the next would quote the requirement, with any password in it.
         reason = str(error).partition("\n")[0]
         log.warning("Note: the `/// script` block of %s is malformed, and not used: %s", path.name, reason)
         return None
-    is_plain = not any(each.url for each in plain)
-    return Declaration(path, options + "\n".join(lines), plain if is_plain else None, options, is_block=True)
+    is_plain = not any(each.url for each in plain) and not any(map(_names_a_release, sourced))
+    text = options + "\n".join(map(str, sourced))
+    return Declaration(path, text, plain if is_plain else None, options, is_block=True)
 
 
 def without_block_logins(source: bytes) -> bytes:
@@ -85,16 +86,27 @@ def without_block_logins(source: bytes) -> bytes:
     return _BLOCK.sub(lambda block: without_logins(block[0]), text).encode("latin-1")
 
 
-def _index_option(index: dict[str, Any]) -> str:
+def _index_option(index: dict[str, Any], job_file: Path) -> str:
+    url = index["url"]
+    if "://" not in expanded(url):
+        url = (job_file.parent / expanded(url)).resolve().as_uri()
     if index.get("format") == "flat":
-        return f"--find-links {index['url']}\n"
+        return f"--find-links {url}\n"
     # As an extra one too, since a default index in uv's configuration would take its place.
-    extra = f"--extra-index-url {index['url']}\n"
-    return f"--index-url {index['url']}\n{extra}" if index.get("default") else extra
+    extra = f"--extra-index-url {url}\n"
+    return f"--index-url {url}\n{extra}" if index.get("default") else extra
 
 
-def _with_source(requirement: Requirement, source: Any, job_file: Path) -> str:
-    """The line for a dependency and its entry in `tool.uv.sources`, which `uv pip` does not read."""
+def _names_a_release(requirement: Requirement) -> bool:
+    """Whether it has an address that an installed copy cannot stand in for, as one can for a folder."""
+    url = requirement.url
+    if not url or canonicalize_name(requirement.name) == "asyncmr":
+        return False
+    return not (url.startswith("file:") and Path.from_uri(url.partition("#")[0]).is_dir())
+
+
+def _with_source(requirement: Requirement, source: Any, job_file: Path) -> Requirement:
+    """A dependency with the address of its entry in `tool.uv.sources`, which `uv pip` does not read."""
     if isinstance(source, list):
         raise UsageError(
             f"{job_file.name} has several sources for {requirement.name}: give one, or use --requirements"
@@ -105,9 +117,9 @@ def _with_source(requirement: Requirement, source: Any, job_file: Path) -> str:
     elif "path" in source:
         address = (job_file.parent / source["path"]).resolve().as_uri()
     elif not (address := source.get("url")):
-        return str(requirement)
+        return requirement
     if "subdirectory" in source:
         address += f"#subdirectory={source['subdirectory']}"
     extras = ",".join(sorted(requirement.extras))
     marker = f" ; {requirement.marker}" if requirement.marker else ""
-    return f"{requirement.name}[{extras}] @ {address}{marker}"
+    return Requirement(f"{requirement.name}[{extras}] @ {address}{marker}")

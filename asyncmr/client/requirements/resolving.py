@@ -32,7 +32,7 @@ from asyncmr.storage import store_for
 from asyncmr.wire.messages import PYTHON_VERSION
 from asyncmr.wire.packages import JobPackages, Pin
 from asyncmr.worker.environments import base
-from asyncmr.worker.environments.folders import root
+from asyncmr.worker.environments.folders import OWN_NAME, root
 from asyncmr.worker.environments.uv import (
     ADDRESS,
     InstallFailed,
@@ -44,7 +44,7 @@ from asyncmr.worker.environments.uv import (
 
 log = logging.getLogger("asyncmr.client")
 
-_OWN_NAME = "asyncmr"
+_ASYNCMR = "asyncmr"
 _COMPILE = f"""
     pip compile --format requirements.txt --universal --python-version {PYTHON_VERSION} --generate-hashes
     --no-header --no-annotate --emit-index-url --emit-find-links --emit-build-options
@@ -65,7 +65,7 @@ def resolve(declared: Declaration) -> JobPackages:
     try:
         lines = run_aside(_compile(declared, installed, only_options=pins is not None))
     except InstallFailed as error:
-        own = ", ".join(str(each) for each in _requirements_of(installed.get(_OWN_NAME)) if not each.marker)
+        own = ", ".join(str(each) for each in _requirements_of(installed.get(_ASYNCMR)) if not each.marker)
         raise UsageError(
             f"cannot resolve the requirements of {declared.path.name}\n{error}\n"
             f"Besides those, asyncmr itself requires {own}"
@@ -122,7 +122,7 @@ def _with_dependencies(requirements: Iterable[Requirement], installed: _Installe
     while waiting:
         requirement, of_extra = waiting.pop()
         name = canonicalize_name(requirement.name)
-        if name == _OWN_NAME or (requirement.marker and not requirement.marker.evaluate({"extra": of_extra})):
+        if name == _ASYNCMR or (requirement.marker and not requirement.marker.evaluate({"extra": of_extra})):
             continue
         yield requirement
         for extra in ("", *requirement.extras):
@@ -139,12 +139,12 @@ def _requirements_of(package: Distribution | None) -> Iterator[Requirement]:
 
 async def _compile(declared: Declaration, installed: _Installed, only_options: bool) -> list[str]:
     """The lines that uv gives. Even with nothing to resolve, it says which indexes the user has set."""
-    needs = _with_dependencies(_requirements_of(installed.get(_OWN_NAME)), installed)
+    needs = _with_dependencies(_requirements_of(installed.get(_ASYNCMR)), installed)
     limits = sorted({f"{each.name}{each.specifier}" for each in needs if each.specifier})
     choices = {name: each.version for name, each in installed.items()} | _last_choices(declared)
     files = {
         "given": declared.options if only_options else declared.text,
-        "excluded": _OWN_NAME,
+        "excluded": _ASYNCMR,
         "limits": "\n".join(limits),
         "chosen": "\n".join(f"{name}=={version}" for name, version in choices.items()),
     }
@@ -216,5 +216,5 @@ def _remember(declared: Declaration, pins: Iterable[Pin]) -> None:
     with suppress(OSError):  # A client that cannot write there can still send a job.
         path.parent.mkdir(parents=True, exist_ok=True)
         store_for(str(path)).put(str(path), json.dumps(versions).encode())
-        for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-_REMEMBERED_CHOICES]:
+        for old in sorted(path.parent.glob(OWN_NAME), key=os.path.getmtime)[:-_REMEMBERED_CHOICES]:
             old.unlink()

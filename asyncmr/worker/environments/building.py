@@ -39,7 +39,8 @@ async def environment_for(
                     await _build(environment, packages, pins, lock.fileno())
             await asyncio.to_thread(trim)
     except InstallFailed as error:
-        raise InstallFailed(f"cannot install the job's packages\n{error}") from None
+        notes = "".join(map(_note_on_absent_folder, filter(_is_absent_folder, packages.options)))
+        raise InstallFailed(f"cannot install the job's packages\n{error}{notes}") from None
     except OSError as error:
         raise InstallFailed(
             f"cannot keep the job's packages in {root()} ({error.strerror}): "
@@ -88,6 +89,11 @@ def _requirements(packages: JobPackages, pins: Sequence[Pin]) -> str:
 def _is_absent_folder(option: str) -> bool:
     place = option.removeprefix(_FIND_LINKS)
     return place.startswith("file:") and not Path.from_uri(place).exists()
+
+
+def _note_on_absent_folder(option: str) -> str:
+    folder = Path.from_uri(option.removeprefix(_FIND_LINKS))
+    return f"\nThis machine has no {folder}, and wheels do not travel: copy them there, or use an index"
 
 
 async def _check_imports(environment: Environment, pins: Sequence[Pin]) -> None:

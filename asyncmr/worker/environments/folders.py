@@ -19,6 +19,8 @@ from asyncmr.storage import store_for
 
 MAX_ENVIRONMENTS = 16
 MAX_TOTAL_BYTES = 20 << 30
+# A glob for the digests that name what is ours. The user may keep other files in the same folder.
+OWN_NAME = "[0-9a-f]" * 32
 _RETRY_SECONDS = 0.05
 
 
@@ -83,7 +85,7 @@ class Environment:
 def trim() -> None:
     """Delete what unfinished builds have left, and the least recently used environments past the limits."""
     whole: list[tuple[int, int, Path]] = []
-    for lock in root().glob("*.users"):
+    for lock in root().glob(f"{OWN_NAME}.users"):
         ready = lock.with_suffix("") / "ready"
         try:
             whole.append((ready.stat().st_mtime_ns, int(ready.read_bytes()), lock))
