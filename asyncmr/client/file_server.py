@@ -17,6 +17,7 @@ from asyncmr.process.forks import no_forks, withhold
 from asyncmr.served.grants import Grant
 from asyncmr.served.protocol import Channel
 from asyncmr.storage import File, is_url
+from asyncmr.storage.cache import own_folder
 from asyncmr.wire.http.accepting import bind
 from asyncmr.wire.http.calling import is_loopback, master_url
 from asyncmr.wire.http.secrecy import environment_without_token
@@ -117,7 +118,7 @@ class FileServer:
 def grant_for(spec: JobSpec, step: Step) -> Grant:
     """All that a job may touch on this machine."""
     files = (file for each in step.plan.inputs if not isinstance(each.origin, File) for file in each.files)
-    folders = [spec.output, spec.settings.cache.path if spec.settings.cache else ""]
+    folders = [spec.output, own_folder(spec.settings.cache.path) if spec.settings.cache else ""]
     return Grant(
         spec.id,
         [(file.path, file.version) for file in files if not is_url(file.path)],

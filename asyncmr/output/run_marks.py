@@ -34,7 +34,8 @@ def digest_of_files(output: str) -> str:
 
 def mark_done(output: str, mark: RunMark, counters: Counters) -> None:
     mark, folder = replace(mark, done=True, counters=counters), output
-    if (receipt := read_receipt(output)) is None:
+    receipt = None if store_for(output).find(output) else read_receipt(output)
+    if receipt is None:
         mark, folder = replace(mark, files=digest_of_files(output)), folder_beside(output)
         receipt = read_receipt(folder) or Receipt(receipts.FORMAT_VERSION, (), {})
         store_for(folder).make_folder(folder)

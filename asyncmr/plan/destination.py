@@ -70,7 +70,8 @@ def check_partitioned(writers: Sequence[Writer]) -> None:
 def finished_file(path: str) -> File:
     """The single file that a job has just written. A client that cannot see it gets one that matches none."""
     with suppress(OSError):
-        if read_receipt(folder := folder_beside(path)):
+        receipt = read_receipt(folder := folder_beside(path))
+        if receipt and receipt.extra_files:  # With none, it only marks a run as done.
             log.warning("Note: the side files and skipped records of %r are in %r", path, folder)
         if file := store_for(path).stat(path):
             return file

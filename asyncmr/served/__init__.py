@@ -11,5 +11,5 @@ TLS identity and a secret as it starts. A caller trusts only that identity, and 
     protocol  the requests and replies, and their frames
     store     the caller's side
     server    the server's side of one connection
-    grants    what a caller may touch: the inputs of the client's jobs, and their outputs
+    grants    what a caller may touch: the inputs of the client's jobs, their outputs and their cache
 """

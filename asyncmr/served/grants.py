@@ -1,7 +1,7 @@
 """The client's disk, as far as its jobs need it. Every path that a caller names is checked here.
 
 A caller may read the very versions of the files that were listed as inputs, and nothing about their folders.
-It may change a job's output while that job runs, and read it afterwards if the job has succeeded.
+It may change a job's output and cache while that job runs, and read them afterwards if it has succeeded.
 
 A path must be inside such a folder both as it is written and once its links are resolved. A caller can
 neither make nor move a link or a folder, so it cannot change what a path means after the check.
@@ -11,10 +11,9 @@ import errno
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import BinaryIO
 
 from msgspec import Struct
 
@@ -126,9 +125,21 @@ class GrantedFiles:
         except InputError as error:
             raise OSError(errno.ESTALE, str(error)) from None
 
-    def create(self, path: str) -> AbstractContextManager[BinaryIO]:
-        self.delete([path])  # Writing over a link, soft or hard, would change another file.
-        return self._disk.create(path)
+    def create(self, path: str, pieces: Iterable[bytes]) -> None:
+        """The job may end between two pieces. The file is then deleted, as after any other failure."""
+        with ExitStack() as opened:
+            with self._changing():
+                self.delete([path])  # Writing over a link, soft or hard, would change another file.
+                stream = opened.enter_context(self._disk.create(path))
+            for piece in pieces:
+                with self._changing():
+                    self._writable(path)
+                    stream.write(piece)
+                    stream.flush()
+
+    def touch(self, path: str) -> None:
+        with self._changing():
+            self._disk.touch(self._writable(path))
 
     def sync(self, paths: Sequence[str]) -> None:
         self._disk.sync(list(map(self._writable, paths)))

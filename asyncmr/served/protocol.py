@@ -27,8 +27,9 @@ class OnPath(_Request, frozen=True):
     """Call the `Store` method of that name."""
 
     method: Literal[
-        "stat", "exists", "is_writable", "entries", "walk", "make_folder", "delete_tree", "remove_if_empty"
-    ]
+        "stat", "exists", "is_writable", "entries", "walk",
+        "touch", "make_folder", "delete_tree", "remove_if_empty",
+    ]  # fmt: skip
     path: str
 
 

@@ -94,8 +94,7 @@ class Responder:
             case Put(path):
                 files.put(path, next(incoming))
             case Create(path):
-                with files.create(path) as stream:
-                    stream.writelines(incoming)
+                files.create(path, incoming)
         return None, None
 
 

@@ -173,6 +173,9 @@ class ServedStore(Store):
     def put(self, path: str, data: bytes) -> None:
         self._exchange(Put(path), data)
 
+    def touch(self, path: str) -> None:
+        self.ask(OnPath("touch", path))
+
     def make_folder(self, folder: str) -> None:
         self.ask(OnPath("make_folder", folder))
 

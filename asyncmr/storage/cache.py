@@ -49,10 +49,15 @@ class KeptItem:
         return sum(file.size_bytes for file in self.files)
 
 
+def own_folder(cache: str) -> str:
+    """All of a cache's files are in this one. The folder that the user names may hold others."""
+    return f"{cache}/v{FORMAT_VERSION}"
+
+
 class CacheFolder:
     def __init__(self, path: str) -> None:
         self.path, self.store = path, store_for(path)
-        self._folder = f"{path}/v{FORMAT_VERSION}"
+        self._folder = own_folder(path)
 
     def prepare(self) -> None:
         """Create it, for this user alone: whoever can write an entry can run code in the tasks."""

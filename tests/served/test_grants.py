@@ -44,6 +44,7 @@ def changes(store, path, out):
         lambda: create(store, path),
         lambda: store.put(path, b"x"),
         lambda: store.sync([path]),
+        lambda: store.touch(path),
         lambda: store.delete([path]),
         lambda: store.delete_tree(path),
         lambda: store.make_folder(path),
@@ -134,6 +135,16 @@ def test_an_ended_job_writes_nothing_and_holds_no_lock(client, tmp_path, has_suc
         assert store.get(f"{out}/old") == b"out/old"
     else:
         assert_refused([store.get], f"{out}/old")
+
+
+def test_an_upload_that_has_begun_ends_with_its_job(client, tmp_path):
+    path = tmp_path / "out/late"
+    with pytest.raises(PermissionError), client.store.create(str(path)) as stream:
+        stream.write(bytes(2**20))
+        wait_until(path.exists)
+        client.files.revoke("job", True)
+        stream.write(b"more")
+    assert not path.exists()
 
 
 def test_both_ends_must_know_each_other(client, tmp_path):

@@ -1,6 +1,7 @@
 """Runs with `--serve-files`, on a cluster that does not see the client's folder."""
 
 import json
+import os
 import socket
 from collections import Counter
 from itertools import product
@@ -12,6 +13,7 @@ import asyncmr as mr
 from asyncmr.client.file_server import FileServer
 from asyncmr.errors import JobFailed, UsageError
 from asyncmr.output.commit_plan import SKIPPED
+from asyncmr.storage import store_for
 from tests.faults.trail import Trail, ids_job
 from tests.fleet import TOKEN, WORKLOADS, output_lines, wait_until
 from tests.served.serving import DistantFleet
@@ -48,6 +50,35 @@ def test_a_cache_is_on_the_clients_disk_too(distant, here):
     for account in ("map: 3 files reused, 1 new", "map: 4 files reused; reduce: reused"):
         assert account in distant.cli(*arguments, "--serve-files", cwd=here).stderr
         assert counts_in(output_lines(here / "out")) == COUNTS + Counter(more=1)
+
+
+def test_a_cache_opens_nothing_beside_it_and_notes_its_use(distant, here):
+    def peek(_):
+        with pytest.raises(PermissionError):
+            store_for(private).get(private)
+        return ["refused"]
+
+    (here / "private").write_text("private")
+    private = str(here / "private")
+    with distant.cluster(cache=here):
+        peeking = mr.read(here / "in/0.txt").map_split(peek)
+        assert set(peeking.collect()) == {"refused"}
+        entries = list(here.glob("v1/*.entry"))
+        for entry in entries:
+            os.utime(entry, (1, 1))
+        peeking.collect()
+    assert entries and all(entry.stat().st_mtime > 1 for entry in entries)
+
+
+@pytest.mark.long
+def test_a_single_file_of_a_named_run_is_marked_as_done(distant, here):
+    arguments = ["run", WORKLOADS / "wordcount.py", "in", "-o", "one", "--single-file", "--run-id", "daily"]
+    written = set()
+    for _ in range(2):
+        done = distant.cli(*arguments, "--serve-files", cwd=here)
+        assert done.returncode == 0 and "side files" not in done.stderr, done.stderr
+        written.add((here / "one").stat().st_mtime_ns)
+    assert counts_in((here / "one").read_text().splitlines()) == COUNTS and len(written) == 1
 
 
 def test_a_command_reads_and_writes_the_clients_disk(distant, here):
