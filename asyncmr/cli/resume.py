@@ -35,6 +35,8 @@ _KEPT_SECONDS = 7 * 24 * 3600
 _POLL_SECONDS = 0.1
 # A try notes who it is just after it has taken the lock.
 _UNNAMED_HOLDER_SECONDS = 3.0
+# No task of the step has run, so the command may be mended and keep its name.
+_REFUSALS = (Reason.BAD_JOB_FILE, Reason.INPUT_MISSING, Reason.OUTPUT_EXISTS, Reason.OUTPUT_BUSY)
 
 
 class LeftToAnother(Exception):
@@ -142,18 +144,22 @@ class Try:
             raise
         finally:
             with suppress(OSError, UsageError):
-                if not self._is_worth_keeping(kept, has_failed=outcome is not None):
+                if not self._is_worth_keeping(kept, outcome):
                     kept.clear()
                     delete_folder()
                 elif kept.has_begun and kept.note:
                     kept.write_note(replace(kept.note, outcome=outcome))
                     kept.trim()
 
-    def _is_worth_keeping(self, kept: KeptWork, has_failed: bool) -> bool:
-        if kept.has_begun:
-            return has_failed and self.continues
-        note = kept.read_note()  # It is another try's.
-        return note is not None and (has_failed or note.id != self.run.spec.id)
+    def _is_worth_keeping(self, kept: KeptWork, failed: RunOutcome | None) -> bool:
+        if not kept.has_begun:
+            note = kept.read_note()  # It is another try's.
+            return note is not None and (failed is not None or note.id != self.run.spec.id)
+        if failed is None or not self.continues:
+            return False
+        # A driver may have written files of its own, which only a later try of it may replace.
+        may_have_worked = kept.resumes or kept.has_finished_steps or self.run.spec.is_driver
+        return may_have_worked or failed.reason not in _REFUSALS
 
     def _hold(self, path: str) -> Scratch:
         """A named run waits for another try of itself, and ends as that one does."""

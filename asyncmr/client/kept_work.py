@@ -5,8 +5,8 @@
     FOLDER/worker-*/   on this machine, the shuffle files of each try
 
 For an embedded run the folder is in the scratch folder, and entries only point at the files where tasks left
-them, which costs next to nothing. Files that must outlast their job get hard links, in an *annex* in `temp_dir`
-if they are on that disk. On a cluster the folder is in `temp_dir`, and entries hold copies.
+them, which costs next to nothing. Files that must outlast their job get hard links, in an *annex* in
+`temp_dir` if they are on that disk. On a cluster the folder is in `temp_dir`, and entries hold copies.
 """
 
 import asyncio
@@ -59,7 +59,7 @@ class KeptWork:
         self.folder, self._is_embedded, self._outlasts_failure = folder, is_embedded, outlasts_failure
         self._store, self._note_path = store_for(folder), f"{folder}/run.json"
         self.note = self.read_note()
-        self.has_begun = self._resumes = False
+        self.has_begun = self.has_finished_steps = self.resumes = False
         self._annex = ""
         self._trimmings: dict[str, _Trimming] = {}
 
@@ -69,7 +69,7 @@ class KeptWork:
         return None
 
     def begin(self, note: RunNote, resumes: bool) -> None:
-        self.has_begun, self._resumes = True, resumes
+        self.has_begun, self.resumes = True, resumes
         self.write_note(note)
 
     def write_note(self, note: RunNote) -> None:
@@ -90,7 +90,7 @@ class KeptWork:
             assert self.note is not None
             if not (is_stranger and is_url(temp_dir)):
                 store_for(temp_dir).delete_tree(temp_folder(temp_dir, self.note.client))
-                store_for(temp_dir).delete_tree(_annex_folder(temp_dir, self.note.client))
+                store_for(temp_dir).delete_tree(self._annex_in(temp_dir))
         entries = self._store.entries(self.folder)
         for name in entries.folders if entries else ():
             self._store.delete_tree(f"{self.folder}/{name}")
@@ -98,7 +98,7 @@ class KeptWork:
 
     def cache_place(self, step: Step) -> CachePlace:
         """Parts get hard links if they may be gone before the run ends: deleted, replaced or joined."""
-        place = CachePlace(f"{self.folder}/cache", not self._is_embedded, by_file=False, reads=self._resumes)
+        place = CachePlace(f"{self.folder}/cache", not self._is_embedded, by_file=False, reads=self.resumes)
         if self._is_embedded and (self._outlasts_failure or not step.is_last or step.single_file):
             self._annex = self._annex or self._prepare_annex(step)
             place = msgspec.structs.replace(
@@ -108,10 +108,14 @@ class KeptWork:
             self._trimmings[path] = _Trimming(CacheFolder(path))
         return place
 
+    def _annex_in(self, temp_dir: str) -> str:
+        """Every run of this output has the same, so one is deleted even if the scratch folder was lost."""
+        return f"{temp_dir.rstrip('/')}/_{os.path.basename(self.folder)}"
+
     def _prepare_annex(self, step: Step) -> str:
         """A link needs the same disk as the parts, which the scratch folder often is not."""
         assert self.note is not None
-        path = _annex_folder(self.note.temp_dirs[0], self.note.client)
+        path = self._annex_in(self.note.temp_dirs[0])
         if (step.run and path.startswith(f"{step.run.output}/")) or (
             is_url(path) and not self._outlasts_failure
         ):
@@ -125,7 +129,7 @@ class KeptWork:
     async def before(self, step: Step) -> Step:
         """The step, with the right to replace what an earlier try could have replaced or has written."""
         assert self.note is not None
-        if step.temporary or not self._resumes:
+        if step.temporary or not self.resumes:
             return step
         if self._is_embedded and is_url(step.output):
             await _outlast_lock(f"{step.output}/{TEMPORARY}/_lock", step.id)
@@ -137,6 +141,7 @@ class KeptWork:
     async def after(self, step: Step) -> None:
         """Call it for a step that has succeeded."""
         assert self.note is not None
+        self.has_finished_steps = True
         if step.single_file and not step.is_last:
             files = self.note.files | {step.single_file: digest_of_files(step.single_file)}
             self.write_note(msgspec.structs.replace(self.note, files=files))
@@ -182,10 +187,6 @@ class _Trimming:
 
 def _has_one_name(file: File) -> bool:
     return is_url(file.path) or os.stat(file.path).st_nlink == 1
-
-
-def _annex_folder(temp_dir: str, client: str) -> str:
-    return f"{temp_folder(temp_dir, client)}-kept"
 
 
 async def _outlast_lock(path: str, owner: str) -> None:

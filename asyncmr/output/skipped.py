@@ -3,9 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from asyncmr.output.commit_plan import (
-    SKIPPED,
-)
+from asyncmr.output.commit_plan import SKIPPED
 from asyncmr.output.staging import StagedStream, make_durable, staging_folder
 from asyncmr.storage import store_for
 from asyncmr.wire.attempts import BadRecord, StagedFile

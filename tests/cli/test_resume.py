@@ -251,6 +251,14 @@ def test_a_failure_keeps_the_finished_tasks_of_its_step(failing, scratch, call, 
 
 
 @pytest.mark.long
+def test_what_a_failure_kept_is_deleted_even_if_the_scratch_folder_was_lost(failing, scratch, call):
+    assert call(*ARGUMENTS, *ONCE, "--resume")[0] == 1 and list(Path().glob("_asyncmr*/*/*.data"))
+    shutil.rmtree(scratch)
+    write({"../mended": ""})
+    resume(scratch)
+
+
+@pytest.mark.long
 def test_a_failure_keeps_the_parts_that_it_staged_in_an_object_store(failing, scratch, call, monkeypatch):
     with s3_server() as s3:
         for name, value in s3.env.items():

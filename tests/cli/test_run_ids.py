@@ -82,6 +82,14 @@ def test_two_copies_do_the_work_once_and_a_third_finds_it_done(scheduled):
     assert scheduled.run(*NAME) == first and output_lines("out") == TOTALS
 
 
+def test_a_refused_job_leaves_nothing_and_its_name_is_free(scheduled):
+    write({"job.py": JOB})
+    scheduled.arguments[2] = "typo"
+    assert scheduled.run(*NAME)[1]["reason"] == "input missing" and not scheduled.leftovers()
+    scheduled.arguments[2] = "in"
+    assert scheduled.run(*NAME)[0] == 0 and output_lines("out") == TOTALS
+
+
 @pytest.mark.parametrize(
     ("scheduled", "flags"),
     [("embedded", NAME), ("cluster", NAME), ("cluster", ("--resume", "--serve-files"))],

@@ -75,6 +75,8 @@ class Runs:
     def begin(self, begin: BeginRun, now: float) -> None:
         """Give the run to this client, unless it is going."""
         run, name = self.known.get(begin.run.id), begin.run.id
+        if run and run.ended and run.state != "succeeded" and not run.record.steps:
+            self._save(run, spec=begin.run)  # It was refused, so its command may be mended.
         is_taken = run.record.spec.command != begin.run.command if run else name in self._ledger.jobs
         if is_taken:
             raise UsageError(
