@@ -45,7 +45,7 @@ def ask_master[T](flags: argparse.Namespace, question: Callable[[Remote], Awaita
 
 
 class DetachingCluster(Cluster):
-    """For `--detach`: submits the job that writes `output`, prints its id and exits.
+    """For `--detach`: submits the job that writes `output`, prints its run's id and exits.
 
     It waits for the actions that a pipeline runs before that. What they kept would go with this process.
     """
@@ -61,5 +61,5 @@ class DetachingCluster(Cluster):
             return await super()._run_step(step)
         assert isinstance(self._engine, Remote)
         await self._engine.submit(await self._engine.specify(step))
-        print(step.id, flush=True)
+        print(step.run.id if step.run else step.id, flush=True)
         raise SystemExit(0)  # The job is the master's now, so there is no result to return.

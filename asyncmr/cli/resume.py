@@ -59,6 +59,7 @@ class Try:
     continues: bool
     temp_dir: str
     overwrite: bool
+    detaches: bool
 
     def stop_if_done(self) -> None:
         """Raise `LeftToAnother` if the run has a name, and its output says that it is done."""
@@ -87,10 +88,8 @@ class Try:
     @contextmanager
     def keeping_on_cluster(self) -> Iterator[KeptWork]:
         """`take_turn` has to come before `begin`."""
-        spec = self.run.spec
-        name = digest((spec.output, spec.command and spec.id))
-        folder = f"{self.temp_dir.rstrip('/')}/_asyncmr-kept-{name}"
-        if folder.startswith(f"{spec.output}/"):
+        folder = self._folder_on_cluster
+        if folder.startswith(f"{self.run.spec.output}/"):
             raise UsageError(
                 "--resume and --run-id keep their work in --temp-dir: give one outside the output"
             )
@@ -98,6 +97,9 @@ class Try:
             KeptWork(folder, is_embedded=False), lambda: store_for(folder).delete_tree(folder)
         ) as kept:
             yield kept
+
+    def has_work_on_cluster(self) -> bool:
+        return KeptWork(self._folder_on_cluster, is_embedded=False).note is not None
 
     async def take_turn(self, remote: Remote, watcher: Watcher | None) -> None:
         """Become the run's client on the master. With no `watcher`, do not wait for another that is."""
@@ -131,9 +133,14 @@ class Try:
             note = RunNote(spec.id, spec.command, os.urandom(6).hex(), (self.temp_dir,), self.overwrite)
             kept.begin(note, resumes=False)
 
+    @property
+    def _folder_on_cluster(self) -> str:
+        spec = self.run.spec
+        return f"{self.temp_dir.rstrip('/')}/_asyncmr-kept-{digest((spec.output, spec.command and spec.id))}"
+
     @contextmanager
     def _keeping(self, kept: KeptWork, delete_folder: Callable[[], None]) -> Iterator[KeptWork]:
-        spec, note, outcome = self.run.spec, kept.note, None
+        spec, note, outcome, goes_on = self.run.spec, kept.note, None, False
         if self.continues and note and not spec.command:
             command = self.command if note.command == self.command else ""
             self.run.spec = replace(spec, id=note.id, command=command)
@@ -141,13 +148,15 @@ class Try:
             yield kept
         except BaseException as error:
             outcome = outcome_of(error)
+            is_done = isinstance(error, LeftToAnother) and error.outcome is not None
+            goes_on = self.detaches and outcome is None and not is_done
             raise
         finally:
             with suppress(OSError, UsageError):
-                if not self._is_worth_keeping(kept, outcome):
+                if not (goes_on or self._is_worth_keeping(kept, outcome)):
                     kept.clear()
                     delete_folder()
-                elif kept.has_begun and kept.note:
+                elif kept.has_begun and kept.note and outcome:
                     kept.write_note(replace(kept.note, outcome=outcome))
                     kept.trim()
 

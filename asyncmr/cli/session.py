@@ -71,7 +71,14 @@ def _try_of(flags: argparse.Namespace, driver: Driver, output: str, options: Opt
     spec = RunSpec(
         flags.run_id or new_id(), driver.name, output, not driver.single_job, command if flags.run_id else ""
     )
-    return Try(Run(spec), command, bool(flags.resume or flags.run_id), options.temp_dir, options.overwrite)
+    return Try(
+        Run(spec),
+        command,
+        bool(flags.resume or flags.run_id),
+        options.temp_dir,
+        options.overwrite,
+        flags.detach,
+    )
 
 
 def _report_other_try(run: str, outcome: RunOutcome | None) -> int:
@@ -121,7 +128,8 @@ def _run(
         else:
             if place == "launched" and this_try.continues:  # Each try has its own master, so they meet here.
                 this_try.begin(cleanup.enter_context(this_try.keeping_here()), lambda: None)
-            if this_try.continues and not flags.detach:  # Nobody would be left to delete the kept work.
+            # A detached job starts no kept work, since nobody would be left to delete it.
+            if this_try.continues and (not flags.detach or this_try.has_work_on_cluster()):
                 context = replace(context, kept_work=cleanup.enter_context(this_try.keeping_on_cluster()))
             this_try.stop_if_done()
             if place == "launched" and not (context.kept_work and context.kept_work.note):

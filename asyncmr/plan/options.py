@@ -26,7 +26,7 @@ _NO_LIMIT = 2**62
 
 def check_whole(name: str, number: object, least: int, most: int) -> None:
     if not isinstance(number, int) or isinstance(number, bool) or not least <= number <= most:
-        limit = f"from {least} to {most:,}" if most < _NO_LIMIT else f"of at least {least}"
+        limit = f"from {least:,} to {most:,}" if most < _NO_LIMIT else f"of at least {least}"
         raise UsageError(f"--{name.replace('_', '-')} must be a whole number {limit}, not {number!r}")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.test_resume import DRIVER, GATE, JOB, TOTALS, calls, redone
+from tests.cli.test_resume import DRIVER, FAILING, GATE, JOB, TOTALS, calls, redone
 from tests.fleet import ROOT, asyncmr, command, is_alive, output_lines, wait_until
 from tests.user import write
 
@@ -80,6 +80,21 @@ def test_two_copies_do_the_work_once_and_a_third_finds_it_done(scheduled):
     assert scheduled.run("--run-id", "other")[1]["reason"] == "output exists" and not scheduled.leftovers()
     shutil.rmtree("out")
     assert scheduled.run(*NAME) == first and output_lines("out") == TOTALS
+
+
+@pytest.mark.parametrize("scheduled", ["cluster"], indirect=True)
+def test_a_detached_retry_uses_what_a_failure_has_kept(scheduled, here):
+    write({"job.py": FAILING.replace("../", f"{here.parent}/")})
+    assert scheduled.run(*NAME, "--max-attempts", 1)[1]["reason"] == "task failed"
+    write({"../mended": "", "../gate reduce 2": ""})
+    for _ in ("submits", "finds it going"):
+        done = asyncmr(*scheduled.arguments, *NAME, "--detach", env=scheduled.fleet.env)
+        assert json.loads(done.stdout)["state"] == "running" and NAME[1] in done.stderr.splitlines()
+        assert list(Path().glob("_asyncmr-kept-*/cache"))
+    os.remove("../gate reduce 2")
+    assert scheduled.fleet.cli("wait", NAME[1]).returncode == 0
+    assert scheduled.run(*NAME, "--detach")[1]["state"] == "succeeded"
+    assert (output_lines("out"), redone(), scheduled.leftovers()) == (TOTALS, {"reduce 2"}, [])
 
 
 def test_a_refused_job_leaves_nothing_and_its_name_is_free(scheduled):
