@@ -29,7 +29,7 @@ def test_every_flag_reaches_its_attribute_and_its_setting():
     given = options_of(
         "--maps 3 --reducers 2 --memory 2KB --overwrite --overwrite-partitions --single-file "
         "--max-attempts 7 --task-timeout 1.5 --no-backups --skip-bad-records 9 "
-        "--priority 0 --include a --include b --temp-dir t --requirements r"
+        "--priority 0 --include a --include b --temp-dir t --requirements r --cache c"
     )
     assert given.keys() == OPTIONS.keys()
     options = Options(**given)
