@@ -1,9 +1,12 @@
 import csv
+import random
 import signal
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from asyncmr.process.inherited import randomness
 from tests.fleet import Fleet
 
 settings.register_profile(
@@ -21,6 +24,13 @@ def default_csv_field_limit():
     before = csv.field_size_limit()
     yield
     csv.field_size_limit(before)
+
+
+@pytest.fixture(autouse=True)
+def unseeded_generators():
+    """A generator that an earlier test has seeded would count in a step's fingerprint."""
+    random.setstate(randomness._Unseeded.state)
+    np.random.set_bit_generator(np.random.MT19937())
 
 
 @pytest.fixture(autouse=True)

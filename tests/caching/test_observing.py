@@ -354,7 +354,8 @@ def test_a_file_for_each_record_counts_for_its_own_task_alone(slot):
     assert names == {FILE, *(f"the file `images/{number}`" for number in range(100, 200))}
 
 
-def test_the_holders_of_a_finished_job_are_forgotten(slot):
+def test_the_holders_of_a_finished_job_are_forgotten(slot, monkeypatch):
+    monkeypatch.setattr("asyncmr.task.observing.kept.users_modules", list)  # Here those are all the tests.
     slot.task(mr.per_slot(lambda: read("a.txt")))
     assert recording.kept.has_holders
     recording.kept.forget("job", [])

@@ -234,6 +234,7 @@ def test_a_seeded_run_draws_what_it_draws_without_a_cache(runs):
     runs.cached("--sequential")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("harm", ["delete", "cut", "flip", "swap"])
 @pytest.mark.parametrize("kind", ["entry", "data", "memo"])
 def test_whatever_is_damaged_is_made_again(runs, kind, harm):
@@ -443,6 +444,7 @@ async def main(cluster, inputs, output):
     assert runs.attempt("--sequential")[1].count("map: not run before") == 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("last_line", "is_reused"), [("", True), ("# It may call `total`.", False)])
 def test_editing_a_reducers_script_spares_a_mapper_that_does_not_mention_it(runs, call, last_line, is_reused):
     flags = ("-o", "out", "--overwrite", "--cache", "cache", "--sequential")

@@ -69,6 +69,7 @@ def test_objects_are_compared_and_shown_by_what_they_hold(check):
     assert example["when repeated"] == ["Tagged({'number': 1})"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "job",
     [
@@ -98,6 +99,7 @@ job = mr.Job(map=split, reduce=mr.sum, partition=lambda _, reducers: random.rand
     only_finding(check(job, "in", "--reducers", 50), "partition function <lambda> is not deterministic")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("combine", "reduce", "pairs"),
     [

@@ -309,6 +309,7 @@ def test_a_long_loops_deleted_results_are_bounded(here, scratch, call, monkeypat
     assert "links: 6" in call(*ARGUMENTS)[1]  # Three deleted results, one deleted since, and two that live.
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flag", ["--resume", "--overwrite"])
 def test_a_step_that_depends_on_chance_runs_again_and_overwrite_starts_afresh(crash, scratch, flag):
     crash("last 16", DRIVER, "--chance")
@@ -382,13 +383,8 @@ FROM_THE_ENVIRONMENT = {
 }
 
 
-@pytest.mark.parametrize(
-    "what",
-    [
-        pytest.param(what, marks=[pytest.mark.long] * bool(place))
-        for place, what in enumerate(FROM_THE_ENVIRONMENT)
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("what", FROM_THE_ENVIRONMENT)
 def test_a_step_runs_again_if_what_it_takes_from_the_environment_has_changed(
     what, crash, scratch, fleet, monkeypatch
 ):
@@ -412,6 +408,7 @@ def test_a_step_runs_again_in_another_time_zone(crash, scratch, fleet, monkeypat
     assert output_lines("out") == ["3", "6", "9", "12"]
 
 
+@pytest.mark.long
 def test_when_a_step_with_a_named_output_runs_again_so_do_those_that_read_it(crash, scratch):
     write({"../factor": "2"})
     crash("last", TWO_STEPS.format(top="", value="int(line) * int(open('../factor').read())"))

@@ -163,6 +163,7 @@ async def test_a_temporary_result_survives_the_worker_that_made_it(fleet):
         assert list(total.records()) == [(None, 5)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("where", ["master", "embedded"])
 def test_a_killed_clients_temporary_results_are_deleted(fleet, where):
     script = """

@@ -31,6 +31,7 @@ async def test_a_join_gives_what_nested_loops_give(cluster, how):
     assert sorted(joined.records(), key=repr) == sorted(nested_loops(left, right, how), key=repr)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("huge", ["left", "right"])
 async def test_one_key_may_be_larger_than_memory_on_either_side(here, huge):
     count, size = 600, 50_000

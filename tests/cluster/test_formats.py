@@ -14,6 +14,7 @@ ROWS = [{"text": text + "\n", "number": str(number)} for number, text in enumera
 PAIRS = [tuple(row.values()) for row in ROWS]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("form", "records", "column"),
     [

@@ -33,7 +33,11 @@ BOOKS = {
 WITH_EXAMPLES = [page for page in PAGES if {"python", "console"} & {b.language for b in blocks_of(page)}]
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.long] * (page.name != "README.md")) for page in WITH_EXAMPLES],
+    ids=lambda page: page.name,
+)
 def test_the_examples_work(page, here, monkeypatch):
     write(BOOKS)
     shutil.copy(ROOT / "README.md", here)

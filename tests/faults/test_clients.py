@@ -16,6 +16,7 @@ from tests.user import here, write  # noqa: F401
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.long
 async def test_a_run_that_raises_cancelled_error_has_left_its_output_alone(steady):
     write({"in": "x\n"})
     endings = set()
@@ -101,6 +102,7 @@ PAUSING_DRIVER = """
         await cluster.run(mr.Job(), first, output)"""
 
 
+@pytest.mark.long
 def test_temporary_results_outlast_a_paused_driver_but_not_a_dead_one(fleet):
     write({"job.py": PAUSING_DRIVER, "in": "x\n"})
     fleet.start(workers=1, worker_timeout=1)

@@ -1,6 +1,8 @@
 import json
 from collections import Counter
 
+import pytest
+
 from asyncmr.storage import store_for
 from tests.fleet import Fleet, command, wait_until
 from tests.s3_server import s3_server
@@ -28,6 +30,7 @@ async def main(cluster, inputs, output, gates: str = ""):
 """
 
 
+@pytest.mark.long
 def test_two_steps_from_s3_to_s3_while_a_worker_and_the_master_are_killed(tmp_path, monkeypatch):
     texts = [" ".join(f"w{n * n % (97 + file)}" for n in range(500)) + "\n" for file in range(4)]
     (tmp_path / "steps.py").write_text(STEPS)

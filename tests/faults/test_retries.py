@@ -54,6 +54,7 @@ def test_a_record_that_crashes_again_and_again_is_named(form, steady, case):
     assert "record 43: '000042'" in error and "SIGABRT" in error
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flags", [{}, {"skip_bad_records": 1}])
 def test_a_float_sum_gives_the_same_bytes_when_its_slots_die(flags, steady, tmp_path):
     def output(name, deaths):

@@ -68,6 +68,7 @@ def skipped(case):
     return [json.loads(line) for line in (case.out / "_skipped.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("judge", [raising, crashing])
 @pytest.mark.parametrize("kind", jobs(None))
 def test_exactly_the_guilty_records_are_skipped_and_saved(kind, judge, steady, case):

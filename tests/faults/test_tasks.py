@@ -16,6 +16,7 @@ from tests.faults.case import Case
 from tests.fleet import Fleet, wait_until
 
 
+@pytest.mark.long
 def test_a_task_that_hangs_and_floods_is_killed_and_its_logs_are_bounded(steady, case):
     def hang(task):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -99,6 +100,7 @@ def test_a_killed_slot_is_replaced_and_its_task_runs_again(steady, case):
 BUDGET_BYTES = 32 * 2**20
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "sizes", [[(32 * 1024, 103)] * 100, [(1, 5000)] * 60 + [(2**21, 4)] * 40], ids=["even", "tiny, then huge"]
 )

@@ -77,6 +77,7 @@ async def test_a_commit_waits_for_the_store(outage, out, tmp_path, monkeypatch):
     assert lines(out) == [b"a\t1", b"b\t1"]
 
 
+@pytest.mark.long
 async def test_a_commit_that_gives_up_is_finished_without_its_tasks(outage, out, tmp_path, monkeypatch):
     monkeypatch.setattr(bucket, "RETRY_SECONDS", 0)
     monkeypatch.setattr(runtime, "PATIENCE_SECONDS", 0)

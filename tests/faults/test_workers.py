@@ -76,6 +76,7 @@ def test_an_attempt_that_dies_between_writing_and_reporting_does_not_count(fleet
     assert (case.out / "_extra/map-00000/attempt").read_text() == "2"
 
 
+@pytest.mark.long
 def test_a_stopped_worker_changes_nothing_and_rejoins(fleet, case):
     trail = case.trail
     case.start(fleet.start(worker_timeout=2), 2, 2, lambda task: task.phase == "reduce" and trail.hold())
@@ -93,6 +94,7 @@ def test_a_stopped_worker_changes_nothing_and_rejoins(fleet, case):
     case.start(fleet, 2, 2, overwrite=True).check()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("unseen", [False, True])
 def test_a_worker_restarted_on_its_port_with_an_empty_disk_is_a_new_worker(unseen, fleet, case):
     trail = case.trail
@@ -123,6 +125,7 @@ def test_one_slot_and_eight_reducers_do_not_deadlock_when_the_other_worker_dies(
     assert trail.marks(phase="map", attempt=2)
 
 
+@pytest.mark.long
 def test_with_no_worker_a_job_says_what_it_waits_for_and_later_ends(fleet, case):
     trail = case.trail
     case.start(fleet.start(workers=1), 2, 2, lambda task: trail.hold()).started()

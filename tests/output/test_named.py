@@ -139,6 +139,7 @@ def test_each_name_is_a_whole_output_and_the_rest_belongs_to_the_folder(root, he
                 look(source)
 
 
+@pytest.mark.long
 @EVERY_STORE
 @pytest.mark.parametrize("recovery", ["restarted master", "commit command", "smaller job"])
 def test_a_commit_may_die_at_any_step(recovery, root):

@@ -128,8 +128,9 @@ def test_deleting_a_result_leaves_the_partitions_that_its_job_kept():
     assert_holds("t", rows("whole", 5))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("recovery", ["the same run", "another run", "commit"])
-@pytest.mark.parametrize("root", ["local", pytest.param("s3", marks=pytest.mark.long)], indirect=True)
+@pytest.mark.parametrize("root", ["local", "s3"], indirect=True)
 def test_no_partition_is_lost_wherever_the_commit_dies(recovery, root):
     writer, half_written = mr.jsonl(partition_by=["day"]), 0
     for step in count(1):

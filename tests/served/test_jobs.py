@@ -43,6 +43,7 @@ def counts_in(lines):
     return {word: int(count) for word, count in map(str.split, lines)}
 
 
+@pytest.mark.long
 def test_a_cache_is_on_the_clients_disk_too(distant, here):
     arguments = ["run", WORKLOADS / "wordcount.py", "in", "-o", "out", "--overwrite", "--cache", "cache"]
     assert "could not be kept" not in distant.cli(*arguments, "--serve-files", cwd=here).stderr

@@ -67,6 +67,7 @@ def test_a_call_that_holds_the_gil_gets_its_share_and_no_signal_interrupts_it(cl
     assert "PyDLL" in job["profile"][0]["source"] and job["profile"][0]["share"] > 0.5
 
 
+@pytest.mark.long
 def test_an_async_function_is_charged_for_what_it_awaits_and_keeps_its_own_timer(cluster, tmp_path):
     async def fetch():
         await asyncio.sleep(3.5)

@@ -62,6 +62,7 @@ def test_a_shipped_program_runs_by_name_and_a_failed_attempt_counts_for_nothing(
     assert json.loads((tmp_path / "out/_SUCCESS").read_text())["counters"]["runs.mapper"] == 1
 
 
+@pytest.mark.long
 def test_a_silent_command_times_out_and_is_killed(cluster, tmp_path):
     (tmp_path / "in").write_text("a\n")
     mapper = f"sleep 600 & echo $! > {tmp_path}/pid; wait"

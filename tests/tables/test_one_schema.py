@@ -100,6 +100,7 @@ async def write_rows(cluster, rows, writer, random):
 SEEDS = [pytest.param(seed, marks=[pytest.mark.long] * (seed >= 15)) for seed in range(60)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_other_tools_read_random_rows_from_parquet(seed, cluster):
     random = Random(seed)

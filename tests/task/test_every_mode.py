@@ -68,9 +68,10 @@ async def check(seed, clusters, folder):
         assert parts == outputs["sequential"], f"{name}: other bytes"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "seeds",
-    [QUICK_SEEDS, *(pytest.param(range(start, start + 15), marks=pytest.mark.long) for start in (10, 25))],
+    [QUICK_SEEDS, range(10, 25), range(25, 40)],
     ids=str,
 )
 async def test_a_job_gives_one_answer_in_every_mode_and_under_faults(seeds, running, tmp_path):  # noqa: F811

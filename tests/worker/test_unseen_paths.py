@@ -21,6 +21,7 @@ def start_blind_worker(fleet, hidden):
     return worker
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("side", ["input", "output"])
 def test_the_worker_and_the_path_are_named_and_another_worker_steps_in(fleet, tmp_path, side):
     job = GatedJob(tmp_path, ungated=4)

@@ -274,6 +274,10 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return kind, ()
         if issubclass(kind, PurePath):
             notes.strings.add(str(value))
+            if is_fixed(
+                kind
+            ):  # Its own pickle has the pieces that it was joined from, which name other paths.
+                return kind, (str(value),)
         elif issubclass(kind, PerSlot):
             notes.factories.add(id(value))
             self._values.link(self._piece, value.factory, is_only_called=True)

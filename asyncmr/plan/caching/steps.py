@@ -24,8 +24,8 @@ from asyncmr.wire.lookup import Lookup
 from asyncmr.wire.messages import pack
 from asyncmr.wire.stages import LOOKUP, StageSpec, TaskInput
 
-# A lookup task for each this much input, up to one a slot, since they copy the outputs that they find.
-_LOOKUP_BYTES, _LOOKUP_TASKS, _MOST_LOOKUPS = 256 * 2**20, 10_000, 16
+# A lookup task for each this much input or this many tasks, since they copy the outputs that they find.
+_LOOKUP_BYTES, _LOOKUP_TASKS, _MOST_LOOKUPS = 256 * 2**20, 100, 16
 
 
 @dataclass(slots=True)

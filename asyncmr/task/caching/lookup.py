@@ -14,6 +14,7 @@ from itertools import repeat
 
 from msgspec.structs import replace
 
+from asyncmr.storage import is_served, is_url
 from asyncmr.storage.cache import CacheFolder, DamagedEntry
 from asyncmr.task.attempt import RunningAttempt
 from asyncmr.task.caching import restoring
@@ -28,7 +29,7 @@ from asyncmr.wire.lookup import FoundOutcomes, Lookup
 from asyncmr.wire.messages import MAX_REQUEST_BYTES, pack, unpack
 from asyncmr.wire.stages import Edge, StageSpec
 
-_THREADS = 16
+_THREADS = 16  # For a store across a network. On a disk they only wait for each other.
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,10 @@ def look_up(attempt: RunningAttempt, work_of: Callable[[int], Work]) -> Finished
     """`work_of` gives the code of the stage with a given number."""
     found: FoundOutcomes = []
     room_bytes = MAX_REQUEST_BYTES // 4
-    with attempt.doing("reading"), ThreadPoolExecutor(_THREADS) as threads:
+    place = attempt.run.settings.cache
+    assert place is not None
+    is_distant = any(is_url(path) or is_served(path) for path in (place.path, attempt.run.output))
+    with attempt.doing("reading"), ThreadPoolExecutor(_THREADS if is_distant else 1) as threads:
         for outcomes in _Search(attempt, threads).stages(work_of):
             if (room_bytes := room_bytes - len(pack(outcomes))) < 0:
                 break  # The other stages' tasks will find their entries themselves.
