@@ -36,6 +36,7 @@ from asyncmr.worker.environments.folders import OWN_NAME, root
 from asyncmr.worker.environments.uv import (
     ADDRESS,
     InstallFailed,
+    default_index_option,
     expanded,
     run_uv,
     secrets_in,
@@ -49,8 +50,6 @@ _COMPILE = f"""
     pip compile --format requirements.txt --universal --python-version {PYTHON_VERSION} --generate-hashes
     --no-header --no-annotate --emit-index-url --emit-find-links --emit-build-options
 """.split()
-# A worker's own configuration may name a mirror in its place.
-_DEFAULT_INDEX = "--index-url https://pypi.org/simple"
 _NO_INDEX = re.compile(r"^\s*--no-index\b", re.MULTILINE)
 _REMEMBERED_CHOICES = 256
 
@@ -64,13 +63,15 @@ def resolve(declared: Declaration) -> JobPackages:
         return JobPackages(())
     try:
         lines = run_aside(_compile(declared, installed, only_options=pins is not None))
+        default_index = run_aside(default_index_option())
     except InstallFailed as error:
         own = ", ".join(str(each) for each in _requirements_of(installed.get(_ASYNCMR)) if not each.marker)
         raise UsageError(
             f"cannot resolve the requirements of {declared.path.name}\n{error}\n"
             f"Besides those, asyncmr itself requires {own}"
         ) from None
-    options = [_option(line, declared) for line in lines if line.startswith("--") and line != _DEFAULT_INDEX]
+    # A worker's own configuration may name a mirror in place of uv's default index.
+    options = [_option(line, declared) for line in lines if line.startswith("--") and line != default_index]
     options += ["--no-index"] if _NO_INDEX.search(declared.text) else []  # uv does not repeat this one.
     if pins is None:
         pins = [_pin(line) for line in lines if not line.startswith("--")]

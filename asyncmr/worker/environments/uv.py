@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from tempfile import TemporaryFile
 from urllib.parse import unquote
@@ -66,6 +67,14 @@ async def run_uv(
     """What uv prints to its standard output. Its input is `given`, so no credential is in `ps`."""
     command = [find_uv_bin(), *arguments, "--quiet", "--color=never", "--no-python-downloads"]
     return await run_program(command, given, secrets, keep_open)
+
+
+async def default_index_option() -> str:
+    """The line by which uv names the index that it uses when nobody has chosen one."""
+    arguments = ["pip", "compile", "-", "--no-config", "--offline", "--emit-index-url", "--no-header"]
+    unset = dict.fromkeys(["UV_DEFAULT_INDEX", "UV_INDEX_URL"], "")
+    printed = await run_program([find_uv_bin(), *arguments, "--python", sys.executable], variables=unset)
+    return printed.partition("\n")[0]
 
 
 async def run_program(
