@@ -136,6 +136,7 @@ def test_only_what_changed_runs_again_on_any_number_of_slots(runs):
     assert called == {"clean c", "export"} and "2 files reused, 1 changed" in said
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("partition", ["None", "mr.by_range", "lambda key, reducers: len(key) % reducers"])
 def test_maps_are_reused_at_any_number_of_reducers(runs, partition):
     runs.define(JOB.replace("PARTITION", partition))
@@ -154,6 +155,7 @@ def test_files_that_a_shell_lists_one_by_one_are_reused(runs):
     assert called - {"export"} == {"clean b"}
 
 
+@pytest.mark.long
 def test_a_large_file_keeps_its_tasks_and_small_ones_their_groups(runs, monkeypatch):
     monkeypatch.setattr("asyncmr.plan.caching.grouping._MOST_GROUPS", 4)
     add_files(*(f"f{number}" for number in range(9)))
@@ -173,6 +175,7 @@ def test_work_before_a_failure_is_kept(runs):
     assert runs.cached("--slots", 2)[0] == {"export"}
 
 
+@pytest.mark.long
 def test_persist_ends_a_stage(runs):
     code = PIPELINE.partition("def pipeline")[0]
     code += (
@@ -186,6 +189,7 @@ def test_persist_ends_a_stage(runs):
     assert "export: 3 tasks reused, 1 ran" in runs.cached("--sequential")[1]
 
 
+@pytest.mark.long
 def test_a_driver_reuses_its_steps_through_results_and_outputs(runs):
     runs.define(
         JOB.replace("PARTITION", "None")
@@ -398,6 +402,7 @@ def pipeline(inputs, ending: str = ""):
 """
 
 
+@pytest.mark.long
 def test_a_sequential_run_shares_all_but_records_that_hold_a_scripts_function(runs, monkeypatch):
     monkeypatch.delitem(sys.modules, "helping", raising=False)
     write({"helping.py": "import re\nSPACE = ' '\ndef last(line, n=-1): return re.split(SPACE, line)[n]\n"})
@@ -422,6 +427,7 @@ def pipeline(inputs, size: int = 2, first: str = "w1"):
 """
 
 
+@pytest.mark.long
 def test_the_account_names_the_cause(runs):
     def said(*flags):
         return runs.attempt("--sequential", *flags)[1]

@@ -25,6 +25,7 @@ def only_finding(ran, title):
     return example
 
 
+@pytest.mark.long
 def test_a_map_that_reads_the_clock_for_one_record(check):
     job = """
         import time
@@ -42,6 +43,7 @@ def test_a_module_that_differs_on_each_worker(check, tmp_path):
     assert len(only_finding(check(job), "is not deterministic")["records"]) == 1
 
 
+@pytest.mark.long
 def test_a_global_that_outlives_its_task(check):
     job = """
         seen = set()
@@ -84,6 +86,7 @@ def test_a_map_that_depends_on_where_tasks_begin(check, job, tmp_path):
     assert len(example["records of task 1"]) == len(example["records of task 2"]) == 1
 
 
+@pytest.mark.long
 def test_a_reduce_that_numbers_its_keys_needs_one_reducer(check):
     job = f"""{SPLIT}
 ranks = mr.per_slot(lambda: iter(range(1000)))
@@ -92,6 +95,7 @@ job = mr.Job(map=split, reduce=lambda key, _: [(key, next(ranks()))])"""
     assert check(job, "in", "--reducers", 1)[0] == 0
 
 
+@pytest.mark.long
 def test_a_random_partition(check):
     job = f"""{SPLIT}
 import random
@@ -116,6 +120,7 @@ job = mr.Job(map=split, combine=lambda k, v: [(k, {combine})], reduce=lambda k, 
     assert sum(len(values) for label, values in example.items() if label.startswith("pairs")) == pairs
 
 
+@pytest.mark.long
 def test_a_hot_key_in_the_later_part_of_the_input(check, tmp_path):
     lines = [f"{'unknown' if number > 3000 else f'k{number}'} 1" for number in range(6000)]
     (tmp_path / "in").write_text("\n".join(lines))
@@ -134,6 +139,7 @@ def test_a_job_that_fails(check, failure, message):
     assert message in report
 
 
+@pytest.mark.long
 def test_a_driver_is_checked_step_by_step_and_writes_nothing(check, tmp_path):
     (tmp_path / "driver.py").write_text(f"""import time, asyncmr as mr{SPLIT}
 async def main(cluster, inputs, output, rounds: int):

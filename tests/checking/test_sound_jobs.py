@@ -52,6 +52,7 @@ def test_workloads(check, tmp_path, name):
     assert "Step 1" in report
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "source",
     [

@@ -111,6 +111,7 @@ def test_a_job_goes_on_from_its_finished_tasks_however_often_it_is_killed(crash,
     assert redone() == {"map 4", "reduce 2"}
 
 
+@pytest.mark.long
 def test_a_driver_goes_on_from_its_finished_steps_and_remakes_a_deleted_output(crash, scratch):
     crash("round 0 of 1", DRIVER)
     shutil.rmtree("out-numbers")
@@ -329,6 +330,7 @@ def test_an_output_that_another_run_has_written_since_is_not_replaced(crash, cal
     assert (status, "exists" in said, output_lines("out")) == (2, True, ["1"]), said
 
 
+@pytest.mark.long
 def test_a_run_that_nobody_resumes_is_cleared_away_after_a_week(crash, scratch, call):
     crash("round 0 of 1", DRIVER)
     (folder,) = scratch.iterdir()
@@ -430,6 +432,7 @@ def test_after_an_upgrade_every_step_runs_again(crash, scratch, tmp_path, monkey
     assert output_lines("out") == list("1234") and calls()["first 1"] == calls()["second 1"] == 2
 
 
+@pytest.mark.long
 def test_an_input_that_was_rewritten_with_its_size_and_time_kept_is_read_again(crash, scratch):
     crash("map 4", JOB)
     before = os.stat("in/1")
@@ -439,6 +442,7 @@ def test_an_input_that_was_rewritten_with_its_size_and_time_kept_is_read_again(c
     assert output_lines("out") == ["0\t15", "1\t15", "2\t15"]
 
 
+@pytest.mark.long
 def test_a_step_runs_again_if_the_class_of_the_values_that_it_reads_has_changed(crash, scratch):
     job = """
         from gate import passing

@@ -116,6 +116,7 @@ def test_breakpoint_works_in_a_sequential_run(here, last, code):
     assert os.path.exists("out") == (code == 0)
 
 
+@pytest.mark.long
 def test_a_sequential_run_writes_the_same_bytes_as_slots(here):
     job = "job = mr.Job(map=lambda line: [(len(word), word) for word in set(line.split())], reduce=mr.values)"
     write({"job.py": job})

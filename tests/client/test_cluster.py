@@ -153,6 +153,7 @@ async def test_temporary_results_go_with_their_cluster_even_after_a_failure(runn
         await cluster.__aenter__()
 
 
+@pytest.mark.long
 async def test_a_temporary_result_survives_the_worker_that_made_it(fleet):
     (first,) = fleet.start(workers=1, worker_timeout=2).workers
     async with fleet.cluster() as cluster:

@@ -66,6 +66,7 @@ def test_a_job_is_frozen_and_generic():
     assert dataclasses.replace(job, reducers=2) == mr.Job(map=words, reduce=mr.sum, reducers=2)
 
 
+@pytest.mark.long
 def test_mypy_rejects_functions_that_disagree_and_accepts_every_workload(here, monkeypatch):
     source = """
         from collections.abc import AsyncIterator, Iterator

@@ -33,6 +33,7 @@ def everywhere(running, here):
     return run
 
 
+@pytest.mark.long
 def test_seeded_generators_give_each_task_and_step_its_own_numbers_in_every_mode(everywhere):
     job = """
         import random, numpy as np, chance
@@ -52,6 +53,7 @@ def test_seeded_generators_give_each_task_and_step_its_own_numbers_in_every_mode
     assert len(set(numbers)) == len(numbers) == 2 * 4 * 9
 
 
+@pytest.mark.long
 def test_generators_deep_in_a_module_give_each_task_its_own_numbers(everywhere):
     module = """
         from random import Random
@@ -101,6 +103,7 @@ async def test_two_factories_draw_different_numbers(cluster):
     assert first != second
 
 
+@pytest.mark.long
 def test_steps_at_once_each_see_the_classes_and_globals_as_they_were_at_their_start(everywhere):
     job = """
         import asyncio, time
@@ -122,6 +125,7 @@ def test_steps_at_once_each_see_the_classes_and_globals_as_they_were_at_their_st
     assert everywhere({"job.py": job}) == list(map(str, expected))
 
 
+@pytest.mark.long
 def test_what_the_job_file_changes_in_its_process_reaches_its_tasks(everywhere, monkeypatch):
     monkeypatch.setenv("HOME", os.environ.get("HOME", "/"))
     job = """
@@ -151,6 +155,7 @@ def test_what_the_job_file_changes_in_its_process_reaches_its_tasks(everywhere, 
     assert everywhere(files, lines=1) == expected
 
 
+@pytest.mark.long
 def test_warning_filters_reach_the_tasks(everywhere):
     job = """
         import warnings
@@ -168,6 +173,7 @@ def test_warning_filters_reach_the_tasks(everywhere):
     assert everywhere({"job.py": job}, lines=1) == ["grave", "own"]
 
 
+@pytest.mark.long
 def test_only_changes_travel_and_the_master_keeps_none_of_them(fleet, here):
     job = """
         import logging, os

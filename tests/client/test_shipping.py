@@ -96,6 +96,7 @@ def test_a_job_files_classes_are_values_and_its_top_level_runs_once(run, name):
     assert run({}, job=name) == ["a", "b"]
 
 
+@pytest.mark.long
 def test_a_script_needs_no_main_guard_and_its_classes_are_values(here):
     script = """
     import asyncio
@@ -281,6 +282,7 @@ async def test_one_client_gets_its_modules_as_they_are_at_each_run(cluster, here
         assert list((await cluster.run(mr.Job(map=mapper), "in.txt")).records()) == [word]
 
 
+@pytest.mark.long
 def test_two_jobs_with_a_module_of_one_name_do_not_meet(running, here):
     job = f"""
         import os, time, words

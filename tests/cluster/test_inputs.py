@@ -103,6 +103,7 @@ async def test_a_dict_that_is_changed_and_yielded_again_is_three_values(cluster)
     assert list(result.records()) == [{"n": 0}, {"n": 1}, {"n": 2}]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("reducers", [128, 129, 256, 257])
 async def test_every_record_arrives_at_any_number_of_reducers(here, reducers):
     pairs = [(key, 1) for key in range(300)]

@@ -25,6 +25,7 @@ def through_columns(values):
     return list(columns.records(columns.concat(collected(values))))
 
 
+@pytest.mark.long
 @settings(max_examples=200)
 @given(stretches)
 def test_rows_come_back_exactly_however_they_are_joined_and_cut(runs):

@@ -73,6 +73,7 @@ def random_rows(count, keys):
     ]
 
 
+@pytest.mark.long
 def test_many_aggregates_in_one_pass(tmp_path):
     rows = random_rows(500, [None, 1, 1.0, True, "a", b"a", ("a", 2), *range(30), *["hot"] * 30])
     names = [(name, field) for name in ("sum", "min", "max", "mean", "count_distinct") for field in VALUES]
@@ -134,6 +135,7 @@ def test_vectors_add_member_by_member_and_are_rounded_once(tmp_path):
     assert dict(found) == expected
 
 
+@pytest.mark.long
 def test_quantiles_are_numpys(tmp_path):
     rows, shares = random_rows(700, [*range(40), *["hot"] * 100]), [0, 0.1, 0.5, 0.999, 1]
     names = [(field, q) for field in ("small", "price", "rare") for q in shares]
@@ -294,6 +296,7 @@ def test_records_that_are_already_partitioned_are_not_shuffled(tmp_path):
     assert sorted(everywhere(cases)["distinct"]) == [(n, n) for n in range(70) if n % 3]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("change", [lambda k: k // 2, lambda k: 0])
 def test_a_filter_may_change_the_key_of_partitioned_records(change, tmp_path):
     def changing(row):

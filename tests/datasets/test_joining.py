@@ -50,6 +50,7 @@ def in_any_order(records):
     return sorted(map(repr, records))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("small", ["neither", "left", "right"])
 def test_each_kind_gives_what_nested_loops_give_in_one_order_at_any_layout(small, tmp_path):
     left, right = sides()

@@ -137,6 +137,7 @@ async def test_an_instance_is_built_again_when_its_file_changes(cluster, lines, 
     model = model_class(load_in_c if reader == "C" else load_in_python)
     (folder / "weights").write_text("old")
     first = await predict(cluster, lines, model)
+    (tmp_path / "neighbour").touch()
     assert await predict(cluster, lines, model) == first
     (folder / "weights").write_text("newer")
     assert (await predict(cluster, lines, model))[1] == b"newer"

@@ -100,6 +100,7 @@ def test_names_labels_and_ports_agree(objects):
     assert int(env["ASYNCMR_GRACE"]) + 5 <= worker["spec"]["terminationGracePeriodSeconds"]
 
 
+@pytest.mark.long
 def test_the_master_publishes_the_metrics_to_scale_on(objects, fleet, tmp_path):
     (autoscaler,) = of_kind(objects, "HorizontalPodAutoscaler")
 

@@ -167,6 +167,7 @@ def test_a_large_global_is_not_copied_many_times():
     assert client - client_base < 4.3 * (100 << 20) and slot - slot_base < 1.3 * (100 << 20)
 
 
+@pytest.mark.long
 def test_large_code_survives_a_restart_of_the_master(fleet):
     write({"in": "x\n", "data": "y" * 3_000_000})
     table = os.urandom(2_500_000)

@@ -53,6 +53,7 @@ def break_scratch(worker):
     folder.touch()  # Permissions would not stop root.
 
 
+@pytest.mark.long
 def test_tasks_avoid_a_worker_that_cannot_write_and_fail_by_name_when_none_can(fleet, case):
     fleet.start(workers=3)
     break_scratch(fleet.workers[0])
@@ -85,6 +86,7 @@ def test_a_full_disk_in_a_slot_commits_nothing(stage, file, steady, case):
     wait_until(lambda: not steady.scratch_files())
 
 
+@pytest.mark.long
 def test_a_full_disk_while_fetching_commits_nothing(fleet, case):
     for worker in fleet.start().workers:
         psutil.Process(worker.process.pid).rlimit(resource.RLIMIT_FSIZE, (LIMIT_BYTES, LIMIT_BYTES))

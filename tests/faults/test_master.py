@@ -27,6 +27,7 @@ def test_a_waiting_client_never_notices_and_no_finished_task_runs_again(fleet, c
     assert not any("joining again" in worker.log for worker in fleet.workers)
 
 
+@pytest.mark.long
 def test_a_finished_job_is_history_after_a_restart(fleet, case):
     job = case.start(fleet.start(workers=1), 2, 2).check().job
     before = fleet.status(job)
@@ -70,6 +71,7 @@ def test_stopped_for_three_timeouts_it_evicts_nobody(fleet, case):
     assert "is lost" not in fleet.master.log and len(trail.marks()) == 4
 
 
+@pytest.mark.long
 def test_with_a_full_disk_it_stops_and_commits_nothing_until_it_is_restarted(fleet, case):
     trail = case.trail
     case.start(fleet.start(workers=1), 2, 2, lambda task: trail.hold()).started()
@@ -91,6 +93,7 @@ def test_a_second_master_on_the_state_folder_is_refused(fleet):
     assert second.process.wait(60) == 2 and "another master is using" in second.log
 
 
+@pytest.mark.long
 def test_an_output_deleted_while_it_is_down_ends_the_job(fleet, case):
     trail = case.trail
     case.start(fleet.start(workers=1), 1, 1, lambda task: trail.hold()).started()

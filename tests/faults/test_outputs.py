@@ -69,6 +69,7 @@ def test_a_detached_job_goes_on_without_its_client(held, steady, case):
     assert sorted(output_lines(case.out)) == case.ids
 
 
+@pytest.mark.long
 def test_cancelling_kills_the_tasks_and_keeps_the_old_output(held, steady, case):
     arguments, slot = held
     case.start(steady, 2, 2).check()

@@ -153,6 +153,7 @@ def test_a_key_that_a_built_in_reducer_cannot_fold_is_skipped():
 MALFORMED = b'{"n": 1}\n{"n": \n{"n": 0}\n{"n": "\xff"}\n{"n": 4}\n'
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", ["map", "map_batches", "map_split"])
 def test_malformed_input_is_skipped_and_listed_with_the_other_bad_records(form, steady, tmp_path):
     (tmp_path / "in").write_bytes(MALFORMED)
@@ -180,6 +181,7 @@ def test_a_mistyped_import_is_tried_once_on_each_worker(steady, case):
     assert sorted(mark.worker for mark in case.trail.marks()) == ["w0", "w1"]
 
 
+@pytest.mark.long
 def test_an_attempt_that_hangs_on_its_last_record_gets_a_backup(steady, case):
     trail = case.trail
 

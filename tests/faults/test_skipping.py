@@ -85,6 +85,7 @@ def test_exactly_the_guilty_records_are_skipped_and_saved(kind, judge, steady, c
         assert rows[1]["file"] == f"{case.input}/000.txt" and rows[1]["position"].endswith("line 42")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("judge", [raising, crashing])
 def test_one_bad_record_too_many_in_the_whole_job_fails_it(judge, steady, case):
     error = case.start(steady, 2, 2, job=jobs(judge)["map"], skip_bad_records=len(BAD) - 1).error()
@@ -109,6 +110,7 @@ def test_a_record_that_fails_once_is_not_skipped(steady, case):
     assert result.counters["skipped_records"] == 0 and not trail.is_first("failure")
 
 
+@pytest.mark.long
 def test_a_record_on_which_the_task_hangs_is_skipped(steady, case):
     def stuck(line):
         while line == "000007":

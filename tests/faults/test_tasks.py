@@ -35,6 +35,7 @@ def test_a_task_that_hangs_and_floods_is_killed_and_its_logs_are_bounded(steady,
     assert "stdin gave ''" in logs and "now it sleeps" in logs and len(logs) < 100_000
 
 
+@pytest.mark.long
 def test_a_slow_task_that_makes_progress_outlasts_the_timeout(steady, case):
     def slowly(line):
         time.sleep(0.03)

@@ -14,6 +14,7 @@ from tests.faults.trail import ids_job
 from tests.fleet import is_alive, wait_until
 
 
+@pytest.mark.long
 def test_random_keys_give_each_id_once_when_a_holder_dies_after_a_reduce_has_finished(fleet, case):
     trail = case.trail
 
@@ -68,6 +69,7 @@ def test_of_two_attempts_that_finish_one_wins_with_its_counters_and_side_files(l
     assert (case.out / "_extra/map-00000/attempt").read_text() == str(winner)
 
 
+@pytest.mark.long
 def test_an_attempt_that_dies_between_writing_and_reporting_does_not_count(fleet, case):
     case.start(fleet.start(worker_timeout=60), 2, 0, side_file_of_attempt(case.trail))
     write_but_do_not_report(fleet, case, 1).kill()
@@ -114,6 +116,7 @@ def test_a_worker_restarted_on_its_port_with_an_empty_disk_is_a_new_worker(unsee
     wait_until(lambda: not fleet.scratch_files())
 
 
+@pytest.mark.long
 def test_one_slot_and_eight_reducers_do_not_deadlock_when_the_other_worker_dies(fleet, case):
     trail = case.trail
     case.start(fleet.start(worker_timeout=600), 4, 8, lambda task: task.phase == "reduce" and trail.hold())

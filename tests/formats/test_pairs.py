@@ -51,6 +51,7 @@ def test_records_come_back_exactly(tmp_path_factory, records):
     assert exactly(read(path)) == exactly(records)
 
 
+@pytest.mark.long
 @given(st.integers(1, 20_000))
 def test_the_splits_add_up_to_the_file(tmp_path_factory, target_bytes):
     records = [(number, "x" * (number % 50)) for number in range(1000)]

@@ -155,6 +155,7 @@ def without_nulls(value):
     return value
 
 
+@pytest.mark.long
 @given(st.lists(st.lists(_rows, max_size=4), min_size=1, max_size=4).filter(any))
 def test_other_tools_read_the_same_rows_however_they_are_split(tmp_path_factory, stretches):
     rows, folder = [row for stretch in stretches for row in stretch], tmp_path_factory.mktemp("parts")

@@ -38,6 +38,7 @@ def writer_for(path):
     return Parquet().keeping_types_of(Parquet(), expand(str(path)))
 
 
+@pytest.mark.long
 def test_public_files_are_copied_with_their_types_and_values():
     paths = sorted(shared("parquet").rglob("*.parquet"))
     for path in paths:

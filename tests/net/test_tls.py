@@ -35,6 +35,7 @@ def pem(tmp_path):
     return {name: str(tmp_path / f"{name}.pem") for name in blobs}
 
 
+@pytest.mark.long
 def test_a_job_runs_with_tls_to_the_master_and_in_the_shuffle(fleet, tmp_path, pem):
     job = GatedJob(tmp_path / "job")
     fleet.env |= {"ASYNCMR_TLS_CA": pem["ca"], "ASYNCMR_TLS_NAME": "fleet.test"}

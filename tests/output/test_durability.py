@@ -43,6 +43,7 @@ async def test_every_file_of_an_output_was_synced(engine, source, tmp_path, monk
     assert set(files.values()) <= synced
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("trouble", ["fails", "hangs"])
 async def test_a_task_whose_file_does_not_reach_the_disk_runs_again(trouble, source, tmp_path, monkeypatch):
     staged, retried, sync = [], threading.Event(), LocalStore.sync

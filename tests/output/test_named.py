@@ -163,6 +163,7 @@ def test_a_commit_may_die_at_any_step(recovery, root):
             assert_holds(out, NEW)
 
 
+@pytest.mark.long
 @EVERY_STORE
 def test_no_named_output_can_be_read_while_the_folder_is_incomplete(root):
     refused = set()
@@ -267,6 +268,7 @@ def test_overwriting_partitions_keeps_all_that_the_job_does_not_write(out):
     assert_holds(out, NEW)
 
 
+@pytest.mark.long
 @EVERY_STORE
 def test_no_partition_of_a_named_table_is_lost_wherever_the_commit_dies(root):
     later = {"t": {"day=4/part-00000": "later"}}

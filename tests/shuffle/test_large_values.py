@@ -33,6 +33,7 @@ def listed(key, values):
     yield key, list(values)
 
 
+@pytest.mark.long
 @whole_jobs
 @given(runs_of(few_keys, key_kinds), layouts, st.booleans(), st.integers(0, 100))
 def test_large_values_keep_their_place(pairs, layout, sort_values, place):
@@ -48,6 +49,7 @@ def test_large_values_keep_their_place(pairs, layout, sort_values, place):
     assert exactly(output) == exactly(groups)
 
 
+@pytest.mark.long
 @whole_jobs
 @given(runs_of(few_keys, st.just(st.lists(st.integers(0, 9), max_size=12))), layouts)
 def test_large_values_and_totals_are_folded_in_order(pairs, layout):

@@ -69,12 +69,14 @@ def sorted_groups(pairs, folder, budget_bytes, block_rows, ranked=False):
 budgets = st.sampled_from([1, 6000, 2**20])
 
 
+@pytest.mark.long
 @given(runs_of(), budgets, st.integers(3, 20))
 def test_any_pairs_group_as_in_plain_python(tmp_path_factory, pairs, budget_bytes, block_rows):
     groups, _ = sorted_groups(pairs, tmp_path_factory.mktemp("runs"), budget_bytes, block_rows)
     assert exactly(groups) == exactly(grouped(pairs))
 
 
+@pytest.mark.long
 @given(runs_of(st.just(st.sampled_from([1, 1.0, True, 2, "a"])), key_kinds), budgets, st.integers(3, 20))
 def test_a_secondary_sort_is_stable_and_shows_the_first_key(
     tmp_path_factory, pairs, budget_bytes, block_rows

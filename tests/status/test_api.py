@@ -58,6 +58,7 @@ def test_bad_requests_get_short_answers(site, root):
             assert refused.value.headers.get_content_type() == ("text/html" if is_page else "text/plain")
 
 
+@pytest.mark.long
 def test_a_lost_worker_shows_with_its_task_whose_log_outlives_it_and_the_master(fleet, tmp_path):
     fleet.start(workers=1)
     inputs, _ = gates(tmp_path, 3)

@@ -43,6 +43,7 @@ class Terminal:
         os.close(self._ours)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ending", ["Done in", "interrupted"])
 def test_bars_advance_and_leave_the_terminal_as_it_was(tmp_path, ending):
     inputs, paths = gates(tmp_path, 2)

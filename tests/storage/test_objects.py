@@ -54,6 +54,7 @@ def test_an_object_replaced_in_the_middle_of_a_read_is_an_error(store, s3_folder
             stream.read()
 
 
+@pytest.mark.long
 def test_a_listing_goes_past_its_first_page(store, s3_folder):
     paths = [f"{s3_folder}/{number:04}" for number in range(1005)]
     with ThreadPoolExecutor(8) as threads:
@@ -86,6 +87,7 @@ def test_an_owner_that_comes_back_gets_its_lease_at_once(store, s3_folder):
     after.release()
 
 
+@pytest.mark.long
 def test_a_lease_goes_stale_unless_it_is_refreshed(store, s3_folder, monkeypatch):
     monkeypatch.setattr(lease, "STALE_SECONDS", 2)
     silent = store.lock(f"{s3_folder}/silent", "a")

@@ -76,6 +76,7 @@ def test_timeouts_attempts_and_backups():
     assert run_options({"mapreduce.map.speculative": "true"}) == {}
 
 
+@pytest.mark.long
 def test_the_timeout_and_the_attempts_reach_the_run(tmp_path):
     (tmp_path / "in").write_text("a\n")
     given = flags("mapreduce.task.timeout=1000", "mapreduce.map.maxattempts=1")

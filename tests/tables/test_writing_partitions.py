@@ -125,6 +125,7 @@ async def test_the_limit_on_partitions_is_the_whole_jobs(monkeypatch):
     assert not os.path.exists("out")
 
 
+@pytest.mark.long
 def test_many_partitions_need_few_open_files():
     job = """
         rows = [{"p": n % 300, "n": n} for n in range(900)]

@@ -87,6 +87,7 @@ def text(number):
     return str(number) * VALUE_BYTES
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("make", "small_rows"),
     [(text, 50_000), (lambda number: {"text": [text(number)], "pickled": {1}}, 1000)],
@@ -120,6 +121,7 @@ def test_a_writer_holds_three_copies_of_a_large_record_at_most(tmp_path, write):
     assert_within(result.counters, record_bytes=record_bytes)
 
 
+@pytest.mark.long
 async def test_large_values_from_an_async_map(run):
     async def pairs(_):
         note_start()
@@ -160,18 +162,21 @@ def long_ranks(rows):
     return {"map": pairs, "reduce": each_value, "sort_values": lambda number: f"{-number:01000}"}
 
 
+@pytest.mark.long
 async def test_ranks_far_larger_than_their_values(run):
     counters = await run(long_ranks(60_000))
     assert counters["records"] == 60_000
     assert_within(counters)
 
 
+@pytest.mark.long
 async def test_a_join_of_a_hot_key_with_a_value_of_another_type(run):
     counters = await run(lambda _: hot_key(40_000)(), right=measured(lambda: [("hot", 1)]), memory=80 * MB)
     assert counters["records"] == 40_000
     assert_within(counters, 80 * MB)
 
 
+@pytest.mark.long
 async def test_a_combiner_that_gives_far_more_than_it_takes(run):
     def padded(key, values):
         return ((key, "x" * 10_000) for _ in values)

@@ -34,6 +34,7 @@ def refusal(worker):
     return worker.log
 
 
+@pytest.mark.long
 def test_a_worker_starts_before_its_master_and_both_find_the_token_file(fleet, tmp_path):
     del fleet.env["ASYNCMR_TOKEN"]
     fleet.env["XDG_STATE_HOME"] = str(tmp_path / "home")
@@ -74,6 +75,7 @@ def worker_sockets(worker):
     return psutil.Process(worker.process.pid).net_connections()
 
 
+@pytest.mark.long
 def test_a_worker_set_up_by_variables_joins_in_the_middle_of_a_job_and_logs_json(fleet, tmp_path):
     job = GatedJob(tmp_path)
     fleet.start(workers=1)
@@ -152,6 +154,7 @@ async def test_a_worker_that_is_given_up_just_as_it_is_cancelled_does_not_join_a
     assert len(joins) == 1
 
 
+@pytest.mark.long
 def test_a_worker_follows_its_machine_to_another_address(tmp_path):
     """As a container does that is put back on its network."""
     if not can_make_hosts():

@@ -28,6 +28,7 @@ def finish(fleet, job, name):
     job.check_output()
 
 
+@pytest.mark.long
 def test_a_draining_worker_finishes_its_task_takes_no_other_and_serves_its_output(fleet, tmp_path):
     job, name, leaving = begin(fleet, tmp_path, grace=600)
     fleet.start_worker()
@@ -61,6 +62,7 @@ def test_a_task_that_is_cut_short_is_given_back(fleet, tmp_path, how):
     assert [number for number, _ in job.starts()].count(1) == 2
 
 
+@pytest.mark.long
 def test_an_idle_worker_does_not_wait_for_a_master_that_is_down(fleet):
     fleet.start_master()
     worker = fleet.start_worker("--grace", 600)

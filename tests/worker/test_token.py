@@ -35,6 +35,7 @@ def test_a_task_has_every_variable_but_the_token(where, fleet, tmp_path):
     assert output_lines(tmp_path / "out") == ["None kept"] * 3
 
 
+@pytest.mark.long
 def test_a_token_that_a_task_comes_by_is_masked_in_its_logs_and_errors(fleet, tmp_path):
     (tmp_path / "in").write_text("one\n")
     fleet.env["SUDO_COMMAND"] = f"env ASYNCMR_TOKEN={TOKEN} python"

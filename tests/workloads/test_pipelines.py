@@ -57,6 +57,7 @@ def clusters_by_comparing_every_pair(texts):
     return set(cluster.values())
 
 
+@pytest.mark.long
 def test_corpus_agrees_with_comparing_every_pair(run):
     documents, first_of = documents_with_copies(random.Random(1)), {}
     write({"in.jsonl": "".join(json.dumps(document) + "\n" for document in documents)})
@@ -91,6 +92,7 @@ def seconds_of(line):
         return None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["made", "real"])
 def test_web_logs_agrees_with_duckdb(run, source):
     chance, path = random.Random(2), Path("access.log")

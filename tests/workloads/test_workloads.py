@@ -107,6 +107,7 @@ def test_term_vectors(run, lines):
     }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", ["inner", "left", "outer"])
 def test_join_agrees_with_sqlite(run, how):
     chance, database = random.Random(3), sqlite3.connect(":memory:")
@@ -181,6 +182,7 @@ def ranks_of(rows):
     return {int(page): float(rank) for page, rank in rows}
 
 
+@pytest.mark.long
 def test_pagerank_agrees_with_power_iteration(run, graph):
     path, edges = graph
     pages, numbered = np.unique(edges, return_inverse=True)

@@ -274,9 +274,8 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return kind, ()
         if issubclass(kind, PurePath):
             notes.strings.add(str(value))
-            if is_fixed(
-                kind
-            ):  # Its own pickle has the pieces that it was joined from, which name other paths.
+            # Its own pickle has the pieces that it was joined from, which would pass for other paths.
+            if kind.__module__ == "pathlib":
                 return kind, (str(value),)
         elif issubclass(kind, PerSlot):
             notes.factories.add(id(value))
