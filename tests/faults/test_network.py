@@ -13,7 +13,7 @@ from tests.fleet import TOKEN
 
 REQUESTS = {
     *("join", "lease", "heartbeat", "report", "complain", "leave", "brief", "locations", "shuffle"),
-    *("presence", "jobs", "status", "cancel", "hold"),
+    *("presence", "jobs", "status", "cancel", "hold", "end"),
 }
 
 
