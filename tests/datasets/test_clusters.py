@@ -97,7 +97,7 @@ def test_iterating_past_the_block_says_so():
 
 
 SCRIPT = """
-import multiprocessing, os, sys, time
+import multiprocessing, os, sys, time, warnings
 
 def child():
     assert kept.map(str).collect() == ["1", "2"]
@@ -113,6 +113,7 @@ if sys.argv[1] == "fork":
     process.start()
     process.join()
     assert process.exitcode == 0
+    warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # Python's own, at any such fork.
     if not os.fork():
         sys.exit()
     os.wait()
