@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 from tests.simulation.world import World
 
@@ -34,7 +35,8 @@ def main():
         return 0
     seeds = range(flags.first, flags.first + flags.seeds)
     fired, failed = Counter(), 0
-    with ProcessPoolExecutor(flags.processes) as pool:
+    # A process that is not forked could not import this module, which is `__main__`.
+    with ProcessPoolExecutor(flags.processes, get_context("fork")) as pool:
         for more, failures in pool.map(
             run_batch, [seeds[at : at + _BATCH] for at in range(0, len(seeds), _BATCH)]
         ):
