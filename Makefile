@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NEWEST_PYTHON ?= python3.15
 NEWEST_TESTS := tests/client/test_new_python.py tests/client/test_shipping.py tests/client/test_same_world.py \
-	tests/shuffle/test_keys.py tests/task/test_promises.py
+	tests/client/test_async_functions.py tests/shuffle/test_keys.py tests/task/test_promises.py
 
 .PHONY: demo test test-long test-clusters test-newest test-browsers lint bench simulate chaos clean
 

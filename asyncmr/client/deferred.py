@@ -31,7 +31,8 @@ def evaluate(definition: FunctionType | type) -> None:
 def _finish_imports(function: FunctionType) -> None:
     """Do the lazy imports that the function would. One that fails is left for the workers to try."""
     names = set(_names_in(function.__code__))
-    for name in names & function.__globals__.keys():
+    # Rewritten code, such as pytest's assertions, has globals with names that no import could give.
+    for name in filter(str.isidentifier, names & function.__globals__.keys()):
         with suppress(ImportError):
             value = eval(name, function.__globals__)
             if type(value) is ModuleType:
